@@ -1,0 +1,6 @@
+// One translation unit, so that the kernels load as one module.
+#include "input.cu"
+#include "layers.cu"
+#include "normalise.cu"
+#include "one_hot.cu"
+#include "product.cu"

@@ -1,0 +1,159 @@
+// The phase-layers family: quadratic phases with Walsh-Hadamard transforms between them.
+//
+// One launch is one pass over the states, in place. A block holds a tile in registers, 2^R amplitudes a
+// thread, and follows the steps that the host scheduled. A step moves the tile through shared memory so
+// that the registers span other index bits, runs butterflies on some of them, and may apply a phase.
+#include "phase.cuh"
+
+constexpr u32 NO_PHASE = ~0u;
+
+struct Step {
+  u32 position;     // the registers span tile bits from here up
+  u32 butterflies;  // a mask of the register bits to transform
+  u32 set;          // which of the row's sets of angles to apply afterwards, or NO_PHASE
+};
+
+struct Pass {
+  double first_scale;  // of the first phase layer
+  double later_scale;  // of each later one
+  Window window;
+  u32 generate;  // start from the first phase layer and not from memory
+  u32 summed;    // bits above the tile that are transformed while generating, by summing over them
+  u32 step_count;
+  Step steps[16];
+};
+static_assert(sizeof(Pass) == 232);
+
+template <class Real, int R>
+struct Registers {
+  using Z = Complex<Real>;
+  using Turn = typename Turns<Real>::Turn;
+  static constexpr int COUNT = 1 << R;
+  Z z[COUNT];
+  u32 position;
+
+  // Where register 0 stands in the tile. Register j is 2^position further for each step of j.
+  INLINE u32 first() const { return (threadIdx.x & ((1 << position) - 1)) | (threadIdx.x >> position) << (position + R); }
+
+  INLINE void generate(const Batch& batch, const Phase& p, const Pass& pass, Turn* shared) {
+    const ThreadPhase<Real, R> phase(batch, p, pass.window, position, 0, pass.summed, shared);
+    const u32 outside = pass.window.bits;
+    // What setting a summed bit adds to the phase. The transform's sign is half a turn.
+    Turn rise[MAX_SUMMED_BITS];
+#pragma unroll
+    for (int e = 0; e < MAX_SUMMED_BITS; ++e) {
+      if (e >= pass.summed) break;
+      Turn with_threads = 0;
+      for (u32 t = 0; t < outside - R; ++t) with_threads += (threadIdx.x >> t & 1) * phase.terms[triangle(outside + e) + R + t];
+      rise[e] = phase.fields[outside + e] + p.pair[2] * with_threads + (Turn(blockIdx.x >> e) << (8 * sizeof(Turn) - 1));
+    }
+
+    const Real scale = pass.first_scale;
+    phase.visit(phase.constant, phase.linear, [&](int j, Turn turn) { z[j] = Turns<Real>::rotation(turn) * scale; });
+    if constexpr (sizeof(Real) == 4 && R == 5) {
+      for (u32 bits = 1; bits < 1 << pass.summed; ++bits) {
+        Turn constant = phase.constant, linear[R];
+#pragma unroll
+        for (int k = 0; k < R; ++k) linear[k] = phase.linear[k];
+#pragma unroll
+        for (int e = 0; e < MAX_SUMMED_BITS; ++e) {
+          if (!(bits >> e & 1)) continue;
+          const Turn* coupled = phase.terms + triangle(outside + e);
+          constant += rise[e];
+#pragma unroll
+          for (int f = 0; f < e; ++f) constant += (bits >> f & 1) * p.pair[2] * coupled[outside + f];
+#pragma unroll
+          for (int k = 0; k < R; ++k) linear[k] += p.pair[2] * coupled[k];
+        }
+        phase.visit(constant, linear, [&](int j, Turn turn) { z[j] = z[j] + Turns<Real>::rotation(turn) * scale; });
+      }
+    }
+  }
+
+  INLINE void apply(const Batch& batch, const Phase& p, const Pass& pass, u32 set, Turn* shared) {
+    __syncthreads();
+    const ThreadPhase<Real, R> phase(batch, p, pass.window, position, set, 0, shared);
+    const Real scale = pass.later_scale;
+    phase.visit(phase.constant, phase.linear, [&](int j, Turn turn) { z[j] = z[j] * (Turns<Real>::rotation(turn) * scale); });
+  }
+
+  // Position 0 would put a warp's accesses in one bank, so exchanges with it leave a gap after every COUNT
+  // amplitudes. The other position is then at least R.
+  INLINE void exchange(u32 next, Z* shared) {
+    const u32 gaps = position == 0 || next == 0 ? R : 31;
+    const auto padded = [&](u32 at) { return at + (at >> gaps); };
+    __syncthreads();
+    Z* at = shared + padded(first());
+#pragma unroll
+    for (int j = 0; j < COUNT; ++j) at[j * padded(1 << position)] = z[j];
+    __syncthreads();
+    position = next;
+    at = shared + padded(first());
+#pragma unroll
+    for (int j = 0; j < COUNT; ++j) z[j] = at[j * padded(1 << position)];
+  }
+
+  INLINE void butterflies(u32 mask) {
+#pragma unroll
+    for (int bit = 1; bit < COUNT; bit *= 2) {
+      if (!(mask & bit)) continue;
+#pragma unroll
+      for (int j = 0; j < COUNT; ++j) {
+        if (j & bit) continue;
+        // Written so that neither result needs a spare register.
+        z[j] = z[j] + z[j | bit];
+        z[j | bit] = {fma(Real(-2), z[j | bit].re, z[j].re), fma(Real(-2), z[j | bit].im, z[j].im)};
+      }
+    }
+  }
+
+  // Calls use(register, its place in memory). The last tile may end before its registers do.
+  template <class Use>
+  INLINE void with_memory(const Batch& batch, Window window, Use use) {
+    Z* at = static_cast<Z*>(batch.output) + window.origin() + window.spread(first());
+    const u64 step = 1ull << window.index_bit(position);
+    const int count = (int(Tile(batch, window.bits).amplitudes() - first()) + (1 << position) - 1) >> position;
+#pragma unroll
+    for (int j = 0; j < COUNT; ++j, at += step)
+      if (j < count) use(z[j], *at);
+  }
+};
+
+template <class Real, int R>
+INLINE void layers(const Batch& batch, const Phase& p, const Pass& pass) {
+  using Z = Complex<Real>;
+  extern __shared__ __align__(16) char shared[];
+  auto* turns = reinterpret_cast<typename Turns<Real>::Turn*>(shared);
+  Registers<Real, R> tile;
+  tile.position = pass.steps[0].position;
+  if (pass.generate) {
+    tile.generate(batch, p, pass, turns);
+  } else {
+    for (Z& z : tile.z) z = {0, 0};
+    tile.with_memory(batch, pass.window, [](Z& held, const Z& stored) { held = stored; });
+  }
+#pragma unroll 1
+  for (u32 s = 0; s < pass.step_count; ++s) {
+    const Step step = pass.steps[s];
+    if (step.position != tile.position) tile.exchange(step.position, reinterpret_cast<Z*>(shared));
+    tile.butterflies(step.butterflies);
+    if (step.set != NO_PHASE) tile.apply(batch, p, pass, step.set, turns);
+  }
+  tile.with_memory(batch, pass.window, [](const Z& held, Z& stored) { stored = held; });
+}
+
+#define LAYERS(name, Real, R, BLOCKS)                                                  \
+  extern "C" __global__ void __launch_bounds__(1 << MAX_THREAD_BITS, BLOCKS)           \
+      layers_##R##_##name(PARAM Batch batch, PARAM Phase phase, PARAM Pass pass) {     \
+    layers<Real, R>(batch, phase, pass);                                               \
+  }
+
+LAYERS(f32, float, 1, 2)
+LAYERS(f32, float, 2, 2)
+LAYERS(f32, float, 3, 2)
+LAYERS(f32, float, 4, 1)
+LAYERS(f32, float, 5, 1)
+LAYERS(f64, double, 1, 2)
+LAYERS(f64, double, 2, 1)
+LAYERS(f64, double, 3, 1)
+LAYERS(f64, double, 4, 1)

@@ -1,0 +1,98 @@
+// The product family. A block makes each qubit's two amplitudes, multiplies them out into one table for
+// the low index bits and one for the high, and then spends one multiplication on each amplitude.
+#include "batch.cuh"
+
+struct Product {
+  double mix[4][2];
+  double scale;
+  u32 layers;
+  u32 symmetric;
+  u32 reversed;
+  u32 tile_bits;
+};
+static_assert(sizeof(Product) == 88);
+
+static __device__ __noinline__ Complex<double> exact_rotation(double angle) {
+  Complex<double> z;
+  sincos(angle, &z.im, &z.re);
+  return z;
+}
+
+// e^(i angle). An angle is never rounded to float before it is reduced.
+template <class Real>
+INLINE Complex<Real> rotation(double angle) {
+  if constexpr (sizeof(Real) == 4) {
+    if (fabs(angle) < 1e6) {
+      const double halves = angle * 0.31830988618379067;
+      const double whole = rint(halves);
+      Complex<float> z;
+      sincospif(float(halves - whole), &z.im, &z.re);
+      return int(whole) & 1 ? z * -1.0f : z;
+    }
+  }
+  const Complex<double> z = exact_rotation(angle);
+  return {Real(z.re), Real(z.im)};
+}
+
+template <class Real>
+INLINE void product(const Batch& batch, const Product& p) {
+  using Z = Complex<Real>;
+  extern __shared__ __align__(16) char shared[];
+  const Tile tile(batch, p.tile_bits);
+  const u32 n = batch.qubits;
+  const u32 low_bits = (tile.row_bits + 1) / 2;
+  Z* qubits = reinterpret_cast<Z*>(shared);  // [row][bit][2]
+  Z* tables = qubits + tile.rows * n * 2;    // [row][low, high][2^low_bits]
+
+  if (threadIdx.x < tile.rows * n) {
+    Z mix[4];
+    for (int m = 0; m < 4; ++m) mix[m] = {Real(p.mix[m][0]), Real(p.mix[m][1])};
+    const u32 reciprocal = (1 << 18) / n + 1;  // divides exactly below 2^12
+    for (u32 at = threadIdx.x; at < tile.rows * n; at += THREADS) {
+      const u32 r = at * reciprocal >> 18, k = at - r * n;
+      const u64 row = tile.first_row + r;
+      const double x = k < batch.width ? checked_angle(batch, row, read(batch, row, k)) : 0;
+      const Z up = rotation<Real>(p.scale * x), down = p.symmetric ? up.conj() : Z{1, 0};
+      Z zero = down, one = up;
+      for (u32 layer = 1; layer < p.layers; ++layer) {
+        const Z sum = (zero + one) * Real(0.7071067811865476), difference = (zero - one) * Real(0.7071067811865476);
+        zero = sum * down;
+        one = difference * up;
+      }
+      Z* qubit = qubits + (r * n + (p.reversed ? n - 1 - k : k)) * 2;
+      qubit[0] = mix[0] * zero + mix[1] * one;
+      qubit[1] = mix[2] * zero + mix[3] * one;
+    }
+  }
+  __syncthreads();
+
+  const u32 low_mask = (1 << low_bits) - 1;
+  for (u32 at = threadIdx.x; at < tile.rows << (low_bits + 1); at += THREADS) {
+    const bool high = at >> low_bits & 1;
+    const u32 first = high ? low_bits : 0, count = high ? n - low_bits : low_bits;
+    const Z* qubit = qubits + ((at >> (low_bits + 1)) * n + first) * 2;
+    u64 bits = (at & low_mask) | (high && n > p.tile_bits ? tile.start >> low_bits : 0);
+    Z z{1, 0};
+    for (u32 k = 0; k < count; ++k, bits >>= 1) z = z * qubit[2 * k + (bits & 1)];
+    tables[at] = z;
+  }
+  __syncthreads();
+
+  constexpr int STEP = Unit<Real>::AMPLITUDES;
+  Z* out = static_cast<Z*>(batch.output) + tile.start;
+  const u32 row_mask = (1 << tile.row_bits) - 1;
+  for (u32 at = threadIdx.x * STEP; at < tile.amplitudes(); at += THREADS * STEP) {
+    const Z* table = tables + (at >> tile.row_bits << (low_bits + 1));
+    const Z high = table[low_mask + 1 + ((at & row_mask) >> low_bits)];
+    Unit<Real> unit;
+    for (int a = 0; a < STEP; ++a) unit.z[a] = table[(at & low_mask) + a] * high;
+    store(out + at, unit);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 6) product_f32(PARAM Batch batch, PARAM Product p) {
+  product<float>(batch, p);
+}
+extern "C" __global__ void __launch_bounds__(THREADS, 4) product_f64(PARAM Batch batch, PARAM Product p) {
+  product<double>(batch, p);
+}

@@ -1,0 +1,63 @@
+//! The CUDA kernels of qdp: their compiled image, their names and their parameters.
+
+pub mod params;
+
+#[repr(C, align(16))]
+struct Aligned<Bytes: ?Sized>(Bytes);
+
+static IMAGE: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin")));
+
+/// The fatbin, aligned as the driver needs it.
+pub fn image() -> &'static [u8] {
+    &IMAGE.0
+}
+
+/// Threads in a block of every kernel but [`Kernel::Layers`].
+pub const THREADS: u32 = 256;
+/// A block of [`Kernel::OneHot`] writes 2 to this power amplitudes.
+pub const ONE_HOT_TILE_BITS: u32 = 11;
+/// Rows that each thread of [`Kernel::NormaliseShort`] takes part in.
+pub const SHORT_ROWS: u32 = 4;
+/// Bytes of input that each thread of [`Kernel::NormaliseLong`] holds.
+pub const HELD_BYTES: u32 = 128;
+/// A block of [`Kernel::Layers`] has at most 2 to this power threads.
+pub const MAX_THREAD_BITS: u32 = 9;
+/// The most bits that the complex64 [`Kernel::Layers`] can transform by summing over them.
+pub const MAX_SUMMED_BITS: u32 = 3;
+
+/// A kernel of the image. `real` names the output's float type and `held` the type that holds input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kernel {
+    Check,
+    Gather,
+    OneHot { real: &'static str },
+    Product { real: &'static str },
+    NormaliseShort { held: &'static str, real: &'static str },
+    NormaliseLong { held: &'static str, real: &'static str },
+    Layers { register_bits: u32, real: &'static str },
+}
+
+impl Kernel {
+    /// The name under which the image exports the kernel.
+    pub fn name(self) -> String {
+        match self {
+            Self::Check => "check".into(),
+            Self::Gather => "gather".into(),
+            Self::OneHot { real } => format!("one_hot_{real}"),
+            Self::Product { real } => format!("product_{real}"),
+            Self::NormaliseShort { held, real } => format!("normalise_short_{held}_{real}"),
+            Self::NormaliseLong { held, real } => format!("normalise_long_{held}_{real}"),
+            Self::Layers { register_bits, real } => format!("layers_{register_bits}_{real}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_image_is_an_aligned_fatbin() {
+        let image = super::image();
+        assert_eq!(image[..4], 0xba55_ed50_u32.to_le_bytes());
+        assert_eq!(image.as_ptr() as usize % 16, 0);
+    }
+}
