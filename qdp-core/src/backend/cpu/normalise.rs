@@ -1,0 +1,109 @@
+//! The normalise family on the CPU. Squares are summed in double, in a fixed order.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use multiversion::multiversion;
+use num_complex::Complex;
+
+use super::real::Real;
+use super::rows::{Rows, TASK};
+use crate::encoding::Normalise;
+use crate::plan::Fault;
+use crate::workers::{collect, each_item};
+use crate::{Dtype, Result};
+
+/// Independent running sums, enough to fill the widest vector units.
+const LANES: usize = 32;
+
+#[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
+fn sum_of_squares<V: Real>(values: &[V], boost: f64) -> f64 {
+    let square = |value: &V| (value.wide() * boost) * (value.wide() * boost);
+    let (groups, rest) = values.as_chunks::<LANES>();
+    let rest: f64 = rest.iter().map(square).sum();
+    if groups.is_empty() {
+        return rest;
+    }
+    let mut sums = [0.0; LANES];
+    for group in groups {
+        for lane in 0..LANES {
+            sums[lane] += square(&group[lane]);
+        }
+    }
+    sums.iter().sum::<f64>() + rest
+}
+
+/// Writes `values` × `boost` × `scale`, and then `pad`.
+#[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
+fn write<V: Real, T: Real>(
+    values: &[V],
+    complex: bool,
+    boost: f64,
+    scale: f64,
+    pad: Complex<T>,
+    out: &mut [Complex<T>],
+) {
+    let scaled = |value: &V| T::of(value.wide() * boost * scale);
+    let (given, padding) = out.split_at_mut(values.len() >> usize::from(complex));
+    if complex {
+        cast_slice_mut::<_, T>(given).iter_mut().zip(values).for_each(|(out, value)| *out = scaled(value));
+    } else {
+        given.iter_mut().zip(values).for_each(|(out, value)| *out = Complex::new(scaled(value), T::zero()));
+    }
+    padding.fill(pad);
+}
+
+fn encode_row<V: Real, T: Real>(
+    rows: &Rows,
+    family: &Normalise,
+    row: usize,
+    out: &mut [Complex<T>],
+) -> Result<()> {
+    let complex = rows.dtype.is_complex();
+    let (width, task) = (rows.plan.width << usize::from(complex), TASK << usize::from(complex));
+    let values = &cast_slice::<u8, V>(rows.values)[row * width..][..width];
+    let part = |index: usize| &values[width.min(index * task)..width.min((index + 1) * task)];
+    let padded = (out.len() - rows.plan.width) as f64;
+    let squared_norm = |boost: f64| -> Result<f64> {
+        let given = match width.div_ceil(task) {
+            1 => sum_of_squares(values, boost),
+            parts => {
+                collect(parts, |index| rows.cancel.check().map(|()| sum_of_squares(part(index), boost)))?
+                    .iter()
+                    .sum()
+            }
+        };
+        Ok(if padded > 0.0 { given + (family.pad * boost).norm_sqr() * padded } else { given })
+    };
+
+    // Where the squares leave the range of a double, a power of two brings them back.
+    let (mut boost, mut squared) = (1.0, squared_norm(1.0)?);
+    if !(1e-280..1e280).contains(&squared) {
+        boost = 2_f64.powi(if squared < 1.0 { 600 } else { -600 });
+        squared = squared_norm(boost)?;
+    }
+    let norm = squared.sqrt();
+    if !norm.is_finite() {
+        rows.reject(row, Fault::NotFinite)?;
+    } else if norm == 0.0 {
+        rows.reject(row, Fault::ZeroNorm)?;
+    } else if family.tolerance.is_some_and(|tolerance| boost != 1.0 || (norm - 1.0).abs() > tolerance) {
+        rows.reject(row, Fault::NotUnit)?;
+    }
+
+    let scale = if family.tolerance.is_some() { 1.0 } else { 1.0 / norm };
+    let pad = family.pad * boost * scale;
+    let pad = Complex::new(T::of(pad.re), T::of(pad.im));
+    if out.len() <= TASK {
+        write(values, complex, boost, scale, pad, out);
+        return Ok(());
+    }
+    each_item(out.chunks_mut(TASK), |index, out| {
+        rows.cancel.check().map(|()| write(part(index), complex, boost, scale, pad, out))
+    })
+}
+
+pub(super) fn encode<T: Real>(rows: &Rows, family: &Normalise, out: &mut [Complex<T>]) -> Result<()> {
+    rows.each_piece(out, usize::MAX, |row, _, out| match rows.dtype.real() {
+        Dtype::F32 => encode_row::<f32, T>(rows, family, row, out),
+        _ => encode_row::<f64, T>(rows, family, row, out),
+    })
+}

@@ -1,0 +1,61 @@
+//! Dense float rows as the CPU loops see them, and how their states are shared among threads.
+
+use bytemuck::cast_slice;
+
+use crate::encoding::MAX_QUBITS;
+use crate::plan::{Fault, Plan};
+use crate::workers::{Cancel, each_item};
+use crate::{Dtype, Result};
+
+/// A thread takes this many amplitudes at a time: several small states, or a part of a large one.
+pub(super) const TASK: usize = 1 << 15;
+
+/// Room for a value for each qubit.
+pub(super) type PerQubit<T> = [T; MAX_QUBITS as usize];
+
+pub(super) struct Rows<'a> {
+    pub plan: &'a Plan,
+    /// Float32, float64 or one of their complex types.
+    pub dtype: Dtype,
+    pub values: &'a [u8],
+    /// The first row's number in the source.
+    pub first: usize,
+    pub validate: bool,
+    pub cancel: &'a Cancel,
+}
+
+impl Rows<'_> {
+    /// Fails for a bad row, unless validation is off.
+    pub fn reject(&self, row: usize, fault: Fault) -> Result<()> {
+        if self.validate { Err(self.plan.reject(self.first + row, fault)) } else { Ok(()) }
+    }
+
+    /// A checked angle or index. Without validation, a bad one reads as zero.
+    #[inline]
+    pub fn value(&self, row: usize, column: usize) -> Result<f64> {
+        let at = row * self.plan.width + column;
+        let value = match self.dtype {
+            Dtype::F32 => cast_slice::<u8, f32>(self.values)[at].into(),
+            _ => cast_slice::<u8, f64>(self.values)[at],
+        };
+        self.plan.check(value).or_else(|fault| self.reject(row, fault).map(|()| 0.0))
+    }
+
+    /// Calls `fill(row, first index, amplitudes)` in parallel for every piece of at most `piece` amplitudes
+    /// of every state.
+    pub fn each_piece<Z: Send>(
+        &self,
+        out: &mut [Z],
+        piece: usize,
+        fill: impl Fn(usize, usize, &mut [Z]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let piece = piece.min(self.plan.amplitudes());
+        let task = piece.max(TASK);
+        each_item(out.chunks_mut(task), |index, out| {
+            self.cancel.check()?;
+            (index * task..).step_by(piece).zip(out.chunks_exact_mut(piece)).try_for_each(|(start, out)| {
+                fill(start >> self.plan.qubits, start & (self.plan.amplitudes() - 1), out)
+            })
+        })
+    }
+}

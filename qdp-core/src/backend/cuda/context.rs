@@ -1,0 +1,213 @@
+//! A GPU's primary context, which PyTorch shares, and the kernels loaded into it.
+
+use std::collections::HashMap;
+use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUfunction_attribute, CUstreamCaptureMode};
+use parking_lot::{Mutex, RwLock};
+use qdp_kernels::{Kernel, THREADS};
+
+use super::driver::{self, AFTER_FORK, CudaStatus, cuda};
+use super::stream::Stream;
+use crate::{Error, Result};
+
+/// What launch shapes are chosen from.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    /// The most shared memory that a block can have.
+    pub shared_bytes: usize,
+    pub multiprocessors: usize,
+}
+
+/// It lasts as long as the process, because results may be released at any time up to its end.
+pub(crate) struct Context {
+    pub(super) ordinal: u32,
+    pub(super) limits: Limits,
+    pub(super) total_bytes: usize,
+    handle: usize,
+    module: usize,
+    functions: RwLock<HashMap<Kernel, Function>>,
+    process: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Function {
+    handle: usize,
+    /// Blocks of [`THREADS`] that fit on one multiprocessor.
+    resident: usize,
+}
+
+pub(super) struct Launch {
+    pub kernel: Kernel,
+    pub blocks: usize,
+    pub threads: u32,
+    pub shared_bytes: usize,
+    /// All blocks must run at the same time.
+    pub cooperative: bool,
+}
+
+impl Launch {
+    pub fn new(kernel: Kernel, blocks: usize) -> Self {
+        Self { kernel, blocks, threads: THREADS, shared_bytes: 0, cooperative: false }
+    }
+}
+
+/// A kernel argument, which must outlive the call that launches with it.
+pub(super) fn argument<T>(value: &T) -> *mut c_void {
+    std::ptr::from_ref(value).cast_mut().cast()
+}
+
+/// While it lives, a context is current, and this thread's calls do not disturb another's graph capture.
+pub(super) struct Scope {
+    previous: Option<sys::CUcontext>,
+    capture_mode: CUstreamCaptureMode,
+}
+
+impl Scope {
+    fn enter(handle: sys::CUcontext) -> Result<Self> {
+        let mut previous = null_mut();
+        let mut capture_mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the context is retained for good, and these calls change only this thread's state.
+        unsafe {
+            cuda!(cuCtxGetCurrent(&mut previous))?;
+            if previous != handle {
+                cuda!(cuCtxSetCurrent(handle))?;
+            }
+            cuda!(cuThreadExchangeStreamCaptureMode(&mut capture_mode))?;
+        }
+        Ok(Self { previous: (previous != handle).then_some(previous), capture_mode })
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        // SAFETY: this restores what `enter` found on this thread.
+        unsafe {
+            sys::cuThreadExchangeStreamCaptureMode(&mut self.capture_mode);
+            self.previous.map(|previous| sys::cuCtxSetCurrent(previous));
+        }
+    }
+}
+
+impl Context {
+    pub fn get(ordinal: u32) -> Result<&'static Self> {
+        static CONTEXTS: Mutex<Vec<&'static Context>> = Mutex::new(Vec::new());
+        match driver::status() {
+            CudaStatus::Usable { devices } if ordinal < devices => {}
+            CudaStatus::Usable { devices } => {
+                return Err(Error::device(format_args!(
+                    "there is no GPU {ordinal}; device_id must be below {devices}"
+                )));
+            }
+            CudaStatus::NoDriver => {
+                return Err(Error::device(
+                    "no NVIDIA driver was found; install driver 580 or newer, or use backend=\"cpu\"",
+                ));
+            }
+            CudaStatus::Unusable(cause) => return Err(Error::device(cause)),
+        }
+        let mut contexts = CONTEXTS.lock();
+        if let Some(context) = contexts.iter().find(|context| context.ordinal == ordinal) {
+            return Ok(context);
+        }
+        let context = Box::leak(Box::new(Self::open(ordinal)?));
+        contexts.push(context);
+        Ok(context)
+    }
+
+    fn open(ordinal: u32) -> Result<Self> {
+        let (mut device, mut handle, mut module, mut total_bytes) = (0, null_mut(), null_mut(), 0);
+        // SAFETY: the driver has started, each call writes one value, and the image is a whole fatbin.
+        unsafe {
+            cuda!(cuDeviceGet(&mut device, ordinal as i32))?;
+            driver::check_capability(device)?;
+            cuda!(cuDeviceTotalMem_v2(&mut total_bytes, device))?;
+            cuda!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
+            let _scope = Scope::enter(handle)?;
+            cuda!(cuModuleLoadData(&mut module, qdp_kernels::image().as_ptr().cast()))?;
+        }
+        let limit = |attribute| driver::attribute(device, attribute).map(|value| value as usize);
+        let limits = Limits {
+            shared_bytes: limit(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            multiprocessors: limit(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        };
+        let (handle, module, process) = (handle as usize, module as usize, std::process::id());
+        Ok(Self { ordinal, limits, total_bytes, handle, module, functions: RwLock::default(), process })
+    }
+
+    pub(super) fn handle(&self) -> sys::CUcontext {
+        self.handle as sys::CUcontext
+    }
+
+    /// A forked child must leave the handles that it inherited alone.
+    pub(super) fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    pub(super) fn enter(&self) -> Result<Scope> {
+        if self.is_inherited() { Err(Error::device(AFTER_FORK)) } else { Scope::enter(self.handle()) }
+    }
+
+    fn function(&self, kernel: Kernel) -> Result<Function> {
+        if let Some(&function) = self.functions.read().get(&kernel) {
+            return Ok(function);
+        }
+        let name = CString::new(kernel.name()).expect("a plain name");
+        let (mut handle, mut resident) = (null_mut(), 0);
+        // SAFETY: the module is never unloaded, and each call writes at most one value.
+        unsafe {
+            cuda!(cuModuleGetFunction(&mut handle, self.module as sys::CUmodule, name.as_ptr()))?;
+            if matches!(kernel, Kernel::Layers { .. }) {
+                let shared = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                cuda!(cuFuncSetAttribute(handle, shared, self.limits.shared_bytes as i32))?;
+            }
+            cuda!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut resident, handle, THREADS as i32, 0))?;
+        }
+        let function = Function { handle: handle as usize, resident: resident as usize };
+        self.functions.write().insert(kernel, function);
+        Ok(function)
+    }
+
+    pub(super) fn resident_blocks(&self, kernel: Kernel) -> Result<usize> {
+        Ok(self.function(kernel)?.resident)
+    }
+
+    /// # Safety
+    /// `arguments` must be the kernel's, and the memory that they describe must be valid until it has run.
+    pub(super) unsafe fn launch(
+        &self,
+        launch: &Launch,
+        stream: Stream,
+        arguments: &mut [*mut c_void],
+    ) -> Result<()> {
+        let blocks = i32::try_from(launch.blocks)
+            .map_err(|_| Error::invalid("the batch is too large for one launch; use stream()"))?
+            as u32;
+        let function = self.function(launch.kernel)?.handle as sys::CUfunction;
+        let (threads, shared) = (launch.threads, launch.shared_bytes as u32);
+        let (stream, arguments) = (stream.raw(), arguments.as_mut_ptr());
+        // SAFETY: the caller vouches for the arguments.
+        unsafe {
+            if launch.cooperative {
+                cuda!(cuLaunchCooperativeKernel(
+                    function, blocks, 1, 1, threads, 1, 1, shared, stream, arguments
+                ))
+            } else {
+                cuda!(cuLaunchKernel(
+                    function,
+                    blocks,
+                    1,
+                    1,
+                    threads,
+                    1,
+                    1,
+                    shared,
+                    stream,
+                    arguments,
+                    null_mut()
+                ))
+            }
+        }
+    }
+}

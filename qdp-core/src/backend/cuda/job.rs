@@ -1,0 +1,280 @@
+//! One batch on the GPU: which stream it runs on, how its input gets there, and what the caller waits for.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use qdp_kernels::params::Batch;
+
+use super::context::Scope;
+use super::lane::Lane;
+use super::memory::{DeviceMemory, is_pinned};
+use super::stream::{Event, Pending, Stream};
+use super::upload::Upload;
+use super::{Cuda, launch};
+use crate::backend::{Backend, Job, Task};
+use crate::encoding::Family;
+use crate::memory::Block;
+use crate::pipeline::chunk_rows;
+use crate::source::Staging;
+use crate::workers::pieces;
+use crate::{Array, Device, Dtype, Error, Place, Result, State, trace};
+
+/// Up to this much input goes up on the kernels' own stream, which saves two driver calls.
+const SMALL_UPLOAD_BYTES: usize = 1 << 20;
+/// The input is checked by a kernel of its own if the result is this large, and this many times larger.
+/// The caller then waits for that kernel alone.
+const SEPARATE_CHECK: (usize, usize) = (16 << 20, 64);
+
+/// What `finish` must wait for, from least to most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Wait {
+    Nothing,
+    Check,
+    Everything,
+}
+
+/// Device memory for one chunk of input.
+struct Chunk {
+    block: Block<DeviceMemory>,
+    /// Passes when the kernels have read it.
+    read: Option<Event>,
+}
+
+pub(super) struct CudaJob<'a> {
+    cuda: &'a Cuda,
+    task: &'a Task<'a>,
+    /// Leaves when the job has finished.
+    lane: Option<Lane>,
+    /// Where the kernels run: the stream of the caller's device memory if there is any, else the lane's.
+    stream: Stream,
+    upload_stream: Stream,
+    /// The stream of a caller's `out`.
+    out_stream: Option<Stream>,
+    out: Array,
+    /// The double buffer. The last chunk is the one being filled.
+    chunks: Vec<Chunk>,
+    wait: Wait,
+    _scope: Scope,
+}
+
+impl<'a> CudaJob<'a> {
+    pub fn start(cuda: &'a Cuda, task: &'a Task, input: Place, out: Option<Array>) -> Result<Self> {
+        let scope = cuda.context.enter()?;
+        let callers = [Some(input), out.as_ref().map(|out| out.place)]
+            .map(|place| place.filter(|place| place.device != Device::Cpu));
+        let [input_stream, out_stream] =
+            callers.map(|place| place.map(|place| place.stream.unwrap_or(Stream::LEGACY)));
+        if input_stream.or(out_stream).map_or(Ok(false), Stream::is_capturing)? {
+            return Err(Error::device(
+                "a call cannot be captured in a CUDA graph; encode outside it, into a tensor given as out",
+            ));
+        }
+        let (out, fence) = match out {
+            Some(out) => (out, None),
+            None => task.allocate(&cuda.pool, cuda.device())?,
+        };
+        let idle = cuda.idle_lanes.lock().pop();
+        let lane = idle.map_or_else(|| Lane::new(cuda.context), Ok)?;
+        let stream = input_stream.or(out_stream).unwrap_or(lane.compute.stream);
+        fence.map_or(Ok(()), |fence| stream.wait_for(&fence))?;
+        stream.follow(out_stream.unwrap_or(stream), &lane.event)?;
+        // Without the owner's stream, only waiting keeps the owner's next work behind ours.
+        let unordered = callers.iter().flatten().any(|place| place.stream.is_none());
+        let wait = if unordered { Wait::Everything } else { Wait::Nothing };
+        let (lane, chunks) = (Some(lane), Vec::new());
+        Ok(Self {
+            cuda,
+            task,
+            lane,
+            stream,
+            upload_stream: stream,
+            out_stream,
+            out,
+            chunks,
+            wait,
+            _scope: scope,
+        })
+    }
+
+    fn lane(&self) -> &Lane {
+        self.lane.as_ref().expect("the job has not finished")
+    }
+
+    /// Launches the kernels for `rows`, whose first value is at `input`.
+    fn encode(&mut self, rows: Range<usize>, input: usize, dtype: Dtype, strides: [isize; 2]) -> Result<()> {
+        let _stage = trace::stage("launch");
+        let plan = self.task.plan;
+        let mut batch = Batch {
+            input,
+            row_stride: strides[0],
+            column_stride: strides[1],
+            output: self.out.address + (rows.start - self.task.rows.start) * plan.state_bytes(),
+            report: if self.task.validate { self.lane().report.address } else { 0 },
+            first_row: rows.start,
+            rows: rows.len(),
+            width: plan.width,
+            limit: plan.limit,
+            dtype: dtype as u32,
+            qubits: plan.qubits,
+        };
+        let separate = self.chunks.is_empty()
+            && !matches!(plan.family, Family::Normalise(_))
+            && rows.len() * plan.state_bytes() >= SEPARATE_CHECK.0 * super::knob("K_CHECK", 1) as usize
+            && plan.state_bytes() >= SEPARATE_CHECK.1 * plan.width * dtype.size();
+        if self.task.validate && separate {
+            // SAFETY: the input holds these rows, and is released only in stream order or after a wait.
+            unsafe { launch::check(self.cuda.context, self.stream, plan, &batch)? };
+            self.lane().event.record(self.stream)?;
+            (batch.report, self.wait) = (0, self.wait.max(Wait::Check));
+        } else if self.task.validate {
+            self.wait = Wait::Everything;
+        }
+        // SAFETY: as above; and the result has room for these rows.
+        unsafe { launch::encode(self.cuda, self.stream, plan, &batch, dtype) }
+    }
+
+    /// Room for the next chunk, in the buffer that the kernels are done with first. `writer` will fill it.
+    fn next_chunk(&mut self, bytes: usize, writer: Stream) -> Result<Upload<'a>> {
+        self.upload_stream = writer;
+        // A chunk that was staged and never encoded is simply filled again.
+        let abandoned = self.chunks.last().is_some_and(|chunk| chunk.read.is_none());
+        let reusable = if abandoned {
+            self.chunks.pop()
+        } else {
+            (self.chunks.len() == 2).then(|| self.chunks.remove(0))
+        };
+        let block = match reusable.filter(|chunk| chunk.block.len() >= bytes) {
+            Some(Chunk { block, read }) => {
+                read.map_or(Ok(()), |read| writer.wait_for(&read)).map(|()| block)?
+            }
+            None => {
+                let (block, fence) = self.cuda.pool.take(bytes)?;
+                fence.map_or(Ok(()), |fence| writer.wait_for(&fence)).map(|()| block)?
+            }
+        };
+        let start = block.address();
+        self.chunks.push(Chunk { block, read: None });
+        Ok(Upload { slots: &self.cuda.slots, stream: writer, start, end: start + bytes })
+    }
+
+    fn encode_device_array(&mut self, input: &Array) -> Result<()> {
+        let (rows, dtype) = (self.task.rows.clone(), input.dtype);
+        if !input.address.is_multiple_of(dtype.real().size()) {
+            return Err(Error::invalid("the GPU data is not aligned to its dtype; copy it first"));
+        }
+        if let [(_, row_stride), (_, column_stride)] = input.axes[..] {
+            return self.encode(rows.clone(), input.slice(rows).address, dtype, [row_stride, column_stride]);
+        }
+        let row_bytes = input.width() * dtype.size();
+        pieces(rows, chunk_rows(row_bytes)).try_for_each(|rows| {
+            let chunk = self.next_chunk(rows.len() * row_bytes, self.stream)?;
+            // SAFETY: the chunk has room for these rows, and the input is released as in `encode`.
+            unsafe {
+                launch::gather(self.cuda.context, self.stream, &input.slice(rows.clone()), chunk.start)?
+            };
+            self.encode_staged(rows, dtype)
+        })
+    }
+
+    fn encode_pinned_array(&mut self, input: &Array) -> Result<()> {
+        self.wait = Wait::Everything;
+        let row_bytes = input.width() * input.dtype.size();
+        pieces(self.task.rows.clone(), chunk_rows(row_bytes)).try_for_each(|rows| {
+            let chunk = self.next_chunk(rows.len() * row_bytes, self.lane().upload.stream)?;
+            // SAFETY: the job waits for its streams before the caller has the array back.
+            unsafe { chunk.send(input.slice(rows.clone()).address, rows.len() * row_bytes)? };
+            self.encode_staged(rows, input.dtype)
+        })
+    }
+
+    fn result(&self) -> Result<()> {
+        self.lane().fault().map_or(Ok(()), |(row, fault)| Err(self.task.plan.reject(row, fault)))
+    }
+}
+
+impl Job for CudaJob<'_> {
+    fn encode_in_place(&mut self, input: &Array) -> Result<bool> {
+        if input.place.device != Device::Cpu {
+            self.encode_device_array(input).map(|()| true)
+        } else if input.bytes().is_some_and(|bytes| bytes.len() > SMALL_UPLOAD_BYTES && is_pinned(bytes)) {
+            self.encode_pinned_array(input).map(|()| true)
+        } else {
+            Ok(false)
+        }
+    }
+
+    fn staged_dtypes(&self, dtype: Dtype) -> [Dtype; 2] {
+        [self.task.plan.narrowed(dtype).unwrap_or(dtype), dtype]
+    }
+
+    fn stage(&mut self, bytes: usize) -> Result<Box<dyn Staging + '_>> {
+        let writer = if bytes <= SMALL_UPLOAD_BYTES && self.chunks.is_empty() {
+            self.stream
+        } else {
+            self.lane().upload.stream
+        };
+        if self.chunks.last().is_some_and(|chunk| chunk.read.is_none()) {
+            writer.follow(self.upload_stream, &self.lane().event)?;
+        }
+        Ok(Box::new(self.next_chunk(bytes, writer)?))
+    }
+
+    fn encode_staged(&mut self, rows: Range<usize>, dtype: Dtype) -> Result<()> {
+        self.stream.follow(self.upload_stream, &self.lane().event)?;
+        let (input, size) =
+            (self.chunks.last().expect("a chunk was staged").block.address(), dtype.size() as isize);
+        self.encode(rows.clone(), input, dtype, [self.task.plan.width as isize * size, size])?;
+        if rows.end < self.task.rows.end {
+            let read = Event::new(self.cuda.context)?;
+            read.record(self.stream)?;
+            self.chunks.last_mut().expect("a chunk was staged").read = Some(read);
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self) -> Result<()> {
+        if self.lane().fault().is_none() {
+            return Ok(());
+        }
+        self.stream.synchronize()?;
+        self.result()
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<State> {
+        let _stage = trace::stage("wait");
+        let mut pending = None;
+        if self.wait == Wait::Everything {
+            // Uploads of rows that were never encoded are not behind any kernel.
+            if self.upload_stream != self.stream {
+                self.upload_stream.synchronize()?;
+            }
+            self.stream.synchronize()?;
+            self.chunks.drain(..).for_each(|chunk| chunk.block.release_idle());
+        } else {
+            let done = Event::new(self.cuda.context)?;
+            done.record(self.stream)?;
+            self.out_stream
+                .filter(|&other| other != self.stream)
+                .map_or(Ok(()), |other| other.wait_for(&done))?;
+            let on = (self.stream != self.lane().compute.stream).then_some(self.stream);
+            pending = Some(Arc::new(Pending { done, on }));
+            if self.wait == Wait::Check {
+                self.lane().event.synchronize()?;
+            }
+        }
+        self.result()?;
+        self.cuda.idle_lanes.lock().extend(self.lane.take());
+        Ok(State { array: self.out.clone(), pending })
+    }
+}
+
+impl Drop for CudaJob<'_> {
+    /// A job that failed lets its work run out, so that nothing touches the caller's memory or the lane later.
+    fn drop(&mut self) {
+        let Some(lane) = self.lane.take() else { return };
+        if lane.upload.stream.synchronize().and(self.stream.synchronize()).is_ok() {
+            lane.clear_fault();
+            self.cuda.idle_lanes.lock().push(lane);
+        }
+    }
+}

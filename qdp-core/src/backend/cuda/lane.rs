@@ -1,0 +1,44 @@
+//! What one call needs for itself, so that calls on several threads do not meet.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use super::context::Context;
+use super::memory::Pinned;
+use super::stream::{Event, OwnedStream};
+use crate::Result;
+use crate::plan::Fault;
+
+const NO_FAULT: u64 = u64::MAX;
+
+pub(super) struct Lane {
+    pub upload: OwnedStream,
+    pub compute: OwnedStream,
+    /// For ordering one stream after another, and for the wait on a check.
+    pub event: Event,
+    /// The word in which kernels keep the lowest bad row.
+    pub report: Pinned,
+}
+
+impl Lane {
+    pub fn new(context: &'static Context) -> Result<Self> {
+        let (upload, compute) = (OwnedStream::new(context)?, OwnedStream::new(context)?);
+        let lane = Self { upload, compute, event: Event::new(context)?, report: Pinned::new(context, 8)? };
+        lane.clear_fault();
+        Ok(lane)
+    }
+
+    fn word(&self) -> &AtomicU64 {
+        // SAFETY: the allocation is aligned and lives as long as the lane, and the device updates it atomically.
+        unsafe { AtomicU64::from_ptr(self.report.address as *mut u64) }
+    }
+
+    /// The lowest bad row so far. It is final once the kernels that report have finished.
+    pub fn fault(&self) -> Option<(usize, Fault)> {
+        let word = self.word().load(SeqCst);
+        (word != NO_FAULT).then_some(((word >> 2) as usize, Fault::ALL[word as usize % 4]))
+    }
+
+    pub fn clear_fault(&self) {
+        self.word().store(NO_FAULT, SeqCst);
+    }
+}

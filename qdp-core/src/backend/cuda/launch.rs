@@ -1,0 +1,214 @@
+//! Launch shapes and parameters for each family. A shape never depends on the number of rows, so that a row
+//! gives the same bits in any batch. Every function here needs the context to be current.
+
+use qdp_kernels::params::{self, Batch, MAX_AXES};
+use qdp_kernels::{HELD_BYTES, Kernel, ONE_HOT_TILE_BITS, SHORT_ROWS, THREADS};
+
+use super::context::{Context, Launch, argument};
+use super::driver::cuda;
+use super::stream::Stream;
+use super::{Cuda, knob, schedule};
+use crate::encoding::{Family, Layers, Normalise, Product, Terms};
+use crate::plan::Plan;
+use crate::{Array, Dtype, Error, Precision, Result};
+
+/// The most shared memory that a block of the product kernel takes, so that many fit on a multiprocessor.
+const PRODUCT_SHARED_BYTES: usize = 16 << 10;
+
+fn float_name(precision: Precision) -> &'static str {
+    match precision {
+        Precision::F32 => "f32",
+        Precision::F64 => "f64",
+    }
+}
+
+fn tiles(batch: &Batch, tile_bits: u32) -> usize {
+    (batch.rows << batch.qubits).div_ceil(1 << tile_bits)
+}
+
+/// Copies an array to `output` in row-major order.
+///
+/// # Safety
+/// `output` must have room for it, and both must be valid until the kernel has run.
+pub(super) unsafe fn gather(context: &Context, stream: Stream, array: &Array, output: usize) -> Result<()> {
+    let word = array.dtype.real().size();
+    let axes: Vec<_> =
+        array.axes.iter().copied().chain([(array.dtype.size() / word, word as isize)]).collect();
+    if axes.len() > MAX_AXES {
+        return Err(Error::invalid("the data has too many strided axes; make it contiguous"));
+    }
+    let axis = |index: usize| axes.get(index).copied().unwrap_or_default();
+    let params = params::Gather {
+        input: array.address,
+        output,
+        words: axes.iter().map(|axis| axis.0).product(),
+        word_bytes: word as u32,
+        axes: axes.len() as u32,
+        shape: std::array::from_fn(|index| axis(index).0),
+        strides: std::array::from_fn(|index| axis(index).1),
+    };
+    let launch = Launch::new(Kernel::Gather, params.words.div_ceil(THREADS as usize));
+    // SAFETY: the caller vouches for the memory.
+    unsafe { context.launch(&launch, stream, &mut [argument(&params)]) }
+}
+
+/// Reports the bad rows of a batch of angles or indices.
+///
+/// # Safety
+/// The memory that `batch` describes must be valid until the kernel has run.
+pub(super) unsafe fn check(context: &Context, stream: Stream, plan: &Plan, batch: &Batch) -> Result<()> {
+    let indices = u32::from(matches!(plan.family, Family::OneHot { .. }));
+    let launch = Launch::new(Kernel::Check, (batch.rows * batch.width).div_ceil(THREADS as usize));
+    // SAFETY: the caller vouches for the memory.
+    unsafe { context.launch(&launch, stream, &mut [argument(batch), argument(&indices)]) }
+}
+
+/// Encodes a batch.
+///
+/// # Safety
+/// The memory that `batch` describes must be valid until the kernels have run.
+pub(super) unsafe fn encode(
+    cuda: &Cuda,
+    stream: Stream,
+    plan: &Plan,
+    batch: &Batch,
+    dtype: Dtype,
+) -> Result<()> {
+    let launcher = Launcher { cuda, stream, plan, batch, real: float_name(plan.precision) };
+    match &plan.family {
+        Family::Normalise(family) => launcher.normalise(family, dtype),
+        Family::Product(family) => launcher.product(family),
+        Family::OneHot { .. } => launcher.one_hot(),
+        Family::Layers(family) => launcher.layers(family),
+    }
+}
+
+/// Made only by [`encode`], whose caller vouches for the batch.
+struct Launcher<'a> {
+    cuda: &'a Cuda,
+    stream: Stream,
+    plan: &'a Plan,
+    batch: &'a Batch,
+    real: &'static str,
+}
+
+impl Launcher<'_> {
+    /// Launches a kernel that takes the batch and then these parameters, or as many of them as it declares.
+    fn run<A, B>(&self, launch: &Launch, first: &A, second: &B) -> Result<()> {
+        let mut arguments = [argument(self.batch), argument(first), argument(second)];
+        // SAFETY: the batch is valid, and each caller below passes its kernel's parameters.
+        unsafe { self.cuda.context.launch(launch, self.stream, &mut arguments) }
+    }
+
+    fn amplitude_bytes(&self) -> usize {
+        self.plan.precision.dtype().size()
+    }
+
+    fn one_hot(&self) -> Result<()> {
+        self.run(
+            &Launch::new(Kernel::OneHot { real: self.real }, tiles(self.batch, ONE_HOT_TILE_BITS)),
+            &(),
+            &(),
+        )
+    }
+
+    fn product(&self, family: &Product) -> Result<()> {
+        let n = self.plan.qubits;
+        let shared = |tile_bits: u32| {
+            let entries = 2 * n as usize + (2 << n.min(tile_bits).div_ceil(2));
+            (entries << tile_bits.saturating_sub(n)) * self.amplitude_bytes()
+        };
+        let most = PRODUCT_SHARED_BYTES * knob("K_PSH", 2) as usize / 2;
+        let tile_bits =
+            (1..=knob("K_PTILE", 12)).rfind(|&bits| shared(bits) <= most).expect("one row's tables fit");
+        let params = params::Product {
+            mix: family.mix.map(|z| [z.re, z.im]),
+            scale: family.scale,
+            layers: family.layers,
+            symmetric: family.symmetric.into(),
+            reversed: family.reversed.into(),
+            tile_bits,
+        };
+        let launch = Launch::new(Kernel::Product { real: self.real }, tiles(self.batch, tile_bits));
+        self.run(&Launch { shared_bytes: shared(tile_bits), ..launch }, &params, &())
+    }
+
+    fn normalise(&self, family: &Normalise, dtype: Dtype) -> Result<()> {
+        let (batch, real) = (self.batch, self.real);
+        let single = self.plan.precision == Precision::F32
+            && dtype.as_float().real() == Dtype::F32
+            && family.pad == 0.0.into();
+        let (held_dtype, held) = match (dtype.is_complex(), single) {
+            (false, true) => (Dtype::F32, "f32"),
+            (false, false) => (Dtype::F64, "f64"),
+            (true, true) => (Dtype::C64, "c64"),
+            (true, false) => (Dtype::C128, "c128"),
+        };
+        // A unit is 16 bytes of output.
+        let unit = 16 / self.amplitude_bytes();
+        let (units, unit_bytes) = (self.plan.amplitudes() / unit, unit * held_dtype.size());
+        let packed = dtype == held_dtype
+            && batch.column_stride == dtype.size() as isize
+            && batch.width.is_multiple_of(unit)
+            && (batch.input | batch.row_stride as usize).is_multiple_of(unit_bytes.min(16));
+        let held_units = HELD_BYTES as usize / unit_bytes;
+        let short = units <= 32;
+        let lanes = if short { units } else { (units / held_units).clamp(8, THREADS as usize) };
+        let block_rows = THREADS as usize / lanes * if short { SHORT_ROWS as usize } else { 1 };
+        let kernel =
+            if short { Kernel::NormaliseShort { held, real } } else { Kernel::NormaliseLong { held, real } };
+        let row_tiles = units.div_ceil(lanes * held_units);
+        let mut launch = Launch::new(kernel, batch.rows.div_ceil(block_rows));
+        let mut params = params::Normalise {
+            pad: [family.pad.re, family.pad.im],
+            tolerance: family.tolerance.unwrap_or(0.0),
+            exchange: 0,
+            lane_bits: lanes.ilog2(),
+            team: 1,
+            tiles: row_tiles as u32,
+            packed: packed.into(),
+        };
+        if row_tiles <= knob("K_SOLO", 2) as usize {
+            return self.run(&launch, &params, &());
+        }
+
+        // A team's blocks wait for each other, so no more are launched than can run at once.
+        let capacity = self.cuda.context.resident_blocks(kernel)? * self.cuda.limits.multiprocessors;
+        let team = (row_tiles >> knob("K_TEAMSHIFT", 0))
+            .min(1 << capacity.ilog2())
+            .min(knob("K_TEAM", 1024) as usize)
+            .max(1);
+        launch.blocks = team * batch.rows.min(capacity / team);
+        launch.cooperative = true;
+        let (exchange, fence) = self.cuda.pool.take(2 * 8 * launch.blocks)?;
+        fence.map_or(Ok(()), |fence| self.stream.wait_for(&fence))?;
+        // SAFETY: the block is this long, and the pool's quarantine keeps it until the kernel has run.
+        unsafe {
+            cuda!(cuMemsetD8Async(exchange.address() as u64, 0, 2 * 8 * launch.blocks, self.stream.raw()))?
+        };
+        (params.exchange, params.team, params.tiles) =
+            (exchange.address(), team as u32, (row_tiles / team) as u32);
+        self.run(&launch, &params, &())
+    }
+
+    fn layers(&self, family: &Layers) -> Result<()> {
+        let shift = if let Terms::Derived { shift, .. } = family.terms { Some(shift) } else { None };
+        let phase = params::Phase {
+            scale: family.scale,
+            shift: shift.unwrap_or(0.0),
+            single: family.single,
+            pair: family.pair,
+            listed: shift.is_none().into(),
+            reversed: family.reversed.into(),
+            uses: self.plan.uses,
+        };
+        let schedule =
+            schedule::choose(family, self.plan.qubits, self.plan.precision, self.cuda.limits.shared_bytes);
+        let kernel = Kernel::Layers { register_bits: schedule.register_bits, real: self.real };
+        schedule.passes.iter().try_for_each(|pass| {
+            let threads = 1 << (pass.window.bits - schedule.register_bits);
+            let launch = Launch::new(kernel, tiles(self.batch, pass.window.bits));
+            self.run(&Launch { threads, shared_bytes: schedule.shared_bytes(pass), ..launch }, &phase, pass)
+        })
+    }
+}

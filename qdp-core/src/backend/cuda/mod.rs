@@ -1,0 +1,96 @@
+//! The CUDA back end.
+
+mod context;
+mod driver;
+mod job;
+mod lane;
+mod launch;
+mod memory;
+mod schedule;
+mod stream;
+mod upload;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use self::context::{Context, Limits};
+pub use self::driver::{CudaStatus, status};
+use self::job::CudaJob;
+use self::lane::Lane;
+use self::memory::DeviceMemory;
+pub(crate) use self::memory::{download, duplicate};
+pub(crate) use self::stream::Pending;
+pub use self::stream::Stream;
+use self::upload::Slots;
+use super::{Backend, Job, Task};
+use crate::memory::Pool;
+use crate::{Array, Device, Error, MemoryStats, Place, Result};
+
+/// The least shared memory of any supported GPU.
+const MIN_SHARED_BYTES: usize = 64 << 10;
+
+pub(crate) struct Cuda {
+    context: &'static Context,
+    limits: Limits,
+    pool: Arc<Pool<DeviceMemory>>,
+    slots: Slots,
+    idle_lanes: Mutex<Vec<Lane>>,
+}
+
+/// Lowers a limit to the value of an environment variable, so that one GPU can take a smaller one's paths.
+fn capped(limit: usize, variable: &str, least: usize) -> Result<usize> {
+    let Ok(text) = std::env::var(variable) else { return Ok(limit) };
+    match text.parse() {
+        Ok(cap) if cap >= least => Ok(limit.min(cap)),
+        _ => Err(Error::invalid(format_args!(
+            "{variable} must be a whole number of at least {least}, not {text:?}"
+        ))),
+    }
+}
+
+pub(crate) fn knob(name: &str, default: u32) -> u32 {
+    //KNOB
+    std::env::var(name).ok().map_or(default, |v| v.parse().unwrap()) //KNOB
+} //KNOB
+
+impl Cuda {
+    pub fn new(ordinal: u32, cache_limit: Option<usize>, threads: usize) -> Result<Self> {
+        let context = Context::get(ordinal)?;
+        let limits = Limits {
+            shared_bytes: capped(context.limits.shared_bytes, "QDP_MAX_SHARED_BYTES", MIN_SHARED_BYTES)?,
+            multiprocessors: capped(context.limits.multiprocessors, "QDP_MAX_MULTIPROCESSORS", 1)?,
+        };
+        let pool = Pool::new(DeviceMemory(context), cache_limit);
+        Ok(Self { context, limits, pool, slots: Slots::new(context, threads), idle_lanes: Mutex::default() })
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        self.pool.close();
+    }
+}
+
+impl Backend for Cuda {
+    fn device(&self) -> Device {
+        Device::Cuda(self.context.ordinal)
+    }
+
+    fn stats(&self) -> MemoryStats {
+        self.pool.stats()
+    }
+
+    fn empty_cache(&self) {
+        self.pool.empty();
+        self.slots.clear();
+    }
+
+    fn check_room(&self, bytes: u128) -> Result<()> {
+        self.pool.check_room(bytes)
+    }
+
+    fn start<'a>(&'a self, task: &'a Task, input: Place, out: Option<Array>) -> Result<Box<dyn Job + 'a>> {
+        Ok(Box::new(CudaJob::start(self, task, input, out)?))
+    }
+}

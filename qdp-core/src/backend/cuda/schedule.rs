@@ -1,0 +1,234 @@
+//! Plans the passes of the phase-layers kernel: which index bits each tile spans, and the steps inside it.
+
+use qdp_kernels::params::{MAX_STEPS, NO_PHASE, Pass, Step, Window};
+use qdp_kernels::{MAX_SUMMED_BITS, MAX_THREAD_BITS};
+
+use super::knob;
+use crate::Precision;
+use crate::encoding::{Layers, term_count};
+
+/// A block has at least 2 to this power threads.
+const MIN_THREAD_BITS: u32 = 6;
+/// With 2 to this power threads, two blocks share a multiprocessor and hide each other's waits.
+const USUAL_THREAD_BITS: u32 = 8;
+/// A tile that strides through a state is made of runs of at least this many bytes.
+const RUN_BYTES: usize = 128;
+
+/// Times as multiples of a fill, measured on an H100. Only their order matters.
+const PASS_COST: f32 = 2.15;
+const SUMMED_TERM_COST: f32 = 0.3;
+const LARGE_TILE_COST: f32 = 0.25;
+
+pub(super) struct Schedule {
+    pub register_bits: u32,
+    pub passes: Vec<Pass>,
+    qubits: u32,
+    amplitude_bytes: usize,
+}
+
+fn mask(bits: u32) -> u64 {
+    (1 << bits) - 1
+}
+
+/// The fastest schedule whose tiles fit in `shared_bytes`.
+pub(super) fn choose(family: &Layers, qubits: u32, precision: Precision, shared_bytes: usize) -> Schedule {
+    let amplitude_bytes = precision.dtype().size();
+    let register_bits = qubits.min(if precision == Precision::F32 { 5 } else { 4 });
+    let empty = || Schedule { register_bits, passes: Vec::new(), qubits, amplitude_bytes };
+    let fitting = |thread_bits: u32| {
+        (0..=register_bits + thread_bits)
+            .rfind(|&bits| empty().exchange_bytes(bits) <= shared_bytes)
+            .expect("a tile fits")
+    };
+    let (usual, largest) = (fitting(knob("K_USUAL", USUAL_THREAD_BITS)), fitting(MAX_THREAD_BITS));
+    let transforms = family.repeats > 1 || family.closing_transform;
+    if qubits <= usual || !transforms {
+        let least = register_bits + knob("K_MINT", MIN_THREAD_BITS);
+        return empty().filled(family, qubits.max(least).min(usual), usual, 0);
+    }
+
+    let max_summed = if precision == Precision::F32 { MAX_SUMMED_BITS } else { 0 };
+    if knob("K_TILE", 0) != 0 {
+        //KNOB
+        let bits = knob("K_TILE", 0).min(largest); //KNOB
+        return empty().filled(
+            family,
+            bits,
+            usual.min(bits),
+            knob("K_SUM", 0).min(max_summed).min(qubits - bits),
+        ); //KNOB
+    } //KNOB
+    let options = (usual..=largest)
+        .flat_map(|bits| (0..=max_summed.min(qubits - bits)).map(move |summed| (bits, summed)));
+    let costed = options.map(|(bits, summed)| {
+        let schedule = empty().filled(family, bits, usual, summed);
+        let large = schedule.passes.iter().filter(|pass| pass.window.bits > usual).count();
+        let cost = PASS_COST * schedule.passes.len() as f32
+            + SUMMED_TERM_COST * mask(summed) as f32
+            + LARGE_TILE_COST * large as f32;
+        (cost, schedule)
+    });
+    costed.min_by(|a, b| a.0.total_cmp(&b.0)).expect("the usual tile is an option").1
+}
+
+impl Schedule {
+    fn exchange_bytes(&self, tile_bits: u32) -> usize {
+        ((1 << tile_bits) + (1 << tile_bits >> self.register_bits)) * self.amplitude_bytes
+    }
+
+    /// The angles of a tile's rows and its exchanges take turns in the same shared memory.
+    pub fn shared_bytes(&self, pass: &Pass) -> usize {
+        let row_words = (term_count(self.qubits) + 2 * self.qubits as usize) | 1;
+        let angles = (row_words << pass.window.bits.saturating_sub(self.qubits)) * self.amplitude_bytes / 2;
+        let steps = &pass.steps[..pass.step_count as usize];
+        let exchanges = steps.iter().any(|step| step.position != steps[0].position);
+        angles.max(if exchanges { self.exchange_bytes(pass.window.bits) } else { 0 })
+    }
+
+    /// Schedules the circuit with tiles of `low_bits` for the low index bits and of `high_bits` for the others.
+    fn filled(mut self, family: &Layers, low_bits: u32, high_bits: u32, summed: u32) -> Self {
+        let (n, r) = (self.qubits, self.register_bits);
+        let low = Window { bits: low_bits, low: low_bits, start: low_bits };
+        // The highest position of the low tile, kept inside a row where the row is long enough.
+        let low_top = (n - r).clamp(r, low_bits - r);
+        let transform_after =
+            |layer: u32| if layer + 1 < family.repeats || family.closing_transform { mask(n) } else { 0 };
+        let (first_scale, later_scale) = family.scales(n);
+        let blank = Pass { first_scale, later_scale, ..Pass::default() };
+
+        // The index bits that the current transform has yet to mix.
+        let (mut layer, mut pending) = (0, transform_after(0) & !(mask(summed) << low_bits));
+        self.open(
+            Pass { window: low, generate: 1, summed, ..blank },
+            if pending == 0 && n >= 2 * r { low_top } else { 0 },
+        );
+        while pending != 0 || layer + 1 < family.repeats {
+            let (window, position) = (self.pass().window, self.step().position);
+            let (first, shift, top) = if window == low {
+                (0, 0, low_top)
+            } else {
+                (window.low, window.start - window.low, window.bits - r)
+            };
+            let in_tile = pending >> shift & mask(window.bits) & !mask(first);
+            if self.pass().step_count as usize + 2 > MAX_STEPS {
+                self.open(Pass { window, ..blank }, window.bits - r);
+            } else if in_tile != 0 {
+                let lowest = in_tile.trailing_zeros();
+                let position = match in_tile >> position & mask(r) {
+                    0 if window == low && lowest < r => 0,
+                    0 => lowest.min(top),
+                    _ => position,
+                };
+                let butterflies = in_tile >> position & mask(r);
+                self.step_at(position).butterflies |= butterflies as u32;
+                pending &= !(butterflies << position << shift);
+            } else if pending != 0 {
+                let window =
+                    if pending & mask(low_bits) != 0 { low } else { self.high_window(pending, high_bits) };
+                self.open(Pass { window, ..blank }, window.bits - r);
+            } else {
+                layer += 1;
+                self.step_at(if position + r <= n { position } else { 0 }).set = layer % family.sets();
+                pending = transform_after(layer);
+            }
+        }
+        self.close();
+        self
+    }
+
+    /// A tile for the lowest run of pending bits, or for an even share of it.
+    fn high_window(&self, pending: u64, bits: u32) -> Window {
+        let lowest = pending.trailing_zeros();
+        let run = (pending >> lowest).trailing_ones();
+        let widest = bits - (RUN_BYTES * knob("K_RUN", 2) as usize / 2 / self.amplitude_bytes).ilog2();
+        let taken = run.div_ceil(run.div_ceil(widest));
+        // The registers must not straddle the gap, so a narrow window takes in bits that are already done.
+        let width = taken.max(self.register_bits);
+        Window { bits, low: bits - width, start: lowest + taken - width }
+    }
+
+    fn pass(&mut self) -> &mut Pass {
+        self.passes.last_mut().expect("a pass is open")
+    }
+
+    fn step(&mut self) -> &mut Step {
+        let pass = self.pass();
+        &mut pass.steps[pass.step_count as usize - 1]
+    }
+
+    /// The last step if it is at `position` and has not applied a phase yet, or else a new one.
+    fn step_at(&mut self, position: u32) -> &mut Step {
+        if self.pass().step_count == 0 || self.step().position != position || self.step().set != NO_PHASE {
+            self.pass().step_count += 1;
+            *self.step() = Step { position, butterflies: 0, set: NO_PHASE };
+        }
+        self.step()
+    }
+
+    fn open(&mut self, pass: Pass, position: u32) {
+        self.close();
+        self.passes.push(pass);
+        self.step_at(position);
+    }
+
+    /// At position 0 a warp's stores would be scattered.
+    fn close(&mut self) {
+        if !self.passes.is_empty() && self.step().position == 0 {
+            let top = self.pass().window.bits - self.register_bits;
+            self.step_at(top);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::encoding::{Encoding, Family, Pairs, qiskit};
+
+    /// Follows a schedule, and checks that each transform mixes each bit once and that the kernel's rules hold.
+    fn follow(family: &Layers, n: u32, precision: Precision, shared_bytes: usize) {
+        let schedule = choose(family, n, precision, shared_bytes);
+        let r = schedule.register_bits;
+        let (mut layers, mut mixed) = (1, 0);
+        for pass in &schedule.passes {
+            let Window { bits, low, start } = pass.window;
+            assert!(
+                schedule.shared_bytes(pass) <= shared_bytes && (5..=MAX_THREAD_BITS).contains(&(bits - r))
+            );
+            assert!(low == bits || (low <= start && start + bits - low <= n));
+            mixed |= mask(pass.summed) << bits;
+            let steps = &pass.steps[..pass.step_count as usize];
+            assert!(pass.generate == 0 || steps[0].position + r <= n);
+            for step in steps {
+                assert!(
+                    step.position + r <= bits
+                        && if low == bits {
+                            step.position == 0 || step.position >= r
+                        } else {
+                            step.position >= low
+                        }
+                );
+                let these = u64::from(step.butterflies) << step.position << (start - low);
+                assert_eq!(mixed & these, 0);
+                mixed |= these;
+                if step.set != NO_PHASE {
+                    assert!(mixed == mask(n) && step.position + r <= n);
+                    (layers, mixed) = (layers + 1, 0);
+                }
+            }
+        }
+        assert_eq!((layers, mixed), (family.repeats, if family.closing_transform { mask(n) } else { 0 }));
+    }
+
+    #[test]
+    fn every_schedule_is_the_circuit() {
+        let maps = [1, 2, 3, 20].map(|reps| qiskit::zz_feature_map(reps, Pairs::All, 2.0));
+        for encoding in maps.into_iter().chain([Encoding::named("iqp")]) {
+            let Family::Layers(family) = encoding.unwrap().family else { unreachable!() };
+            for (n, shared_kib) in (1..=40).flat_map(|n| [(n, 64), (n, 99), (n, 227)]) {
+                follow(&family, n, Precision::F32, shared_kib << 10);
+                follow(&family, n, Precision::F64, shared_kib << 10);
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What the pipeline asks of a device.
+
+pub(crate) mod cpu;
+pub(crate) mod cuda;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::memory::{Memory, Pool};
+use crate::plan::Plan;
+use crate::source::Staging;
+use crate::state::array_in;
+use crate::workers::Workers;
+use crate::{Array, Device, Dtype, Interrupt, MemoryStats, Place, Result, State};
+
+/// One batch to make.
+pub(crate) struct Task<'a> {
+    pub plan: &'a Plan,
+    /// The rows of the source. Jobs and their errors count rows as the source does.
+    pub rows: Range<usize>,
+    pub validate: bool,
+    pub workers: &'a Workers,
+    pub interrupt: Interrupt<'a>,
+}
+
+impl Task<'_> {
+    /// Memory for the result, and the fence that writing it must wait for.
+    fn allocate<M: Memory>(&self, pool: &Arc<Pool<M>>, device: Device) -> Result<(Array, Option<M::Fence>)> {
+        let bytes = self.rows.len() as u128 * self.plan.state_bytes() as u128;
+        let (block, fence) = pool.take(usize::try_from(bytes).map_err(|_| pool.refuse(bytes))?)?;
+        Ok((
+            array_in(block, device, &[self.rows.len(), self.plan.amplitudes()], self.plan.precision.dtype()),
+            fence,
+        ))
+    }
+}
+
+pub(crate) trait Backend: Send + Sync {
+    fn device(&self) -> Device;
+    fn stats(&self) -> MemoryStats;
+    fn empty_cache(&self);
+    /// Fails if a result of this size could not be made.
+    fn check_room(&self, bytes: u128) -> Result<()>;
+    /// Begins a task whose input is at `input`, and allocates its result unless `out` is given.
+    fn start<'a>(&'a self, task: &'a Task, input: Place, out: Option<Array>) -> Result<Box<dyn Job + 'a>>;
+}
+
+/// A task under way. A bad row may come out of any later call, and out of `finish` at the latest.
+pub(crate) trait Job {
+    /// Encodes the task's rows straight from `input`, or returns false if they must be staged.
+    fn encode_in_place(&mut self, input: &Array) -> Result<bool>;
+    /// The dtype in which this back end wants values of `dtype` staged, and the one for values beyond its range.
+    fn staged_dtypes(&self, dtype: Dtype) -> [Dtype; 2];
+    /// Room for the next chunk of rows.
+    fn stage(&mut self, bytes: usize) -> Result<Box<dyn Staging + '_>>;
+    /// Encodes rows from the start of the chunk that was staged last.
+    fn encode_staged(&mut self, rows: Range<usize>, dtype: Dtype) -> Result<()>;
+    /// Fails if a bad row is already known.
+    fn poll(&mut self) -> Result<()>;
+    fn finish(self: Box<Self>) -> Result<State>;
+}

@@ -1,0 +1,12 @@
+//! DLPack 1.3, versioned and legacy: exporting states and borrowing other libraries' tensors.
+
+pub mod abi;
+mod export;
+mod import;
+
+pub use abi::Managed;
+pub use export::export;
+pub use import::import;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,146 @@
+//! The four families of states that back ends know how to make.
+
+use num_complex::Complex64;
+use qdp_kernels::params::MAX_PAIRS;
+
+use crate::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Family {
+    Normalise(Normalise),
+    Product(Product),
+    /// A basis state. A row is its index, or the bits of its index with the most significant first.
+    OneHot {
+        bits: bool,
+    },
+    Layers(Layers),
+}
+
+/// The row itself, padded and scaled to norm one.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Normalise {
+    pub pad: Complex64,
+    /// If set, rows stay unscaled and their norm must be this close to one.
+    pub tolerance: Option<f64>,
+}
+
+/// A product state. With t = `scale` × its feature (zero if the row has none), a qubit is
+/// `mix` · D · (H · D)^(`layers` − 1) · (1, 1), where D is diag(1, e^it), or diag(e^−it, e^it) if `symmetric`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Product {
+    pub scale: f64,
+    pub symmetric: bool,
+    pub layers: u32,
+    /// A 2 × 2 matrix, row by row.
+    pub mix: [Complex64; 4],
+    /// Feature 0 belongs to the most significant bit.
+    pub reversed: bool,
+}
+
+/// `repeats` times a Hadamard transform and then a quadratic phase, applied to |0…0⟩.
+///
+/// With y the index bits and u = `scale` × a term's angle, the phase is the sum of
+/// u (`single`₀ + `single`₁ yᵢ) over the qubits and u (`pair`₀ + `pair`₁ (yᵢ + yⱼ) + `pair`₂ yᵢ yⱼ) over the pairs.
+#[derive(Clone, Debug)]
+pub(crate) struct Layers {
+    pub repeats: u32,
+    /// One more Hadamard transform ends the circuit.
+    pub closing_transform: bool,
+    pub scale: f64,
+    pub single: [i32; 2],
+    pub pair: [i32; 3],
+    pub terms: Terms,
+    /// Feature 0 belongs to the most significant bit.
+    pub reversed: bool,
+}
+
+/// Where the angles of a phase layer come from.
+#[derive(Clone, Debug)]
+pub(crate) enum Terms {
+    /// The row lists the angles of the qubits and then of the pairs (0,1), (0,2), …, (1,2), …, and does so
+    /// `sets` times. Repeat r takes set r mod `sets`.
+    Listed { sets: u32 },
+    /// A qubit's angle is its feature, and a pair's is (`shift` − xᵢ)(`shift` − xⱼ). `option` names the
+    /// argument that chose the pairs.
+    Derived { shift: f64, pairs: Pairs, option: &'static str },
+}
+
+impl Layers {
+    pub fn sets(&self) -> u32 {
+        match self.terms {
+            Terms::Listed { sets } => sets,
+            Terms::Derived { .. } => 1,
+        }
+    }
+
+    /// What the first phase layer and each later one are multiplied by, when transforms only add and subtract.
+    pub fn scales(&self, qubits: u32) -> (f64, f64) {
+        let size = (1_u64 << qubits) as f64;
+        (if self.closing_transform { 1.0 / size } else { 1.0 / size.sqrt() }, 1.0 / size.sqrt())
+    }
+}
+
+/// Which qubits interact.
+#[derive(Clone, Debug)]
+pub enum Pairs {
+    All,
+    /// Each qubit and the next.
+    Chain,
+    /// A chain whose ends meet, if it has more than two qubits.
+    Ring,
+    /// A pair that is listed twice acts twice.
+    List(Vec<(u32, u32)>),
+}
+
+impl Pairs {
+    /// Where the pair i < j stands in the order (0,1), (0,2), …, (1,2), ….
+    pub(crate) fn position(qubits: u32, i: u32, j: u32) -> usize {
+        (i * (2 * qubits - i - 1) / 2 + j - i - 1) as usize
+    }
+
+    /// How often each pair acts, by position.
+    pub(crate) fn uses(&self, qubits: u32, option: &str) -> Result<[u8; MAX_PAIRS]> {
+        let mut uses = [0_u8; MAX_PAIRS];
+        let mut add = |(i, j): (u32, u32)| {
+            if i == j || i.max(j) >= qubits {
+                return Err(Error::invalid(format_args!(
+                    "{option} has the pair ({i}, {j}), but a pair must be two different qubits from 0 to {}",
+                    qubits - 1
+                )));
+            }
+            let count = &mut uses[Self::position(qubits, i.min(j), i.max(j))];
+            let too_often =
+                || Error::invalid(format_args!("{option} has the pair ({i}, {j}) more than 255 times"));
+            count.checked_add(1).map(|more| *count = more).ok_or_else(too_often)
+        };
+        let mut chain = (1..qubits).map(|j| (j - 1, j));
+        match self {
+            Self::All => return Ok([1; MAX_PAIRS]),
+            Self::Chain => chain.try_for_each(add)?,
+            Self::Ring => chain.chain((qubits > 2).then_some((0, qubits - 1))).try_for_each(add)?,
+            Self::List(pairs) => pairs.iter().try_for_each(|&pair| add(pair))?,
+        }
+        Ok(uses)
+    }
+}
+
+/// The matrices that [`Product::mix`] is set to.
+pub(super) mod mix {
+    use std::f64::consts::FRAC_1_SQRT_2;
+
+    use num_complex::Complex64;
+
+    const fn real(value: f64) -> Complex64 {
+        Complex64::new(value, 0.0)
+    }
+
+    /// Turns (e^−it, e^it) into (cos t, sin t).
+    pub const COS_SIN: [Complex64; 4] =
+        [real(0.5), real(0.5), Complex64::new(0.0, 0.5), Complex64::new(0.0, -0.5)];
+    /// A Hadamard gate, and the factor that (1, 1) lacks.
+    pub const HADAMARD: [Complex64; 4] = [real(0.5), real(0.5), real(0.5), real(-0.5)];
+    /// Only the factor that (1, 1) lacks.
+    pub const IDENTITY: [Complex64; 4] = [real(FRAC_1_SQRT_2), real(0.0), real(0.0), real(FRAC_1_SQRT_2)];
+    /// Keeps the first amplitude alone.
+    pub const FIRST: [Complex64; 4] = [real(1.0), real(0.0), real(0.0), real(0.0)];
+}

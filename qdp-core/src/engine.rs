@@ -1,0 +1,203 @@
+//! The engine: the only part that sees every stage.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::backend::cpu::Cpu;
+use crate::backend::cuda::Cuda;
+use crate::backend::{Backend, Task};
+use crate::plan::Plan;
+use crate::source::{Input, Mapped, Reading};
+use crate::workers::Workers;
+use crate::{Array, Data, Device, Encoding, Error, Interrupt, MemoryStats, Precision, Result, Selection};
+use crate::{State, StateStream, pipeline, trace};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BackendKind {
+    #[default]
+    Cpu,
+    Cuda,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub backend: BackendKind,
+    pub device_id: u32,
+    pub precision: Precision,
+    /// Host threads. By default, as many as this process may use.
+    pub threads: Option<usize>,
+    /// The most bytes that are kept for reuse. By default, an eighth of the device's memory.
+    pub cache_limit: Option<usize>,
+}
+
+/// What to make of some data.
+pub struct Request<'a> {
+    pub encoding: Encoding,
+    /// By default, the fewest that fit the row width.
+    pub qubits: Option<u32>,
+    pub selection: Selection,
+    /// A dense, writable array of the result's shape, dtype and device, to fill in place.
+    pub out: Option<Array>,
+    /// Without validation a bad row gives an unspecified state, and a call does not wait for the GPU.
+    pub validate: bool,
+    pub interrupt: Interrupt<'a>,
+}
+
+impl Request<'_> {
+    pub fn new(encoding: Encoding) -> Self {
+        Self {
+            encoding,
+            qubits: None,
+            selection: Selection::default(),
+            out: None,
+            validate: true,
+            interrupt: &|| Ok(()),
+        }
+    }
+}
+
+/// Encodes data on one device. Clones share their threads and memory, and may be used from any thread.
+#[derive(Clone)]
+pub struct Engine {
+    backend: Arc<dyn Backend>,
+    workers: Arc<Workers>,
+    precision: Precision,
+}
+
+impl Engine {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let workers = Arc::new(Workers::new(settings.threads));
+        let backend: Arc<dyn Backend> = match settings.backend {
+            BackendKind::Cpu => Arc::new(Cpu::new(settings.cache_limit)),
+            BackendKind::Cuda => {
+                Arc::new(Cuda::new(settings.device_id, settings.cache_limit, workers.threads)?)
+            }
+        };
+        Ok(Self { backend, workers, precision: settings.precision })
+    }
+
+    /// Encodes one flat sample, or a two-dimensional batch.
+    pub fn encode(&self, data: Data, request: &Request) -> Result<State> {
+        self.encode_all(data, request, false)
+    }
+
+    /// Encodes a batch whose first axis is the samples. Further axes are flattened.
+    pub fn encode_batch(&self, data: Data, request: &Request) -> Result<State> {
+        self.encode_all(data, request, true)
+    }
+
+    /// Encodes a batch a few rows at a time, working ahead of the caller. `request.out` is not used.
+    pub fn stream(&self, data: Data, request: &Request, batch_size: Option<usize>) -> Result<StateStream> {
+        let (input, plan) = self.open(data, request, true)?;
+        StateStream::start(self.clone(), input, plan, batch_size)
+    }
+
+    pub fn memory_stats(&self) -> MemoryStats {
+        self.backend.stats()
+    }
+
+    /// Gives cached memory back to the system.
+    pub fn empty_cache(&self) {
+        self.backend.empty_cache();
+    }
+
+    pub(crate) fn workers(&self) -> Arc<Workers> {
+        self.workers.clone()
+    }
+
+    fn open(&self, data: Data, request: &Request, batch: bool) -> Result<(Input, Plan)> {
+        let _stage = trace::stage("open");
+        let reading = Reading { selection: &request.selection, batch };
+        let mut input = match data {
+            Data::Array(array) => Input::array(array, reading)?,
+            // Only the metadata of files is read here, but a folder may have much of it.
+            Data::Files { .. } => {
+                self.workers.run(usize::MAX, request.interrupt, |_| Input::open(data, reading))?
+            }
+            Data::Arrow(_) => Input::open(data, reading)?,
+        };
+        let device = self.backend.device();
+        if ![Device::Cpu, device].contains(&input.device()) {
+            return Err(Error::device(format_args!(
+                "the data is on {}, but this engine works on {device}; move the data, or make an engine for its device",
+                input.device()
+            )));
+        }
+        if input.rows(1)? == 0 {
+            return Err(input.locate(Error::no_rows()));
+        }
+        let plan = Plan::new(&request.encoding, request.qubits, input.width(), input.dtype(), self.precision)
+            .map_err(|error| input.locate(error))?;
+        if let Some(map) = &request.encoding.map {
+            input = Input::Source(Box::new(Mapped::new(input.into_source(), map.clone(), plan.width)));
+        }
+        Ok((input, plan))
+    }
+
+    fn encode_all(&self, data: Data, request: &Request, batch: bool) -> Result<State> {
+        let _stage = trace::stage("encode");
+        let (mut input, plan) = self.open(data, request, batch)?;
+        // A table that arrives in batches tells its length only at its end, which may be too far to reach.
+        let mut limit = 1 << 16;
+        let rows = loop {
+            let rows = input.rows(limit)?;
+            if rows < limit || !input.is_arriving() {
+                break input.rows(usize::MAX)?;
+            }
+            (request.interrupt)()?;
+            self.backend.check_room(rows as u128 * plan.state_bytes() as u128)?;
+            limit += (limit / 4).min(1 << 20);
+        };
+        if let Some(out) = &request.out {
+            self.check_out(out, &input, [rows, plan.amplitudes()])?;
+        }
+        self.run(&mut input, &plan, 0..rows, request.out.clone(), request.validate, request.interrupt)
+    }
+
+    fn check_out(&self, out: &Array, input: &Input, shape: [usize; 2]) -> Result<()> {
+        let (dtype, device) = (self.precision.dtype(), self.backend.device());
+        if out.place.device != device {
+            return Err(Error::device(format_args!(
+                "out is on {}, but the result is on {device}",
+                out.place.device
+            )));
+        }
+        if out.dtype != dtype || out.shape() != shape {
+            return Err(Error::invalid(format_args!(
+                "out must be {} of shape {shape:?}, but is {} of shape {:?}",
+                dtype.name(),
+                out.dtype.name(),
+                out.shape()
+            )));
+        }
+        let alignment = if device == Device::Cpu { dtype.real().size() } else { dtype.size() };
+        let overlaps =
+            |data: &Array| data.span().start < out.span().end && out.span().start < data.span().end;
+        let problem = match input {
+            _ if !out.writable => "is read-only; give a writable tensor",
+            _ if !out.is_dense() || !out.address.is_multiple_of(alignment) => {
+                "must be contiguous, row-major, aligned and in native byte order"
+            }
+            Input::Array(data) if overlaps(data) => "shares memory with the data; give it memory of its own",
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format_args!("out {problem}")))
+    }
+
+    /// Encodes these rows of the input.
+    pub(crate) fn run(
+        &self,
+        input: &mut Input,
+        plan: &Plan,
+        rows: Range<usize>,
+        out: Option<Array>,
+        validate: bool,
+        interrupt: Interrupt,
+    ) -> Result<State> {
+        let task = Task { plan, rows, validate, workers: &self.workers, interrupt };
+        pipeline::run(&*self.backend, &task, input, out).map_err(|error| match error.row {
+            Some(_) => input.locate(error),
+            None => error,
+        })
+    }
+}

@@ -1,0 +1,69 @@
+//! Moves rows from an input through a back end, a chunk at a time.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::backend::{Backend, Job, Task};
+use crate::source::{ArrayRows, Input, Sink, Source};
+use crate::workers::pieces;
+use crate::{Array, Place, Result, State, trace};
+
+/// The most input bytes in a chunk, unless one row is larger. It is many pages for each thread to decode,
+/// and two chunks stay within the working space that a call may take.
+const CHUNK_BYTES: usize = 128 << 20;
+
+pub(crate) fn chunk_rows(row_bytes: usize) -> usize {
+    (CHUNK_BYTES / row_bytes).max(1)
+}
+
+pub(crate) fn run(
+    backend: &dyn Backend,
+    task: &Task,
+    input: &mut Input,
+    out: Option<Array>,
+) -> Result<State> {
+    let place = if let Input::Array(array) = input { array.place } else { Place::HOST };
+    let mut job = backend.start(task, place, out)?;
+    let fed = match input {
+        Input::Array(array) => match job.encode_in_place(array)? {
+            true => Ok(()),
+            false => feed(&mut *job, task, &mut ArrayRows::new(array.clone())),
+        },
+        Input::Source(source) => feed(&mut *job, task, &mut **source),
+    };
+    match fed {
+        // A bad value in the rows before this one would be the first bad row.
+        Err(error) if error.row.is_some() => job.finish().and(Err(error)),
+        fed => fed.and_then(|()| job.finish()),
+    }
+}
+
+/// Stages each chunk and has it encoded. A GPU encodes one chunk while the next is read and uploaded.
+fn feed(job: &mut dyn Job, task: &Task, source: &mut dyn Source) -> Result<()> {
+    let (width, given) = (task.plan.width, source.layout().dtype);
+    let [mut dtype, full] = job.staged_dtypes(given);
+    let row_bytes = width * given.size().max(full.size());
+    for (index, rows) in pieces(task.rows.clone(), chunk_rows(row_bytes)).enumerate() {
+        if index > 0 {
+            (task.interrupt)()?;
+            job.poll()?;
+        }
+        let read = loop {
+            let _stage = trace::stage("read");
+            let out_of_range = AtomicBool::new(false);
+            let staging = job.stage(rows.len() * width * dtype.size())?;
+            let read = task.workers.run(rows.len() * row_bytes, task.interrupt, |cancel| {
+                source.read(rows.clone(), Sink::new(&*staging, dtype, &out_of_range, cancel))
+            });
+            if !out_of_range.load(Relaxed) || read.as_ref().is_err_and(|error| error.row.is_none()) {
+                break read;
+            }
+            dtype = full;
+        };
+        let good = read.as_ref().map_or_else(|error| error.row.unwrap_or(rows.start), |()| rows.end);
+        if good > rows.start {
+            job.encode_staged(rows.start..good, dtype)?;
+        }
+        read?;
+    }
+    Ok(())
+}

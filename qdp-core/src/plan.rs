@@ -1,0 +1,152 @@
+//! An encoding, fitted to a row width, a qubit count and a precision.
+
+use qdp_kernels::params::MAX_PAIRS;
+
+use crate::encoding::{Family, MAX_QUBITS, Terms, Width, term_count};
+use crate::{Dtype, Encoding, Error, Precision, Result};
+
+/// The largest feature of a map that scales or multiplies features, so that no angle overflows.
+pub(crate) const FEATURE_LIMIT: f64 = 1e100;
+
+/// Why a row cannot be encoded. The discriminants are the kernels' `Fault`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    NotFinite,
+    OutOfRange,
+    ZeroNorm,
+    NotUnit,
+}
+
+impl Fault {
+    pub const ALL: [Self; 4] = [Self::NotFinite, Self::OutOfRange, Self::ZeroNorm, Self::NotUnit];
+}
+
+pub(crate) struct Plan {
+    pub family: Family,
+    pub qubits: u32,
+    /// Values in each row that the back end is given.
+    pub width: usize,
+    pub precision: Precision,
+    /// The largest valid magnitude of an angle or index.
+    pub limit: f64,
+    /// How often each pair acts, where phase layers derive their pairs' angles.
+    pub uses: [u8; MAX_PAIRS],
+}
+
+fn fit_qubits(encoding: &Encoding, stated: Option<u32>, width: usize) -> Result<u32> {
+    let (name, rule) = (encoding.name, encoding.width);
+    let fits = |qubits: &u32| rule.range(*qubits).contains(&width);
+    let misfit = |qubits: std::fmt::Arguments| {
+        Error::invalid(format_args!(
+            "{name} on n qubits takes rows of {}, but these have {width}, {qubits}",
+            rule.rule()
+        ))
+    };
+    match stated {
+        Some(qubits @ 1..=MAX_QUBITS) if fits(&qubits) => Ok(qubits),
+        Some(qubits @ 1..=MAX_QUBITS) => {
+            Err(misfit(format_args!("and n = {qubits} allows {}", rule.range(qubits).end())))
+        }
+        Some(qubits) => {
+            Err(Error::invalid(format_args!("num_qubits must be from 1 to {MAX_QUBITS}, not {qubits}")))
+        }
+        None if rule == Width::Index => {
+            Err(Error::invalid("basis indices do not tell the qubit count; set num_qubits"))
+        }
+        None => (1..=MAX_QUBITS)
+            .find(fits)
+            .ok_or_else(|| misfit(format_args!("which fits no n up to {MAX_QUBITS}"))),
+    }
+}
+
+impl Plan {
+    pub fn new(
+        encoding: &Encoding,
+        qubits: Option<u32>,
+        width: usize,
+        dtype: Dtype,
+        precision: Precision,
+    ) -> Result<Self> {
+        let family = encoding.family.clone();
+        if dtype.is_complex() && !matches!(family, Family::Normalise(_)) {
+            return Err(Error::unsupported(format_args!(
+                "{} takes real values, but the data is {}; only amplitude encoding takes complex ones",
+                encoding.name,
+                dtype.name()
+            )));
+        }
+        let qubits = fit_qubits(encoding, qubits, width)?;
+        let mut plan = Self { family, qubits, width, precision, limit: f64::MAX, uses: [0; MAX_PAIRS] };
+        match &plan.family {
+            Family::OneHot { bits: true } => plan.limit = 1.0,
+            Family::OneHot { bits: false } => plan.limit = (plan.amplitudes() - 1) as f64,
+            Family::Product(product) if product.scale > 1.0 => plan.limit = FEATURE_LIMIT,
+            Family::Layers(layers) => {
+                match &layers.terms {
+                    Terms::Listed { sets } => plan.width = *sets as usize * term_count(qubits),
+                    Terms::Derived { pairs, option, .. } => plan.uses = pairs.uses(qubits, option)?,
+                }
+                if encoding.width != Width::Terms {
+                    plan.limit = FEATURE_LIMIT;
+                }
+            }
+            _ => {}
+        }
+        Ok(plan)
+    }
+
+    /// Amplitudes in one state.
+    pub fn amplitudes(&self) -> usize {
+        1 << self.qubits
+    }
+
+    pub fn state_bytes(&self) -> usize {
+        self.amplitudes() * self.precision.dtype().size()
+    }
+
+    /// The half-size dtype that `dtype` may be rounded to without harm to the result, range permitting.
+    /// Angles and indices never are: they lose their meaning long before they overflow.
+    pub fn narrowed(&self, dtype: Dtype) -> Option<Dtype> {
+        match (&self.family, self.precision, dtype) {
+            (Family::Normalise(_), Precision::F32, Dtype::F64) => Some(Dtype::F32),
+            (Family::Normalise(_), Precision::F32, Dtype::C128) => Some(Dtype::C64),
+            _ => None,
+        }
+    }
+
+    /// Checks an angle or an index.
+    pub fn check(&self, value: f64) -> Result<f64, Fault> {
+        let valid = match self.family {
+            Family::OneHot { .. } => value >= 0.0 && value <= self.limit && value == (value as u64) as f64,
+            _ => value.abs() <= self.limit,
+        };
+        match valid {
+            true => Ok(value),
+            false if value.is_finite() => Err(Fault::OutOfRange),
+            false => Err(Fault::NotFinite),
+        }
+    }
+
+    pub fn reject(&self, row: usize, fault: Fault) -> Error {
+        let message = match (fault, &self.family) {
+            (Fault::NotFinite, _) => NOT_FINITE.into(),
+            (Fault::ZeroNorm, _) => {
+                "all values are zero, so there is no state; a row needs a value other than zero".into()
+            }
+            (Fault::NotUnit, _) => "the norm is not 1; normalise the row, or set normalize=True".into(),
+            (Fault::OutOfRange, Family::OneHot { bits: true }) => {
+                "a value is not a bit; use only 0 and 1".into()
+            }
+            (Fault::OutOfRange, Family::OneHot { .. }) => {
+                format!(
+                    "the index must be a whole number from 0 to {} for {} qubits",
+                    self.limit, self.qubits
+                )
+            }
+            (Fault::OutOfRange, _) => format!("a value is beyond ±{:e}; scale the features down", self.limit),
+        };
+        Error::invalid(message).at_row(row)
+    }
+}
+
+pub(crate) const NOT_FINITE: &str = "a value is NaN or infinite; every value must be finite";

@@ -1,0 +1,190 @@
+//! The rows of one or more files of one format, one file after another.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::formats::Format;
+use super::sink::read_blocks;
+use super::{Layout, Opener, Reading, Selection, Sink, Source, paths};
+use crate::workers::collect;
+use crate::{Error, Result, contain, trace};
+
+/// How every file is opened.
+struct Recipe {
+    format: &'static Format,
+    opener: Option<Arc<dyn Opener>>,
+    selection: Selection,
+    batch: bool,
+}
+
+struct File {
+    path: PathBuf,
+    /// Its size and time of change when it was first seen.
+    stamp: Option<(u64, SystemTime)>,
+    layout: Layout,
+    /// Unknown until the end of a file that is counted by reading it.
+    rows: Option<usize>,
+    /// Only files that are being read are open, since a folder may have more than a process may open.
+    source: Option<Box<dyn Source>>,
+}
+
+fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
+    path.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?))).ok()
+}
+
+impl Recipe {
+    fn open(&self, path: &Path) -> Result<Box<dyn Source>> {
+        self.format.open(
+            path,
+            self.opener.as_deref(),
+            Reading { selection: &self.selection, batch: self.batch },
+        )
+    }
+
+    fn inspect(&self, path: &Path, keep_open: bool) -> Result<File> {
+        let stamp = stamp(path);
+        let mut source = self.open(path)?;
+        let rows = match source.is_arriving() {
+            true => (source.rows(1)? == 0).then_some(0),
+            false => Some(source.rows(usize::MAX)?),
+        };
+        Ok(File {
+            path: path.into(),
+            stamp,
+            layout: source.layout().clone(),
+            rows,
+            source: keep_open.then_some(source),
+        })
+    }
+}
+
+impl File {
+    fn with_source<T>(
+        &mut self,
+        recipe: &Recipe,
+        work: impl FnOnce(&mut dyn Source) -> Result<T>,
+    ) -> Result<T> {
+        let result = contain(|| {
+            let source = self.source.take().map_or_else(|| recipe.open(&self.path), Ok)?;
+            work(&mut **self.source.insert(source))
+        });
+        match stamp(&self.path) {
+            now @ Some(_) if now != self.stamp => {
+                Err(Error::format("the file changed while it was being read; start again"))
+            }
+            _ => result,
+        }
+    }
+
+    fn describe(&self) -> String {
+        let Layout { dtype, width, columns } = &self.layout;
+        let kind = if dtype.is_complex() { "complex" } else { "real" };
+        match columns.len() {
+            0 => format!("rows of {width} {kind} values"),
+            _ => format!("rows of {width} {kind} values from the columns {columns:?}"),
+        }
+    }
+}
+
+pub(super) struct Files {
+    recipe: Recipe,
+    files: Vec<File>,
+    /// Where each file starts whose predecessors are all counted.
+    starts: Vec<usize>,
+    /// Files before this one have been left behind.
+    current: usize,
+    layout: Layout,
+}
+
+impl Files {
+    pub fn open(path: &Path, opener: Option<Arc<dyn Opener>>, reading: Reading) -> Result<Self> {
+        let (paths, format) = paths::expand(path).map_err(|error| error.in_file(path, 0))?;
+        let recipe = Recipe { format, opener, selection: reading.selection.clone(), batch: reading.batch };
+        let inspected = collect(paths.len(), |index| Ok(recipe.inspect(&paths[index], index == 0)))?;
+        let (mut files, mut before) = (Vec::new(), 0_usize);
+        for (file, path) in inspected.into_iter().zip(&paths) {
+            let file = file.map_err(|error| error.after_rows(before).in_file(path, before))?;
+            before = before.saturating_add(file.rows.unwrap_or(0));
+            files.extend((file.rows != Some(0)).then_some(file));
+        }
+
+        let first = files.first().ok_or_else(|| Error::no_rows().in_file(path, 0))?;
+        let mut layout = first.layout.clone();
+        for file in &files[1..] {
+            let Layout { dtype, width, columns } = &file.layout;
+            if (dtype.is_complex(), *width, columns)
+                != (layout.dtype.is_complex(), layout.width, &layout.columns)
+            {
+                let message = format_args!(
+                    "the files' schemas disagree: this has {}, but {} has {}",
+                    file.describe(),
+                    first.path.display(),
+                    first.describe()
+                );
+                return Err(Error::format(message).in_file(&file.path, 0));
+            }
+            layout.dtype = layout.dtype.common(*dtype);
+        }
+        Ok(Self { recipe, files, starts: vec![0], current: 0, layout })
+    }
+
+    fn file_of(&self, row: usize) -> usize {
+        (self.starts.partition_point(|&start| start <= row) - 1).min(self.files.len() - 1)
+    }
+}
+
+impl Source for Files {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn rows(&mut self, limit: usize) -> Result<usize> {
+        loop {
+            let start = *self.starts.last().expect("the first start");
+            let Some(file) = self.files.get_mut(self.starts.len() - 1).filter(|_| start < limit) else {
+                return Ok(start.min(limit));
+            };
+            let rows = match file.rows {
+                Some(rows) => rows,
+                None => match file.with_source(&self.recipe, |source| source.rows(limit - start)) {
+                    Ok(rows) if rows == limit - start => return Ok(limit),
+                    counted => counted.map_err(|error| error.after_rows(start).in_file(&file.path, start))?,
+                },
+            };
+            self.starts.push(start.saturating_add(rows));
+        }
+    }
+
+    fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {
+        let _stage = trace::stage("decode");
+        let current = self.file_of(rows.start);
+        self.files[self.current..current].iter_mut().for_each(|file| file.source = None);
+        self.current = current;
+        let counted = self.starts.len();
+        self.starts.extend((counted <= self.files.len()).then_some(usize::MAX));
+        let read =
+            read_blocks(&mut self.files, &self.starts, rows, self.layout.width, sink, |file, rows, sink| {
+                let finished = file.rows == Some(rows.end);
+                let read = file.with_source(&self.recipe, |source| source.read(rows, sink));
+                file.source.take_if(|_| finished);
+                read.map_err(|error| if error.row.is_some() { error } else { error.in_file(&file.path, 0) })
+            });
+        self.starts.truncate(counted);
+        read
+    }
+
+    fn is_arriving(&self) -> bool {
+        self.files[0].rows.is_none()
+    }
+
+    fn is_stored(&self) -> bool {
+        true
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        let index = self.file_of(error.row.unwrap_or(0));
+        error.in_file(&self.files[index].path, self.starts[index])
+    }
+}

@@ -1,0 +1,96 @@
+//! The table of file formats.
+
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use super::extent::OpenFile;
+use super::{Data, Input, Opener, Reading, Selection, Source, ipc, numpy, parquet, safetensors};
+use crate::{Error, Result, contain};
+
+type Open = fn(OpenFile, Reading) -> Result<Box<dyn Source>>;
+
+pub(super) struct Format {
+    pub name: &'static str,
+    extensions: &'static [&'static str],
+    /// What a file of this format, and of hardly any other, starts with.
+    signature: Option<&'static [u8]>,
+    /// Without one, the format is read through the caller's [`Opener`].
+    open: Option<Open>,
+}
+
+const ZIP: &[u8] = b"PK\x03\x04";
+
+static FORMATS: [Format; 7] = [
+    Format { name: "Parquet", extensions: &["parquet"], signature: Some(b"PAR1"), open: Some(parquet::open) },
+    Format {
+        name: "Arrow IPC",
+        extensions: &["arrow", "feather", "ipc", "arrows"],
+        signature: Some(ipc::MAGIC),
+        open: Some(ipc::open),
+    },
+    Format {
+        name: "NumPy",
+        extensions: &["npy"],
+        signature: Some(b"\x93NUMPY"),
+        open: Some(numpy::open_npy),
+    },
+    Format { name: "NumPy zip", extensions: &["npz"], signature: Some(ZIP), open: Some(numpy::open_npz) },
+    Format {
+        name: "safetensors",
+        extensions: &["safetensors"],
+        signature: None,
+        open: Some(safetensors::open),
+    },
+    Format { name: "PyTorch", extensions: &["pt", "pth"], signature: Some(ZIP), open: None },
+    Format { name: "CSV", extensions: &["csv", "tsv"], signature: None, open: None },
+];
+
+impl Format {
+    pub fn of(path: &Path) -> Option<&'static Self> {
+        let extension = path.extension()?;
+        FORMATS
+            .iter()
+            .find(|format| format.extensions.iter().any(|known| extension.eq_ignore_ascii_case(known)))
+    }
+
+    pub fn unknown() -> Error {
+        let known: Vec<_> =
+            FORMATS.iter().flat_map(|format| format.extensions).map(|name| format!(".{name}")).collect();
+        Error::format(format_args!("the format is not known from the name; use one of {}", known.join(", ")))
+    }
+
+    fn check_signature(&self, file: &OpenFile) -> Result<()> {
+        let mut head = [0; 8];
+        if file.handle.read_at(&mut head, 0)? == 0 {
+            return Err(Error::format("the file is empty, so it has no rows"));
+        }
+        let matches = |format: &Self| format.signature.is_some_and(|signature| head.starts_with(signature));
+        match FORMATS.iter().find(|format| matches(format)) {
+            Some(actual) if !matches(self) => Err(Error::format(format_args!(
+                "the name says {}, but the contents look like {}; if they are, rename the file to .{}",
+                self.name, actual.name, actual.extensions[0]
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn open(
+        &self,
+        path: &Path,
+        opener: Option<&dyn Opener>,
+        reading: Reading,
+    ) -> Result<Box<dyn Source>> {
+        let file = OpenFile::new(path)?;
+        self.check_signature(&file)?;
+        if let Some(open) = self.open {
+            return contain(|| open(file, reading));
+        }
+        let opener = opener.ok_or_else(|| {
+            Error::format(format_args!("{} files are read by the Python package", self.name))
+        })?;
+        let data = opener.open(self.name, path, reading.selection)?;
+        let chosen = Selection { columns: None, ..*reading.selection };
+        let selection = if matches!(data, Data::Array(_)) { &chosen } else { reading.selection };
+        Ok(Input::open(data, Reading { selection, ..reading })?.into_source())
+    }
+}

@@ -1,0 +1,100 @@
+//! Arrow IPC files and streams. Writers put a whole table in one record batch, so batches are never loaded:
+//! only the stretches of their buffers that the wanted rows need are read.
+
+mod column;
+mod messages;
+
+use std::ops::Range;
+
+use arrow_array::ArrayRef;
+use arrow_schema::Schema;
+
+use self::column::Column;
+pub(super) use self::messages::MAGIC;
+use self::messages::Message;
+use super::arrow::{Columns, Features};
+use super::extent::OpenFile;
+use super::sink::{parts, read_blocks, starts};
+use super::{Layout, Reading, Sink, Source};
+use crate::Result;
+use crate::workers::{collect, each_item, pieces};
+
+/// Scalar and compressed columns are read about this much at a time, each column by one thread.
+const WINDOW_BYTES: usize = 16 << 20;
+
+struct Batch {
+    message: Message,
+    /// The chosen columns, while the batch is being read.
+    columns: Option<Vec<Column>>,
+}
+
+struct Ipc {
+    file: OpenFile,
+    schema: Schema,
+    features: Features,
+    batches: Vec<Batch>,
+    starts: Vec<usize>,
+}
+
+pub(super) fn open(file: OpenFile, reading: Reading) -> Result<Box<dyn Source>> {
+    let (schema, messages) = messages::scan(&file)?;
+    let columns = Columns::choose(&schema, reading.selection)?;
+    let indices = columns.indices.clone();
+    let locate = |message: &Message| column::locate(&file, message, &schema, &indices);
+    // Locating the columns also shows that their buffers can hold the rows that each batch claims.
+    let rows = collect(messages.len(), |index| Ok(locate(&messages[index])?[0].len))?;
+
+    let mut first_rows = messages.iter().flat_map(|message| -> Box<dyn Iterator<Item = Result<ArrayRef>>> {
+        match locate(message) {
+            Ok(columns) => Box::new((0..columns[0].len).map(move |row| columns[0].read(row..row + 1))),
+            Err(error) => Box::new(std::iter::once(Err(error))),
+        }
+    });
+    let features = Features::new(columns, || first_rows.next().transpose())?;
+    drop(first_rows);
+    let batches = messages.into_iter().map(|message| Batch { message, columns: None }).collect();
+    Ok(Box::new(Ipc { file, schema, features, batches, starts: starts(rows) }))
+}
+
+fn write(columns: &[Column], features: &Features, rows: Range<usize>, sink: Sink) -> Result<()> {
+    let copy = |window: Range<usize>| {
+        let arrays = collect(columns.len(), |index| columns[index].read(window.clone()))?;
+        let sink = sink.skip((window.start - rows.start) * features.layout.width);
+        features.write(&arrays, sink).map_err(|error| error.after_rows(window.start))
+    };
+    match columns {
+        [only] if !only.is_sequential() => {
+            each_item(parts(rows.clone(), features.layout.row_bytes()), |_, part| copy(part))
+        }
+        _ => pieces(rows.clone(), WINDOW_BYTES / features.layout.row_bytes()).try_for_each(copy),
+    }
+}
+
+impl Source for Ipc {
+    fn layout(&self) -> &Layout {
+        &self.features.layout
+    }
+
+    fn rows(&mut self, limit: usize) -> Result<usize> {
+        Ok(self.starts[self.batches.len()].min(limit))
+    }
+
+    fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {
+        read_blocks(
+            &mut self.batches,
+            &self.starts,
+            rows,
+            self.features.layout.width,
+            sink,
+            |batch, rows, sink| {
+                let locate = || {
+                    column::locate(&self.file, &batch.message, &self.schema, &self.features.columns.indices)
+                };
+                let columns = batch.columns.take().map_or_else(locate, Ok)?;
+                let read = write(&columns, &self.features, rows.clone(), sink);
+                batch.columns = (rows.end < columns[0].len).then_some(columns);
+                read
+            },
+        )
+    }
+}

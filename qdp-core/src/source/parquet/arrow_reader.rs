@@ -1,0 +1,95 @@
+//! Decoding through the Arrow reader, with a wide table's columns shared among threads.
+
+use std::io::BufReader;
+use std::ops::Range;
+
+use ::parquet::arrow::ProjectionMask;
+use ::parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use ::parquet::errors::ParquetError;
+use ::parquet::file::reader::{ChunkReader, Length};
+use arrow_array::{ArrayRef, RecordBatch};
+use bytes::Bytes;
+
+use super::Table;
+use crate::source::arrow::Batches;
+use crate::source::extent::{FileReader, OpenFile};
+use crate::workers::each_item;
+use crate::{Error, Result};
+
+/// A page header is rarely longer.
+pub(super) const HEADER_BYTES: usize = 256;
+/// A row group's columns are shared among at most this many readers, of at least this many values each.
+const READERS: usize = 64;
+const READER_VALUES: usize = 1 << 16;
+
+impl Length for OpenFile {
+    fn len(&self) -> u64 {
+        self.len
+    }
+}
+
+/// The reader for a plain `File` shares one position among threads.
+impl ChunkReader for OpenFile {
+    type T = BufReader<FileReader>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        Ok(BufReader::with_capacity(HEADER_BYTES, self.reader(start..self.len)))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        self.bytes(start, length as u64)
+            .map(Bytes::from)
+            .map_err(|error| ParquetError::General(error.message))
+    }
+}
+
+fn reader(
+    table: &Table,
+    group: usize,
+    leaves: &[usize],
+    first: usize,
+    batch_rows: usize,
+) -> Result<ParquetRecordBatchReader> {
+    let builder =
+        ParquetRecordBatchReaderBuilder::new_with_metadata(table.file.clone(), table.metadata.clone())
+            .with_row_groups(vec![group])
+            .with_projection(ProjectionMask::leaves(table.metadata.parquet_schema(), leaves.iter().copied()))
+            .with_batch_size(batch_rows);
+    if first == 0 { builder } else { builder.with_offset(first) }.build().map_err(Error::damaged)
+}
+
+/// The rows of the first chosen column, one at a time.
+pub(super) fn single_rows(table: &Table, groups: Range<usize>) -> impl Iterator<Item = Result<ArrayRef>> {
+    groups.flat_map(move |group| -> Box<dyn Iterator<Item = _>> {
+        match table.walk(group).and_then(|_| reader(table, group, &table.leaves[..1], 0, 1)) {
+            Ok(reader) => Box::new(reader.map(|batch| Ok(batch.map_err(Error::damaged)?.column(0).clone()))),
+            Err(error) => Box::new(std::iter::once(Err(error))),
+        }
+    })
+}
+
+/// The chosen columns of a row group, from row `first` on.
+pub(super) fn batches(table: &Table, group: usize, first: usize, batch_rows: usize) -> Result<Batches> {
+    // Readers give their columns in the file's order, and each once.
+    let mut sorted = table.leaves.clone();
+    sorted.sort_unstable();
+    sorted.dedup();
+    let places: Vec<usize> =
+        table.leaves.iter().map(|leaf| sorted.partition_point(|other| other < leaf)).collect();
+    let share = sorted.len().div_ceil(READERS).max(READER_VALUES.div_ceil(table.rows(group)));
+    let readers = sorted.chunks(share).map(|leaves| reader(table, group, leaves, first, batch_rows));
+    let mut readers = readers.collect::<Result<Vec<_>>>()?;
+
+    Ok(Batches::new(first, move || {
+        let mut decoded: Vec<Option<RecordBatch>> = vec![None; readers.len()];
+        each_item(readers.iter_mut().zip(&mut decoded), |_, (reader, batch)| {
+            reader.next().transpose().map(|next| *batch = next).map_err(Error::damaged)
+        })?;
+        let rows = |batch: &Option<RecordBatch>| batch.as_ref().map(RecordBatch::num_rows);
+        if decoded.iter().any(|batch| rows(batch) != rows(&decoded[0])) {
+            return Err(Error::damaged("its columns differ in length"));
+        }
+        let columns: Vec<&ArrayRef> = decoded.iter().flatten().flat_map(RecordBatch::columns).collect();
+        Ok((!columns.is_empty()).then(|| places.iter().map(|&place| columns[place].clone()).collect()))
+    }))
+}

@@ -1,0 +1,80 @@
+//! Walks the page headers of a column chunk, and refuses sizes that its bytes could not hold.
+
+use std::io::BufReader;
+use std::ops::Range;
+
+use ::parquet::basic::Compression;
+use ::parquet::file::metadata::ColumnChunkMetaData;
+
+use super::arrow_reader::HEADER_BYTES;
+use super::thrift;
+use crate::source::extent::{Codec, OpenFile};
+use crate::{Error, Result};
+
+/// No encoding of a number, with its levels, takes more.
+const MAX_VALUE_BYTES: u64 = 64;
+/// Room for the headers inside a page.
+const SLACK_BYTES: u64 = 64 << 10;
+
+pub(super) struct PageAt {
+    /// The header and the body.
+    pub stored: Range<u64>,
+    /// Values, or for a data page levels: nulls and empty lists count too.
+    pub count: usize,
+    pub is_dictionary: bool,
+}
+
+fn max_ratio(compression: Compression) -> u64 {
+    match compression {
+        Compression::UNCOMPRESSED => 1,
+        Compression::SNAPPY | Compression::LZ4 | Compression::LZ4_RAW => Codec::Lz4.max_ratio(),
+        Compression::GZIP(_) => Codec::Deflate.max_ratio(),
+        Compression::ZSTD(_) => Codec::Zstd.max_ratio(),
+        _ => u64::MAX,
+    }
+}
+
+pub(super) fn walk(file: &OpenFile, chunk: &ColumnChunkMetaData) -> Result<Vec<PageAt>> {
+    const INDEX_PAGE: u64 = 1;
+    const DICTIONARY_PAGE: u64 = 2;
+    let damaged = |what: &str| Error::damaged(format_args!("in column {}, {what}", chunk.column_path()));
+    let (mut at, len) = chunk.byte_range();
+    let end = at + len;
+    let (mut pages, mut levels) = (Vec::new(), 0);
+    while at < end {
+        let [mut kind, mut unpacked, mut packed, mut count] = [u64::MAX; 4];
+        let mut input = BufReader::with_capacity(HEADER_BYTES, file.reader(at..end));
+        let mut note = |path: &[i64], value: i64| match path {
+            [1] => kind = value as u64,
+            [2] => unpacked = value as u64,
+            [3] => packed = value as u64,
+            [5 | 7 | 8, 1] => count = value as u64,
+            _ => {}
+        };
+        thrift::read_struct(&mut input, &mut Vec::new(), &mut note)
+            .map_err(|_| damaged("a page header is malformed"))?;
+        let body = input.get_ref().range.start - input.buffer().len() as u64;
+        if packed > end - body {
+            return Err(damaged("a page runs past the column's end"));
+        }
+        let stored = at..body + packed;
+        at = stored.end;
+        if kind == INDEX_PAGE {
+            continue;
+        }
+        let is_dictionary = kind == DICTIONARY_PAGE;
+        let plausible = count <= if is_dictionary { unpacked.min(i32::MAX as u64) } else { i32::MAX as u64 }
+            && unpacked
+                <= packed.saturating_mul(max_ratio(chunk.compression())).min(count * MAX_VALUE_BYTES)
+                    + SLACK_BYTES;
+        if !plausible {
+            return Err(damaged("a page claims an impossible size"));
+        }
+        levels += if is_dictionary { 0 } else { count };
+        pages.push(PageAt { stored, count: count as usize, is_dictionary });
+    }
+    if levels != chunk.num_values() as u64 {
+        return Err(damaged("the pages and the footer disagree on the number of values"));
+    }
+    Ok(pages)
+}

@@ -1,0 +1,171 @@
+//! Parquet files. A plain list column is decoded page by page on all threads. Everything else, and every
+//! row group in which that path meets something unusual, goes through the Arrow reader.
+
+mod arrow_reader;
+mod headers;
+mod hybrid;
+mod pages;
+mod thrift;
+
+use std::ops::Range;
+
+use ::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use ::parquet::file::metadata::{ColumnChunkMetaData, ParquetStatisticsPolicy};
+
+use self::headers::PageAt;
+use self::pages::Pages;
+use super::arrow::{Batches, Columns, Features};
+use super::extent::OpenFile;
+use super::sink::{read_blocks, starts};
+use super::{Layout, Reading, Sink, Source};
+use crate::workers::collect;
+use crate::{Error, ErrorKind, Result, contain};
+
+/// The Arrow reader decodes about this much at a time.
+const BATCH_BYTES: usize = 8 << 20;
+
+/// The chosen columns of a file.
+struct Table {
+    file: OpenFile,
+    metadata: ArrowReaderMetadata,
+    /// The Parquet column of each chosen one, in the order of the features.
+    leaves: Vec<usize>,
+}
+
+impl Table {
+    fn rows(&self, group: usize) -> usize {
+        self.metadata.metadata().row_group(group).num_rows() as usize
+    }
+
+    fn chunk(&self, group: usize, leaf: usize) -> &ColumnChunkMetaData {
+        self.metadata.metadata().row_group(group).column(leaf)
+    }
+
+    /// Fails unless the footer agrees with itself and with the size of the file.
+    fn check(&self) -> Result<()> {
+        let metadata = self.metadata.metadata();
+        let mut total = 0_i128;
+        for (index, group) in metadata.row_groups().iter().enumerate() {
+            total += i128::from(group.num_rows());
+            for chunk in self.leaves.iter().map(|&leaf| self.chunk(index, leaf)) {
+                let (start, len) = chunk.byte_range();
+                self.file.range(start, len)?;
+                if !(0..=chunk.num_values()).contains(&group.num_rows()) {
+                    return Err(Error::damaged(format_args!(
+                        "column {} has fewer values than rows",
+                        chunk.column_path()
+                    )));
+                }
+            }
+        }
+        if total != metadata.file_metadata().num_rows().into() {
+            return Err(Error::damaged("its row counts disagree"));
+        }
+        Ok(())
+    }
+
+    /// Checks the page headers of a row group, which no decoder may see before. Returns the first column's.
+    fn walk(&self, group: usize) -> Result<Vec<PageAt>> {
+        let walk = |column: usize| headers::walk(&self.file, self.chunk(group, self.leaves[column]));
+        Ok(collect(self.leaves.len(), walk)?.swap_remove(0))
+    }
+}
+
+enum Decoder {
+    Unopened,
+    Pages(Pages),
+    Arrow(Option<Batches>),
+}
+
+struct Group {
+    index: usize,
+    decoder: Decoder,
+}
+
+impl Group {
+    fn read(&mut self, table: &Table, features: &Features, rows: Range<usize>, sink: Sink) -> Result<()> {
+        if let Decoder::Unopened = self.decoder {
+            let (chunk, pages) = (table.chunk(self.index, table.leaves[0]), table.walk(self.index)?);
+            let pages = Pages::new(&table.file, chunk, pages, table.rows(self.index), features);
+            self.decoder = pages.map_or(Decoder::Arrow(None), Decoder::Pages);
+        }
+        if let Decoder::Pages(pages) = &mut self.decoder {
+            match contain(|| pages.read(rows.clone(), sink)) {
+                Err(Error { kind: ErrorKind::FileFormat | ErrorKind::Internal, .. }) => {
+                    self.decoder = Decoder::Arrow(None)
+                }
+                done => return done,
+            }
+        }
+        let Decoder::Arrow(slot) = &mut self.decoder else {
+            unreachable!("the other decoders have returned")
+        };
+        let batches = match slot.take().filter(|batches| batches.start() <= rows.start) {
+            Some(batches) => batches,
+            None => arrow_reader::batches(
+                table,
+                self.index,
+                rows.start,
+                (BATCH_BYTES / features.layout.row_bytes()).max(1),
+            )?,
+        };
+        slot.insert(batches).read(rows, features, sink)
+    }
+}
+
+struct Parquet {
+    table: Table,
+    features: Features,
+    groups: Vec<Group>,
+    starts: Vec<usize>,
+}
+
+pub(super) fn open(file: OpenFile, reading: Reading) -> Result<Box<dyn Source>> {
+    let options = ArrowReaderOptions::new()
+        .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
+        .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
+    let metadata = ArrowReaderMetadata::load(&file, options).map_err(Error::damaged)?;
+    let columns = Columns::choose(metadata.schema(), reading.selection)?;
+    let descriptor = metadata.parquet_schema();
+    let mut leaf_of_root = vec![0; metadata.schema().fields().len()];
+    (0..descriptor.num_columns()).for_each(|leaf| leaf_of_root[descriptor.get_column_root_idx(leaf)] = leaf);
+    let leaves = columns.indices.iter().map(|&root| leaf_of_root[root]).collect();
+    let group_count = metadata.metadata().num_row_groups();
+    let table = Table { file, metadata, leaves };
+    table.check()?;
+
+    let mut first_rows = arrow_reader::single_rows(&table, 0..group_count);
+    let features = Features::new(columns, || first_rows.next().transpose())?;
+    drop(first_rows);
+    let groups = (0..group_count).map(|index| Group { index, decoder: Decoder::Unopened }).collect();
+    let starts = starts((0..group_count).map(|group| table.rows(group)));
+    Ok(Box::new(Parquet { table, features, groups, starts }))
+}
+
+impl Source for Parquet {
+    fn layout(&self) -> &Layout {
+        &self.features.layout
+    }
+
+    fn rows(&mut self, limit: usize) -> Result<usize> {
+        Ok(self.starts[self.groups.len()].min(limit))
+    }
+
+    fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {
+        read_blocks(
+            &mut self.groups,
+            &self.starts,
+            rows,
+            self.features.layout.width,
+            sink,
+            |group, rows, sink| {
+                let finished = rows.end == self.table.rows(group.index);
+                let read = group.read(&self.table, &self.features, rows, sink);
+                if finished {
+                    group.decoder = Decoder::Unopened;
+                }
+                read
+            },
+        )
+    }
+}

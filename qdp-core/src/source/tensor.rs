@@ -1,0 +1,99 @@
+//! A dense tensor stored in a file, read a few rows at a time.
+
+use std::ops::Range;
+
+use bytemuck::cast_slice_mut;
+
+use super::extent::Extent;
+use super::sink::parts;
+use super::{Layout, Sink, Source, array};
+use crate::array::{Axis, as_samples, element_count, row_major};
+use crate::convert::swap_bytes;
+use crate::memory::zeroed;
+use crate::workers::each_item;
+use crate::{Array, Dtype, Error, Result};
+
+pub(super) struct Tensor {
+    pub extent: Extent,
+    /// Where in the extent the values start.
+    pub offset: usize,
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    pub swapped: bool,
+    pub column_major: bool,
+}
+
+struct TensorRows {
+    tensor: Tensor,
+    layout: Layout,
+    rows: usize,
+    /// All of a compressed column-major tensor, whose every row is spread over the whole stream.
+    whole: Option<Array>,
+}
+
+impl Tensor {
+    pub fn into_source(mut self, batch: bool) -> Result<Box<dyn Source>> {
+        let count =
+            element_count(self.shape.iter().copied()).map_err(|error| Error::damaged(error.message))?;
+        self.extent.require(self.offset + count * self.dtype.size(), 1)?;
+        let rows = as_samples(row_major(&self.shape, self.dtype), self.dtype, batch)?[0].0;
+        self.column_major &= self.shape.len() > 1;
+        let layout = Layout::plain(self.dtype, count / rows.max(1));
+        Ok(Box::new(TensorRows { tensor: self, layout, rows, whole: None }))
+    }
+
+    fn read(&self, first_value: usize, out: &mut [u8]) -> Result<()> {
+        self.extent.read(self.offset + first_value * self.dtype.size(), out)?;
+        if self.swapped {
+            swap_bytes(self.dtype, out);
+        }
+        Ok(())
+    }
+
+    /// Some rows of a column-major tensor, still column-major.
+    fn read_columns(&self, rows: Range<usize>, width: usize) -> Result<Array> {
+        let run = rows.len() * self.dtype.size();
+        let mut memory = zeroed(run * width)?;
+        let bytes = &mut cast_slice_mut(&mut memory)[..run * width];
+        if rows.len() == self.shape[0] {
+            self.read(0, bytes)?;
+        } else {
+            each_item(bytes.chunks_mut(run), |column, out| {
+                self.read(column * self.shape[0] + rows.start, out)
+            })?;
+        }
+        let reversed: Vec<usize> = self.shape[1..].iter().rev().copied().chain([rows.len()]).collect();
+        let axes: Vec<Axis> = row_major(&reversed, self.dtype).into_iter().rev().collect();
+        Array::over(memory, self.dtype, axes).into_samples(true)
+    }
+}
+
+impl Source for TensorRows {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn rows(&mut self, limit: usize) -> Result<usize> {
+        Ok(self.rows.min(limit))
+    }
+
+    fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {
+        let (tensor, width) = (&self.tensor, self.layout.width);
+        let values = rows.start * width..rows.end * width;
+        let copy = |part: Range<usize>| {
+            let read = |piece: Range<usize>, out: &mut [u8]| tensor.read(part.start + piece.start, out);
+            sink.skip(part.start - values.start)
+                .write(|writer| writer.push_with(tensor.dtype, part.len(), read))
+        };
+        let mut parts = parts(values.clone(), tensor.dtype.size());
+        match (tensor.column_major, tensor.extent.is_sequential()) {
+            (false, false) => each_item(parts, |_, part| copy(part)),
+            (false, true) => parts.try_for_each(copy),
+            (true, false) => array::write(&tensor.read_columns(rows, width)?, sink),
+            (true, true) => {
+                let whole = self.whole.take().map_or_else(|| tensor.read_columns(0..self.rows, width), Ok)?;
+                array::write(&self.whole.insert(whole).slice(rows), sink)
+            }
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! NVTX ranges, which show each stage on a profiler's timeline.
+
+/// A range on the current thread that ends when this is dropped.
+pub(crate) struct Stage(());
+
+pub(crate) fn stage(name: &str) -> Stage {
+    nvtx::range_push!("qdp::{name}");
+    Stage(())
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        nvtx::range_pop!();
+    }
+}
