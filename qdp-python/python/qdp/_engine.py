@@ -1,0 +1,157 @@
+"""The engine."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from qdp import _backend
+from qdp._arguments import NULL_HANDLING, PRECISIONS, Columns, choice, column_names, qubit_count, whole
+from qdp._driver import NativeDriver, Request
+from qdp.encodings import EncodingMethod
+
+if TYPE_CHECKING:
+    from collections.abc import Generator
+
+    from qdp._tensor import QuantumTensor
+
+_MAX_THREADS = 1024
+
+
+class MemoryStats(NamedTuple):
+    """An engine's memory on its device."""
+
+    in_use_bytes: int
+    cached_bytes: int
+    peak_bytes: int
+
+
+def _request(qubits: object, method: EncodingMethod, columns: Columns, null_handling: str) -> Request:
+    fill_zero = choice("null_handling", null_handling, NULL_HANDLING)
+    return method, qubit_count(qubits), column_names(columns), fill_zero
+
+
+class QdpEngine:
+    """Turns data into quantum states on one device. It may be shared between threads.
+
+    Args:
+        device_id: The GPU's number.
+        precision: "float32" for complex64 states, or "float64" for complex128.
+        backend: "cuda", "cpu", or "auto" for CUDA where it works.
+        threads: Host threads. By default, as many as the process may use.
+        cache_limit: The most bytes kept for reuse. By default, an eighth of the device's memory.
+    """
+
+    def __init__(
+        self,
+        device_id: int = 0,
+        precision: str = "float32",
+        backend: str = "auto",
+        *,
+        threads: int | None = None,
+        cache_limit: int | None = None,
+    ) -> None:
+        device_id = whole("device_id", device_id, 0, 2**31 - 1)
+        precision = choice("precision", precision, PRECISIONS)
+        threads = None if threads is None else whole("threads", threads, 1, _MAX_THREADS)
+        cache_limit = None if cache_limit is None else whole("cache_limit", cache_limit, 0)
+        self._settings: dict[str, Any] = {
+            "device_id": device_id,
+            "precision": precision,
+            "backend": backend,
+            "threads": threads,
+            "cache_limit": cache_limit,
+        }
+        self._backend = _backend.resolve(backend)
+        gpu = device_id if self._backend == "cuda" else None
+        self._driver = NativeDriver(gpu, precision == "float64", threads, cache_limit)
+
+    @property
+    def backend(self) -> str:
+        """The back end in use, which is never "auto"."""
+        return self._backend
+
+    @property
+    def device_id(self) -> int:
+        return int(self._settings["device_id"])
+
+    @property
+    def precision(self) -> str:
+        return str(self._settings["precision"])
+
+    def encode(
+        self,
+        data: Any,
+        num_qubits: int | None = None,
+        encoding_method: EncodingMethod = "amplitude",
+        *,
+        columns: Columns = None,
+        null_handling: str = "reject",
+        out: Any = None,
+        validate: bool = True,
+    ) -> QuantumTensor:
+        """Encodes one flat sample, or a 2-D batch, into states of shape `(samples, 2**num_qubits)`.
+
+        Args:
+            data: Numbers, an array, a table, or the path of a file, a folder or a glob pattern.
+            num_qubits: By default, the fewest that fit the row width.
+            encoding_method: "amplitude", "angle", "basis", "phase", "iqp-z", "iqp", or an object from
+                `qdp.encodings`.
+            columns: A table's list column or its scalar columns, or the key of an archive's array.
+            null_handling: "reject" or "fill_zero".
+            out: A contiguous, writable tensor of the result's shape, dtype and device, to fill in place.
+            validate: If false, values are not checked and the call does not wait for the GPU. A bad row
+                then gives an unspecified state.
+        """
+        request = _request(num_qubits, encoding_method, columns, null_handling)
+        return self._driver.encode(data, request, False, out, bool(validate))
+
+    def encode_batch(
+        self,
+        data: Any,
+        num_qubits: int | None = None,
+        encoding_method: EncodingMethod = "amplitude",
+        *,
+        columns: Columns = None,
+        null_handling: str = "reject",
+        out: Any = None,
+        validate: bool = True,
+    ) -> QuantumTensor:
+        """As `encode`, but the first axis is always the samples, and further axes are flattened."""
+        request = _request(num_qubits, encoding_method, columns, null_handling)
+        return self._driver.encode(data, request, True, out, bool(validate))
+
+    def stream(
+        self,
+        data: Any,
+        num_qubits: int | None = None,
+        encoding_method: EncodingMethod = "amplitude",
+        *,
+        batch_size: int | None = None,
+        columns: Columns = None,
+        null_handling: str = "reject",
+    ) -> Generator[QuantumTensor, None, None]:
+        """Yields the states of `encode_batch` in order, a batch at a time and in bounded memory.
+
+        Without `batch_size`, a batch is about 64 MiB. Closing or dropping the iterator stops its threads.
+        """
+        request = _request(num_qubits, encoding_method, columns, null_handling)
+        size = None if batch_size is None else whole("batch_size", batch_size, 1)
+        return self._driver.stream(data, request, size)
+
+    def memory_stats(self) -> MemoryStats:
+        return MemoryStats(*self._driver.memory_stats())
+
+    def empty_cache(self) -> None:
+        """Gives cached memory back to the system."""
+        self._driver.empty_cache()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._settings
+
+    def __setstate__(self, settings: dict[str, Any]) -> None:
+        QdpEngine.__init__(self, **settings)
+
+    def __repr__(self) -> str:
+        return (
+            f"QdpEngine(device_id={self.device_id}, precision={self.precision!r}, backend={self.backend!r})"
+        )

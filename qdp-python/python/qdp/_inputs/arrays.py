@@ -1,0 +1,94 @@
+"""Arrays and tensors, which are read where they are."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import TYPE_CHECKING, Any
+
+from qdp import _native
+from qdp._errors import InvalidInputError, QdpError, UnsupportedTypeError
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+    from numpy.typing import NDArray
+
+_DLPACK_VERSION = (1, 3)
+_CUDA_DEVICES = (2, 13)
+_LEGACY_STREAM = 1
+
+GRADIENT_REFUSAL = (
+    "the tensor requires grad, and the engine would drop its gradient; use qdp.torch.encode, or detach it"
+)
+
+
+def _refusal(data: object, cause: Exception) -> QdpError:
+    if isinstance(cause, QdpError):
+        return cause
+    return UnsupportedTypeError(
+        f"this {type(data).__name__} cannot be read through DLPack ({cause}); give a dense array of numbers"
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    """NumPy works the name out in Python, which takes longer than a small call."""
+    return dtype.name
+
+
+def from_numpy(array: NDArray[Any]) -> _native.Array:
+    return _native.Array.from_numpy(array, _dtype_name(array.dtype), not array.dtype.isnative)
+
+
+def _current_stream(data: Any, ordinal: int) -> int | None:
+    """DLPack cannot tell a producer's current stream, so the frameworks that have one are asked."""
+    if "cupy" in sys.modules and isinstance(data, sys.modules["cupy"].ndarray):
+        return int(sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr)
+    if "torch" in sys.modules and isinstance(data, sys.modules["torch"].Tensor):
+        return int(sys.modules["torch"].cuda.current_stream(ordinal).cuda_stream)
+    return None
+
+
+def from_dlpack(data: Any) -> _native.Array:
+    try:
+        device, ordinal = data.__dlpack_device__()
+        current = _current_stream(data, ordinal) if device in _CUDA_DEVICES else None
+        stream = (current or _LEGACY_STREAM) if device in _CUDA_DEVICES else None
+        try:
+            capsule = data.__dlpack__(stream=stream, max_version=_DLPACK_VERSION)
+        except TypeError:  # The protocol's way to find a producer from before version 1.
+            capsule = data.__dlpack__(stream=stream)
+        return _native.Array.from_capsule(capsule, current)
+    except Exception as error:
+        raise _refusal(data, error) from None
+
+
+def _borrow_torch(tensor: torch.Tensor) -> _native.Array:
+    exchange = getattr(type(tensor), "__dlpack_c_exchange_api__", None)
+    if exchange is None:
+        return from_dlpack(tensor.detach())
+    try:
+        return _native.Array.from_exchange(tensor, exchange)
+    except Exception as error:
+        raise _refusal(tensor, error) from None
+
+
+def from_torch(tensor: torch.Tensor) -> _native.Array:
+    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise InvalidInputError(GRADIENT_REFUSAL)
+    # DLPack knows nothing of PyTorch's lazy conjugation and negation.
+    if tensor.is_neg() or tensor.is_conj():
+        tensor = tensor.resolve_conj().resolve_neg()
+    return _borrow_torch(tensor)
+
+
+def from_torch_out(out: torch.Tensor) -> _native.Array:
+    torch = sys.modules["torch"]
+    if out.requires_grad and torch.is_grad_enabled():
+        raise InvalidInputError("out requires grad; give a plain tensor, or use qdp.torch.encode")
+    if out.is_neg() or out.is_conj():
+        raise InvalidInputError("out is a conjugated or negated view; give a plain tensor")
+    # Autograd then notices if it had saved the old values.
+    torch.autograd.graph.increment_version(out)
+    return _borrow_torch(out)

@@ -1,0 +1,49 @@
+"""The file formats that a Python library reads for the core."""
+
+from __future__ import annotations
+
+import pickle
+import zipfile
+from typing import TYPE_CHECKING, Any
+
+from qdp._arguments import optional_module
+from qdp._errors import FileFormatError, InvalidInputError
+from qdp._inputs import arrays, csv, tables
+
+if TYPE_CHECKING:
+    from qdp import _native
+
+
+def _load_tensor(path: str, columns: list[str] | None) -> Any:
+    torch = optional_module("torch", "torch")
+    try:
+        loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except pickle.UnpicklingError:
+        raise FileFormatError(
+            f"{path}: the file is damaged, or holds objects other than tensors, which are never loaded; "
+            "save a tensor or a dict of tensors"
+        ) from None
+    except Exception as error:
+        raise FileFormatError(f"{path}: the file is damaged or incomplete ({error})") from None
+
+    if isinstance(loaded, list | tuple):
+        loaded = dict(enumerate(loaded))
+    if isinstance(loaded, dict):
+        held = {str(key): value for key, value in loaded.items() if isinstance(value, torch.Tensor)}
+        keys = list(held) if columns is None else columns
+        if held and (len(keys) != 1 or keys[0] not in held):
+            raise InvalidInputError(f"{path}: the file holds the tensors {list(held)}; name one with columns")
+        loaded = held[keys[0]] if held else loaded
+    elif columns is not None:
+        raise InvalidInputError(f"{path}: the file holds a single tensor; leave columns out")
+    if not isinstance(loaded, torch.Tensor):
+        raise FileFormatError(f"{path}: the file holds no tensor; save a tensor or a dict of tensors")
+    return loaded.detach()
+
+
+def open_file(
+    file_format: str, path: str, columns: list[str] | None, fill_zero: bool
+) -> _native.Array | _native.Table:
+    if file_format == "CSV":
+        return tables.from_arrow(csv.read(path, columns, fill_zero), None)
+    return arrays.from_torch(_load_tensor(path, columns))

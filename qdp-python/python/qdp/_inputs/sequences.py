@@ -1,0 +1,102 @@
+"""Python numbers and sequences, and the NumPy arrays that can hold nulls or objects."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qdp._errors import InvalidInputError, UnsupportedTypeError
+from qdp._inputs.arrays import GRADIENT_REFUSAL
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_TEXT_OR_OBJECTS = "OSUT"
+_ACCEPTED = "give numbers, a NumPy or DLPack array, an Arrow table, or a path"
+
+
+def _null(row: int) -> InvalidInputError:
+    return InvalidInputError(f'row {row}: a value is null; fill it, or set null_handling="fill_zero"', row)
+
+
+def _is_masked(item: object) -> bool:
+    return "numpy.ma" in sys.modules and isinstance(item, np.ma.MaskedArray)
+
+
+def _is_nested(item: object) -> bool:
+    return (isinstance(item, Sequence) and not isinstance(item, str | bytes)) or getattr(item, "ndim", 0) > 0
+
+
+def _regular(data: Any) -> NDArray[Any] | None:
+    """The data as an array of numbers, if NumPy makes a true one of it."""
+    # NumPy would drop the masks of the rows.
+    if isinstance(data, list | tuple) and data and _is_masked(data[0]):
+        return None
+    try:
+        array = np.asarray(data)
+    except (ValueError, TypeError, RuntimeError):
+        return None
+    return None if array.dtype.kind in _TEXT_OR_OBJECTS else array
+
+
+def _leaf(item: Any, row: int) -> NDArray[Any]:
+    """Something that NumPy did not take as it stands: a decimal or a huge integer, or else a mistake."""
+    if getattr(item, "requires_grad", False):
+        raise InvalidInputError(GRADIENT_REFUSAL)
+    if not isinstance(item, numbers.Number):
+        raise UnsupportedTypeError(
+            f"row {row}: {type(item).__name__} {item!r:.40} is not a number; {_ACCEPTED}"
+        )
+    try:
+        return np.asarray(float(item))  # type: ignore[arg-type]
+    except OverflowError:
+        raise InvalidInputError(f"row {row}: a value is too large for a float; scale it down", row) from None
+
+
+def _convert(data: Any, fill_zero: bool, batch: bool, row: int | None) -> NDArray[Any] | None:
+    """The array for the whole data or, with `row`, for a part of that row. A null gives None."""
+    if data is None:
+        if fill_zero:
+            return None
+        raise _null(row or 0)
+    if _is_masked(data):
+        masked = np.argwhere(np.ma.getmaskarray(data))
+        if len(masked) and not fill_zero:
+            raise _null(int(masked[0, 0]) if row is None and data.ndim > (not batch) else row or 0)
+        data = data.filled(0)
+    if (array := _regular(data)) is not None:
+        return array
+    if isinstance(data, np.ndarray) and data.ndim == 0:
+        return _convert(data.item(), fill_zero, batch, row)
+    if not isinstance(data, Sequence | np.ndarray) or not _is_nested(data):
+        return _leaf(data, row or 0)
+
+    are_rows = row is None and (batch or any(map(_is_nested, data)))
+    parts, shape = [], None
+    for index, item in enumerate(data):
+        at = index if are_rows else row or 0
+        parts.append(part := _convert(item, fill_zero, batch, at))
+        if part is not None and part.shape != (shape := part.shape if shape is None else shape):
+            message = (
+                f"it has the shape {part.shape} where the first has {shape}; rows must be of equal length"
+            )
+            raise InvalidInputError(f"row {at}: {message}", at)
+    return np.array([np.zeros(shape or ()) if part is None else part for part in parts])
+
+
+def to_array(data: Any, fill_zero: bool, batch: bool) -> NDArray[Any]:
+    """A plain NumPy array of numbers, which is `data` itself wherever that is one."""
+    if type(data) is np.ndarray and data.dtype.kind not in _TEXT_OR_OBJECTS:
+        return data
+    known = isinstance(data, Sequence | numbers.Number) or hasattr(data, "__array__")
+    if not known or isinstance(data, bytes):
+        raise UnsupportedTypeError(f"{type(data).__name__} cannot be encoded; {_ACCEPTED}")
+    try:
+        array = _convert(data, fill_zero, batch, None)
+    except RecursionError:
+        raise InvalidInputError("the data is nested too deeply, or contains itself") from None
+    return np.zeros(()) if array is None else array

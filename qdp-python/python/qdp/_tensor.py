@@ -1,0 +1,119 @@
+"""The result of an encoding."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qdp._arguments import optional_module
+
+if TYPE_CHECKING:
+    import torch
+    from numpy.typing import DTypeLike, NDArray
+
+    from qdp import _native
+
+_HOST = (1, 0)
+_CUDA = 2
+_LEGACY_STREAM = 1
+_NO_WAIT = -1
+
+
+@functools.cache
+def _torch_exchange(on_gpu: bool) -> object | None:
+    """PyTorch's table of C functions. Releases before 2.11 have none."""
+    torch = optional_module("torch", "torch")
+    if on_gpu:
+        torch.cuda.init()
+    return getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+
+
+class QuantumTensor:
+    """A batch of state vectors of shape `(samples, 2**num_qubits)`, made by an engine.
+
+    It can be exported any number of times. Exports share its memory, and each keeps that memory alive.
+    """
+
+    __slots__ = ("__weakref__", "_state")
+
+    def __init__(self, state: _native.State) -> None:
+        self._state = state
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._state.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self._state.dtype)
+
+    @property
+    def device(self) -> str:
+        """`"cpu"`, or for example `"cuda:0"`."""
+        gpu = self._state.gpu
+        return "cpu" if gpu is None else f"cuda:{gpu}"
+
+    @property
+    def num_qubits(self) -> int:
+        return self.shape[1].bit_length() - 1
+
+    @property
+    def nbytes(self) -> int:
+        return self.shape[0] * self.shape[1] * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return (
+            f"QuantumTensor(shape={self.shape}, num_qubits={self.num_qubits}, dtype={self.dtype}, "
+            f"device={self.device!r})"
+        )
+
+    def to_torch(self) -> torch.Tensor:
+        """A PyTorch tensor over the same memory, ready for use on PyTorch's current stream."""
+        exchange = _torch_exchange(self._state.gpu is not None)
+        tensor: torch.Tensor = (
+            self._state.exchange(exchange)
+            if exchange
+            else optional_module("torch", "torch").from_dlpack(self)
+        )
+        return tensor
+
+    def to_numpy(self) -> NDArray[Any]:
+        """A NumPy array: over the same memory on the CPU, and a copy from a GPU."""
+        return np.from_dlpack(self if self._state.gpu is None else QuantumTensor(self._state.copy(True)))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        array = None if copy is False and self.device != "cpu" else self.to_numpy()
+        if array is None or (copy is False and dtype is not None and array.dtype != dtype):
+            raise ValueError(f"{self!r} cannot become this array without a copy")
+        return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy) and self.device == "cpu")
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        gpu = self._state.gpu
+        return _HOST if gpu is None else (_CUDA, gpu)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        own = self.__dlpack_device__()
+        target = own if dl_device is None else tuple(dl_device)
+        if target not in (own, _HOST):
+            raise BufferError(f"states on {self.device} can be exported only to that device or to the host")
+        if target != own and copy is False:
+            raise BufferError(f"states on {self.device} cannot reach the host without a copy")
+        if stream not in (None, _NO_WAIT) and not (own != _HOST and isinstance(stream, int) and stream > 0):
+            allowed = "None" if own == _HOST else "None, -1, 1, 2 or a CUDA stream's handle"
+            raise BufferError(f"stream must be {allowed} for states on {self.device}, not {stream!r}")
+        copied = bool(copy) or target != own
+        state = self._state.copy(target == _HOST) if copied else self._state
+        waiting = None if target == _HOST or stream == _NO_WAIT else stream or _LEGACY_STREAM
+        return state.capsule(max_version is not None and max_version[0] >= 1, waiting, copied)

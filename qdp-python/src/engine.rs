@@ -1,0 +1,73 @@
+//! The core's engine.
+
+use pyo3::prelude::*;
+use qdp_core::{BackendKind, MemoryStats, Nulls, Precision, Request, Selection, Settings};
+
+use crate::array::Array;
+use crate::data;
+use crate::encoding::Encoding;
+use crate::errors::{detached, interrupt};
+use crate::state::State;
+use crate::stream::Stream;
+
+/// The arguments that every call shares: encoding, qubits, columns, and whether nulls are zeros.
+type Options<'py> = (Bound<'py, Encoding>, Option<u32>, Option<Vec<String>>, bool);
+
+fn request((encoding, qubits, columns, fill_zero): Options) -> Request<'static> {
+    let selection = Selection { columns, nulls: if fill_zero { Nulls::FillZero } else { Nulls::Reject } };
+    Request { qubits, selection, interrupt: &interrupt, ..Request::new(encoding.get().0.clone()) }
+}
+
+#[pyclass(frozen, module = "qdp._native")]
+pub struct Engine(qdp_core::Engine);
+
+#[pymethods]
+impl Engine {
+    /// An engine on this GPU, or on the CPU.
+    #[new]
+    fn new(
+        py: Python,
+        gpu: Option<u32>,
+        double: bool,
+        threads: Option<usize>,
+        cache_limit: Option<usize>,
+    ) -> PyResult<Self> {
+        let settings = Settings {
+            backend: gpu.map_or(BackendKind::Cpu, |_| BackendKind::Cuda),
+            device_id: gpu.unwrap_or(0),
+            precision: if double { Precision::F64 } else { Precision::F32 },
+            threads,
+            cache_limit,
+        };
+        detached(py, || qdp_core::Engine::new(&settings)).map(Self)
+    }
+
+    fn encode(
+        &self,
+        data: &Bound<PyAny>,
+        options: Options,
+        batch: bool,
+        out: Option<Bound<Array>>,
+        validate: bool,
+    ) -> PyResult<State> {
+        let request = Request { out: out.map(|out| out.get().0.clone()), validate, ..request(options) };
+        let (py, data) = (data.py(), data::extract(data)?);
+        let encode = if batch { qdp_core::Engine::encode_batch } else { qdp_core::Engine::encode };
+        detached(py, || encode(&self.0, data, &request)).map(State)
+    }
+
+    fn stream(&self, data: &Bound<PyAny>, options: Options, batch_size: Option<usize>) -> PyResult<Stream> {
+        let (py, data, request) = (data.py(), data::extract(data)?, request(options));
+        detached(py, || self.0.stream(data, &request, batch_size)).map(Stream::new)
+    }
+
+    /// Bytes in use, cached, and in use at the peak.
+    fn memory_stats(&self) -> (usize, usize, usize) {
+        let MemoryStats { in_use_bytes, cached_bytes, peak_bytes } = self.0.memory_stats();
+        (in_use_bytes, cached_bytes, peak_bytes)
+    }
+
+    fn empty_cache(&self, py: Python) {
+        py.detach(|| self.0.empty_cache());
+    }
+}

@@ -1,0 +1,49 @@
+//! Errors on their way between the core and Python.
+
+use std::sync::Arc;
+
+use pyo3::exceptions::PyOSError;
+use pyo3::prelude::*;
+use qdp_core::{Error, ErrorKind};
+
+fn exception(py: Python, error: Error) -> PyResult<PyErr> {
+    let class = |name: &str| py.import("qdp._errors")?.getattr(name);
+    let message = error.to_string();
+    let instance = match &error.kind {
+        ErrorKind::InvalidInput => class("InvalidInputError")?.call1((message, error.row)),
+        ErrorKind::UnsupportedType => class("UnsupportedTypeError")?.call1((message,)),
+        ErrorKind::FileFormat => class("FileFormatError")?.call1((message,)),
+        ErrorKind::OutOfMemory => class("OutOfMemoryError")?.call1((message,)),
+        ErrorKind::Device => class("DeviceError")?.call1((message,)),
+        ErrorKind::Cancelled | ErrorKind::Internal => {
+            class("QdpError")?.call1((format!("internal error, please report it: {message}"),))
+        }
+        ErrorKind::Os(number) => {
+            let path = error.file.as_ref().map(|file| file.0.as_os_str());
+            py.get_type::<PyOSError>().call1((number, &error.message, path))
+        }
+        ErrorKind::Caller(own) => {
+            return Ok(own.downcast_ref::<PyErr>().expect("made by `from_python`").clone_ref(py));
+        }
+    };
+    instance.map(PyErr::from_value)
+}
+
+pub fn to_python(error: Error) -> PyErr {
+    Python::attach(|py| exception(py, error).unwrap_or_else(|failure| failure))
+}
+
+/// An exception of Python code that the core called, which comes back out unchanged.
+pub fn from_python(error: PyErr) -> Error {
+    Error::new(ErrorKind::Caller(Arc::new(error)), "Python raised an exception")
+}
+
+/// Raises `KeyboardInterrupt` after Ctrl-C.
+pub fn interrupt() -> qdp_core::Result<()> {
+    Python::attach(|py| py.check_signals().map_err(from_python))
+}
+
+/// Runs `work` without the GIL. A panic becomes an exception.
+pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> qdp_core::Result<T> + Send) -> PyResult<T> {
+    py.detach(|| qdp_core::contain(work)).map_err(to_python)
+}

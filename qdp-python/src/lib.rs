@@ -1,0 +1,50 @@
+//! `qdp._native`: converts between Python's objects and the core's. The public API is in the Python package.
+
+mod array;
+mod data;
+mod encoding;
+mod engine;
+mod errors;
+mod state;
+mod stream;
+
+use pyo3::prelude::*;
+
+/// Decoding threads allocate and free a page at a time, for which the system allocator goes to the kernel.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[pymodule]
+mod _native {
+    use pyo3::prelude::*;
+    use qdp_core::CudaStatus;
+
+    #[pymodule_export]
+    use super::{
+        array::Array,
+        data::{Files, Table},
+        encoding::Encoding,
+        engine::Engine,
+        state::State,
+        stream::Stream,
+    };
+
+    /// The number of usable GPUs, and why there is none although a driver is installed.
+    #[pyfunction]
+    fn cuda_status(py: Python) -> (u32, Option<String>) {
+        match py.detach(qdp_core::cuda_status) {
+            CudaStatus::Usable { devices } => (devices, None),
+            CudaStatus::NoDriver => (0, None),
+            CudaStatus::Unusable(cause) => (0, Some(cause)),
+        }
+    }
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        // Every panic is caught and becomes an exception with its text.
+        if std::env::var_os("RUST_BACKTRACE").is_none() {
+            std::panic::set_hook(Box::new(|_| {}));
+        }
+        module.add("VERSION", env!("CARGO_PKG_VERSION"))
+    }
+}

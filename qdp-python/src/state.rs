@@ -1,0 +1,92 @@
+//! Results, and their export through DLPack.
+
+use std::ptr::{NonNull, null_mut};
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+use qdp_core::dlpack::abi::{Legacy, Versioned};
+use qdp_core::dlpack::{self, Managed};
+use qdp_core::{CudaStream, Device};
+
+use crate::array::Exchange;
+use crate::errors::{detached, to_python};
+
+/// Releases the tensor, unless a consumer took it and renamed the capsule.
+unsafe extern "C" fn release_unconsumed<M: Managed>(capsule: *mut ffi::PyObject) {
+    let name = M::CAPSULE[0].as_ptr();
+    // SAFETY: Python passes a live capsule, and under its first name it still owns the tensor.
+    unsafe {
+        if ffi::PyCapsule_IsValid(capsule, name) == 1 {
+            M::release(ffi::PyCapsule_GetPointer(capsule, name).cast());
+        }
+    }
+}
+
+fn capsule<'py, M: Managed>(py: Python<'py>, state: &State, copied: bool) -> PyResult<Bound<'py, PyCapsule>> {
+    let managed = NonNull::new(dlpack::export::<M>(&state.0, copied)).expect("a new allocation");
+    // SAFETY: the capsule owns the tensor, which any thread may release.
+    unsafe {
+        PyCapsule::new_with_pointer_and_destructor(
+            py,
+            managed.cast(),
+            M::CAPSULE[0],
+            Some(release_unconsumed::<M>),
+        )
+    }
+}
+
+#[pyclass(frozen, module = "qdp._native")]
+pub struct State(pub qdp_core::State);
+
+#[pymethods]
+impl State {
+    #[getter]
+    fn shape(&self) -> (usize, usize) {
+        self.0.shape().into()
+    }
+
+    #[getter]
+    fn dtype(&self) -> &'static str {
+        self.0.dtype().name()
+    }
+
+    /// The GPU's number, or None on the host.
+    #[getter]
+    fn gpu(&self) -> Option<u32> {
+        if let Device::Cuda(ordinal) = self.0.device() { Some(ordinal) } else { None }
+    }
+
+    fn copy(&self, py: Python, to_host: bool) -> PyResult<Self> {
+        detached(py, || if to_host { self.0.copy_to_host() } else { self.0.copy() }).map(Self)
+    }
+
+    /// A DLPack capsule, with `stream` made to wait for the states.
+    fn capsule<'py>(
+        &self,
+        py: Python<'py>,
+        versioned: bool,
+        stream: Option<usize>,
+        copied: bool,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        if let Some(handle) = stream {
+            // SAFETY: DLPack has the consumer pass a live stream.
+            self.0.order_before(unsafe { CudaStream::from_raw(handle) }).map_err(to_python)?;
+        }
+        if versioned { capsule::<Versioned>(py, self, copied) } else { capsule::<Legacy>(py, self, copied) }
+    }
+
+    /// A tensor of the framework whose exchange table `api` is, in order with its current stream.
+    fn exchange<'py>(&self, api: &Bound<'py, PyCapsule>) -> PyResult<Bound<'py, PyAny>> {
+        let (exchange, mut tensor) = (Exchange::new(api)?, null_mut());
+        if let Some(ordinal) = self.gpu() {
+            self.0.order_before(exchange.current_stream(ordinal)?).map_err(to_python)?;
+        }
+        // SAFETY: the GIL is held; the framework takes the export and gives a new reference.
+        unsafe {
+            exchange
+                .check((exchange.table.managed_to_object)(dlpack::export(&self.0, false), &mut tensor))?;
+            Bound::from_owned_ptr_or_err(api.py(), tensor.cast())
+        }
+    }
+}
