@@ -1,0 +1,1 @@
+"""The test suite, and the oracle that the benchmark shares with it."""
