@@ -24,7 +24,8 @@ struct Pass {
 };
 static_assert(sizeof(Pass) == 232);
 
-template <class Real, int R>
+// With WHOLE, the states have R qubits, so each thread makes one.
+template <class Real, int R, bool WHOLE>
 struct Registers {
   using Z = Complex<Real>;
   using Turn = typename Turns<Real>::Turn;
@@ -35,14 +36,19 @@ struct Registers {
   // Where register 0 stands in the tile. Register j is 2^position further for each step of j.
   INLINE u32 first() const { return (threadIdx.x & ((1 << position) - 1)) | (threadIdx.x >> position) << (position + R); }
 
+  INLINE ThreadPhase<Real, R> phase_of(const Batch& batch, const Phase& p, Window window, u32 set, u32 summed, Turn* shared) const {
+    if constexpr (WHOLE) return {batch, p, set};
+    else return {batch, p, window, position, set, summed, shared};
+  }
+
   INLINE void generate(const Batch& batch, const Phase& p, const Pass& pass, Turn* shared) {
-    const ThreadPhase<Real, R> phase(batch, p, pass.window, position, 0, pass.summed, shared);
+    const auto phase = phase_of(batch, p, pass.window, 0, pass.summed, shared);
     const u32 outside = pass.window.bits;
     // What setting a summed bit adds to the phase. The transform's sign is half a turn.
     Turn rise[MAX_SUMMED_BITS];
 #pragma unroll
     for (int e = 0; e < MAX_SUMMED_BITS; ++e) {
-      if (e >= pass.summed) break;
+      if (WHOLE || e >= pass.summed) break;
       Turn with_threads = 0;
       for (u32 t = 0; t < outside - R; ++t) with_threads += (threadIdx.x >> t & 1) * phase.terms[triangle(outside + e) + R + t];
       rise[e] = phase.fields[outside + e] + p.pair[2] * with_threads + (Turn(blockIdx.x >> e) << (8 * sizeof(Turn) - 1));
@@ -50,7 +56,7 @@ struct Registers {
 
     const Real scale = pass.first_scale;
     phase.visit(phase.constant, phase.linear, [&](int j, Turn turn) { z[j] = Turns<Real>::rotation(turn) * scale; });
-    if constexpr (sizeof(Real) == 4 && R == 5) {
+    if constexpr (sizeof(Real) == 4 && !WHOLE) {
       for (u32 bits = 1; bits < 1 << pass.summed; ++bits) {
         Turn constant = phase.constant, linear[R];
 #pragma unroll
@@ -72,7 +78,7 @@ struct Registers {
 
   INLINE void apply(const Batch& batch, const Phase& p, const Pass& pass, u32 set, Turn* shared) {
     __syncthreads();
-    const ThreadPhase<Real, R> phase(batch, p, pass.window, position, set, 0, shared);
+    const auto phase = phase_of(batch, p, pass.window, set, 0, shared);
     const Real scale = pass.later_scale;
     phase.visit(phase.constant, phase.linear, [&](int j, Turn turn) { z[j] = z[j] * (Turns<Real>::rotation(turn) * scale); });
   }
@@ -119,12 +125,12 @@ struct Registers {
   }
 };
 
-template <class Real, int R>
+template <class Real, int R, bool WHOLE>
 INLINE void layers(const Batch& batch, const Phase& p, const Pass& pass) {
   using Z = Complex<Real>;
   extern __shared__ __align__(16) char shared[];
   auto* turns = reinterpret_cast<typename Turns<Real>::Turn*>(shared);
-  Registers<Real, R> tile;
+  Registers<Real, R, WHOLE> tile;
   tile.position = pass.steps[0].position;
   if (pass.generate) {
     tile.generate(batch, p, pass, turns);
@@ -142,18 +148,20 @@ INLINE void layers(const Batch& batch, const Phase& p, const Pass& pass) {
   tile.with_memory(batch, pass.window, [](const Z& held, Z& stored) { stored = held; });
 }
 
-#define LAYERS(name, Real, R, BLOCKS)                                                  \
-  extern "C" __global__ void __launch_bounds__(1 << MAX_THREAD_BITS, BLOCKS)           \
-      layers_##R##_##name(PARAM Batch batch, PARAM Phase phase, PARAM Pass pass) {     \
-    layers<Real, R>(batch, phase, pass);                                               \
+#define LAYERS(name, Real, R, WHOLE, BLOCKS)                                 \
+  extern "C" __global__ void __launch_bounds__(1 << MAX_THREAD_BITS, BLOCKS) \
+      layers_##name(PARAM Batch batch, PARAM Phase phase, PARAM Pass pass) { \
+    layers<Real, R, WHOLE>(batch, phase, pass);                              \
   }
 
-LAYERS(f32, float, 1, 2)
-LAYERS(f32, float, 2, 2)
-LAYERS(f32, float, 3, 2)
-LAYERS(f32, float, 4, 1)
-LAYERS(f32, float, 5, 1)
-LAYERS(f64, double, 1, 2)
-LAYERS(f64, double, 2, 1)
-LAYERS(f64, double, 3, 1)
-LAYERS(f64, double, 4, 1)
+LAYERS(whole_1_f32, float, 1, true, 2)
+LAYERS(whole_2_f32, float, 2, true, 2)
+LAYERS(whole_3_f32, float, 3, true, 2)
+LAYERS(whole_4_f32, float, 4, true, 1)
+LAYERS(whole_5_f32, float, 5, true, 1)
+LAYERS(tiled_5_f32, float, 5, false, 1)
+LAYERS(whole_1_f64, double, 1, true, 2)
+LAYERS(whole_2_f64, double, 2, true, 1)
+LAYERS(whole_3_f64, double, 3, true, 1)
+LAYERS(whole_4_f64, double, 4, true, 1)
+LAYERS(tiled_4_f64, double, 4, false, 1)

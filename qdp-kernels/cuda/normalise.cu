@@ -1,13 +1,13 @@
 // The normalise family. Threads hold a row in registers while they sum its squares, so it is read once.
 // Sums are taken in double, in an order that depends on the row's size and never on the batch.
-#include "batch.cuh"
+#include "sums.cuh"
 
 struct Normalise {
   double pad[2];
   double tolerance;  // positive: leave rows unscaled, and require a norm this close to one
-  u64* exchange;     // [2][gridDim.x], zeroed; used by teams only
+  u64* exchange;     // [2][gridDim.x], zeroed; null where a team is a cluster
   u32 lane_bits;     // 2^lane_bits threads of a block share a row
-  u32 team;          // this many blocks share a row; more than one needs a cooperative launch
+  u32 team;          // this many blocks share a row; more than one need a cluster or a cooperative launch
   u32 tiles;         // tiles of a row that each block covers
   u32 packed;        // the input is dense `Work`, aligned for whole units
 };
@@ -106,24 +106,7 @@ struct Norm {
   }
 };
 
-// The sum over each aligned group of `lanes` threads, up to a warp.
-INLINE double warp_sum(double sum, u32 lanes) {
-#pragma unroll
-  for (u32 other = 1; other < 32; other *= 2)
-    if (other < lanes) sum += __shfl_xor_sync(~0u, sum, other);
-  return sum;
-}
-
-// The same up to a block. A barrier must come between two uses of one `partial`.
-INLINE double block_sum(double sum, u32 lanes, double* partial) {
-  sum = warp_sum(sum, lanes);
-  if (lanes <= 32) return sum;
-  if (threadIdx.x % 32 == 0) partial[threadIdx.x / 32] = sum;
-  __syncthreads();
-  return warp_sum(partial[(threadIdx.x & -lanes) / 32 + (threadIdx.x & (lanes / 32 - 1))], lanes / 32);
-}
-
-// The sum over a team's blocks. Rounds alternate between two sets of slots, and a sum's sign bit, which
+// The sum over a team that is no cluster. Rounds alternate between two sets of slots, and a sum's sign bit, which
 // is otherwise unused, tells this round's value from the one of two rounds ago.
 INLINE double team_sum(const Normalise& p, double own, u32 round, double* partial) {
   constexpr u64 SIGN = 1ull << 63;
@@ -177,12 +160,13 @@ template <class Work, class Real, int PARTS>
 INLINE void normalise_long(const Batch& batch, const Normalise& p) {
   constexpr int AMPLITUDES = Unit<Real>::AMPLITUDES;
   constexpr int COUNT = 128 / (AMPLITUDES * PARTS * sizeof(Work));
-  __shared__ double partial[2][THREADS / 32];
+  __shared__ double partial[2][MAX_CLUSTER];
   Held<Work, Real, PARTS, COUNT> held;
   const u32 lanes = 1 << p.lane_bits, block_rows = THREADS >> p.lane_bits;
   const u32 member = blockIdx.x & (p.team - 1), lane = threadIdx.x & (lanes - 1);
   const int step = lanes * AMPLITUDES;
   const int stored = min((1ull << batch.qubits) / step, u64(COUNT));
+  const bool clustered = p.team > 1 && !p.exchange;
   u32 round = 0;
 
   for (u64 first = u64(blockIdx.x / p.team) * block_rows; first < batch.rows; first += u64(gridDim.x / p.team) * block_rows) {
@@ -202,6 +186,7 @@ INLINE void normalise_long(const Batch& batch, const Normalise& p) {
       }
 
       if (summing) {
+        if (clustered && tile == 0) cluster_ready();
 #pragma unroll
         for (int j = 0; j < COUNT; ++j) sum = held.add_squares(j, sum);
         if (tile + 1 < p.tiles) {
@@ -209,7 +194,13 @@ INLINE void normalise_long(const Batch& batch, const Normalise& p) {
           continue;
         }
         sum = block_sum(sum, lanes, partial[0]);
-        if (p.team > 1) sum = team_sum(p, sum, round++, partial[1]);
+        if (clustered) {
+          double sums[] = {sum};
+          cluster_sum(sums, p.team, partial + 1);
+          sum = sums[0];
+        } else if (p.team > 1) {
+          sum = team_sum(p, sum, round++, partial[1]);
+        }
         norm.set(batch, p, sum);
         if (__syncthreads_or(live && norm.needs_boost())) {
           sum = tile = 0;

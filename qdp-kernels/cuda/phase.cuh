@@ -71,6 +71,9 @@ constexpr int MAX_SUMMED_BITS = 3;
 
 __host__ __device__ constexpr u32 triangle(u32 a) { return a * (a + 1) / 2; }
 
+// Where the pair i < j of n qubits stands in the order (0,1), (0,2), ..., (1,2), ...
+__host__ __device__ constexpr u32 pair_position(u32 n, u32 i, u32 j) { return i * (2 * n - i - 1) / 2 + j - i - 1; }
+
 // The phase over one thread's 2^R amplitudes, as a quadratic form in the bits of the register number.
 template <class Real, int R>
 struct ThreadPhase {
@@ -81,8 +84,33 @@ struct ThreadPhase {
   const Turn* terms;            // the row's angles in shared memory: variables a >= b at triangle(a) + b
   const Turn* fields;           // the row's linear coefficients, by variable
 
-  // The whole block calls this, and `shared` must be free. The registers span tile bits from `position`
-  // up, all within one row. The first `summed` variables outside the tile are taken as zero.
+  // For states of R qubits, where a thread has a row to itself.
+  INLINE ThreadPhase(const Batch& batch, const Phase& p, u32 set) {
+    const u64 row = min(u64(blockIdx.x) * blockDim.x + threadIdx.x, batch.rows - 1);
+    const auto value = [&](u32 column) { return checked_angle(batch, row, read(batch, row, set * triangle(R) + column)); };
+    double x[R];
+    constant = 0;
+#pragma unroll
+    for (int k = 0; k < R; ++k) {
+      x[k] = value(p.reversed ? R - 1 - k : k);
+      const Turn own = Turns<Real>::of(p.scale * x[k]);
+      constant += p.single[0] * own;
+      linear[k] = p.single[1] * own;
+#pragma unroll
+      for (int m = 0; m < k; ++m) {
+        const u32 pair = p.reversed ? pair_position(R, R - 1 - k, R - 1 - m) : pair_position(R, m, k);
+        const double angle = p.listed ? value(R + pair) : (p.shift - x[m]) * (p.shift - x[k]);
+        const Turn u = Turn(p.listed ? 1 : p.uses[pair]) * Turns<Real>::of(p.scale * angle);
+        constant += p.pair[0] * u;
+        linear[k] += p.pair[1] * u;
+        linear[m] += p.pair[1] * u;
+        couplings[triangle(k) + m] = p.pair[2] * u;
+      }
+    }
+  }
+
+  // For larger states. The whole block calls this, and `shared` must be free. The registers span tile bits
+  // from `position` up, all within one row. The first `summed` variables outside the tile are taken as zero.
   INLINE ThreadPhase(const Batch& batch, const Phase& p, Window window, u32 position, u32 set, u32 summed, Turn* shared) {
     const u32 n = batch.qubits, count = triangle(n), stride = (count + 2 * n) | 1;
     const Tile tile(batch, window.bits);
@@ -98,7 +126,7 @@ struct ThreadPhase {
     for (u32 at = threadIdx.x; at < row_step * count; at += blockDim.x) {
       const u32 term = at % count, a = u32((__fsqrt_rn(8 * term + 1) - 1) * 0.5f), b = term - triangle(a);
       const u32 i = min(feature(a), feature(b)), j = max(feature(a), feature(b));
-      const u32 pair = i * (2 * n - i - 1) / 2 + j - i - 1;
+      const u32 pair = pair_position(n, i, j);
       const bool derived = a != b && !p.listed;
       const u32 column = set * count + (a == b || derived ? i : n + pair);
       const Turn uses = derived ? p.uses[pair] : 1;

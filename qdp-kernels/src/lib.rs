@@ -20,12 +20,15 @@ pub const ONE_HOT_TILE_BITS: u32 = 11;
 pub const SHORT_ROWS: u32 = 4;
 /// Bytes of input that each thread of [`Kernel::NormaliseLong`] holds.
 pub const HELD_BYTES: u32 = 128;
+/// The most blocks in a cluster.
+pub const MAX_CLUSTER: usize = 16;
 /// A block of [`Kernel::Layers`] has at most 2 to this power threads.
 pub const MAX_THREAD_BITS: u32 = 9;
 /// The most bits that the complex64 [`Kernel::Layers`] can transform by summing over them.
 pub const MAX_SUMMED_BITS: u32 = 3;
 
 /// A kernel of the image. `real` names the output's float type and `held` the type that holds input.
+/// With `whole`, a thread's registers hold a whole state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
     Check,
@@ -34,10 +37,14 @@ pub enum Kernel {
     Product { real: &'static str },
     NormaliseShort { held: &'static str, real: &'static str },
     NormaliseLong { held: &'static str, real: &'static str },
-    Layers { register_bits: u32, real: &'static str },
+    Layers { whole: bool, register_bits: u32, real: &'static str },
 }
 
 impl Kernel {
+    pub fn takes_clusters(self) -> bool {
+        matches!(self, Self::NormaliseLong { .. })
+    }
+
     /// The name under which the image exports the kernel.
     pub fn name(self) -> String {
         match self {
@@ -47,7 +54,12 @@ impl Kernel {
             Self::Product { real } => format!("product_{real}"),
             Self::NormaliseShort { held, real } => format!("normalise_short_{held}_{real}"),
             Self::NormaliseLong { held, real } => format!("normalise_long_{held}_{real}"),
-            Self::Layers { register_bits, real } => format!("layers_{register_bits}_{real}"),
+            Self::Layers { whole: true, register_bits, real } => {
+                format!("layers_whole_{register_bits}_{real}")
+            }
+            Self::Layers { whole: false, register_bits, real } => {
+                format!("layers_tiled_{register_bits}_{real}")
+            }
         }
     }
 }

@@ -40,6 +40,7 @@ fn across_lanes<T: Real, const APART: usize>(vector: Vector<T>) -> Vector<T> {
 
 /// Transforms across `COUNT` strips of equal length, column by column.
 #[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the index runs along all strips at once")]
 fn mix<T: Real, const COUNT: usize>(strips: [&mut [Vector<T>]; COUNT]) {
     let length = strips[0].len();
     let strips = strips.map(|strip| &mut strip[..length]);

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUfunction_attribute, CUstreamCaptureMode};
 use parking_lot::{Mutex, RwLock};
-use qdp_kernels::{Kernel, THREADS};
+use qdp_kernels::{Kernel, MAX_CLUSTER, THREADS};
 
 use super::driver::{self, AFTER_FORK, CudaStatus, cuda};
 use super::stream::Stream;
@@ -18,6 +18,8 @@ pub(super) struct Limits {
     /// The most shared memory that a block can have.
     pub shared_bytes: usize,
     pub multiprocessors: usize,
+    /// The most blocks in a cluster. It is one where the GPU has no clusters.
+    pub cluster_blocks: usize,
 }
 
 /// It lasts as long as the process, because results may be released at any time up to its end.
@@ -32,10 +34,12 @@ pub(crate) struct Context {
 }
 
 #[derive(Clone, Copy)]
-struct Function {
+pub(super) struct Function {
     handle: usize,
     /// Blocks of [`THREADS`] that fit on one multiprocessor.
-    resident: usize,
+    pub resident: usize,
+    /// The most blocks of [`THREADS`] in a cluster.
+    pub cluster_blocks: usize,
 }
 
 pub(super) struct Launch {
@@ -45,11 +49,29 @@ pub(super) struct Launch {
     pub shared_bytes: usize,
     /// All blocks must run at the same time.
     pub cooperative: bool,
+    /// Blocks in a cluster.
+    pub cluster: u32,
 }
 
 impl Launch {
     pub fn new(kernel: Kernel, blocks: usize) -> Self {
-        Self { kernel, blocks, threads: THREADS, shared_bytes: 0, cooperative: false }
+        Self { kernel, blocks, threads: THREADS, shared_bytes: 0, cooperative: false, cluster: 1 }
+    }
+
+    fn configuration(&self, stream: Stream) -> Result<sys::CUlaunchConfig> {
+        let too_large = |_| Error::invalid("the batch is too large for one launch; use stream()");
+        Ok(sys::CUlaunchConfig {
+            gridDimX: i32::try_from(self.blocks).map_err(too_large)? as u32,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: self.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: self.shared_bytes as u32,
+            hStream: stream.raw(),
+            attrs: null_mut(),
+            numAttrs: 0,
+        })
     }
 }
 
@@ -131,6 +153,7 @@ impl Context {
         let limits = Limits {
             shared_bytes: limit(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
             multiprocessors: limit(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            cluster_blocks: (limit(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? * MAX_CLUSTER).max(1),
         };
         let (handle, module, process) = (handle as usize, module as usize, std::process::id());
         Ok(Self { ordinal, limits, total_bytes, handle, module, functions: RwLock::default(), process })
@@ -149,12 +172,12 @@ impl Context {
         if self.is_inherited() { Err(Error::device(AFTER_FORK)) } else { Scope::enter(self.handle()) }
     }
 
-    fn function(&self, kernel: Kernel) -> Result<Function> {
+    pub(super) fn function(&self, kernel: Kernel) -> Result<Function> {
         if let Some(&function) = self.functions.read().get(&kernel) {
             return Ok(function);
         }
         let name = CString::new(kernel.name()).expect("a plain name");
-        let (mut handle, mut resident) = (null_mut(), 0);
+        let (mut handle, mut resident, mut architecture, mut cluster_blocks) = (null_mut(), 0, 0, 1);
         // SAFETY: the module is never unloaded, and each call writes at most one value.
         unsafe {
             cuda!(cuModuleGetFunction(&mut handle, self.module as sys::CUmodule, name.as_ptr()))?;
@@ -163,14 +186,26 @@ impl Context {
                 cuda!(cuFuncSetAttribute(handle, shared, self.limits.shared_bytes as i32))?;
             }
             cuda!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut resident, handle, THREADS as i32, 0))?;
+            // A GPU that is newer than the image runs its oldest PTX, which has no clusters.
+            cuda!(cuFuncGetAttribute(
+                &mut architecture,
+                CUfunction_attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION,
+                handle
+            ))?;
+            if kernel.takes_clusters() && self.limits.cluster_blocks > 1 && architecture >= 90 {
+                let large = CUfunction_attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED;
+                cuda!(cuFuncSetAttribute(handle, large, 1))?;
+                let configuration = Launch::new(kernel, MAX_CLUSTER).configuration(Stream::LEGACY)?;
+                cuda!(cuOccupancyMaxPotentialClusterSize(&mut cluster_blocks, handle, &configuration))?;
+            }
         }
-        let function = Function { handle: handle as usize, resident: resident as usize };
+        let function = Function {
+            handle: handle as usize,
+            resident: resident as usize,
+            cluster_blocks: cluster_blocks.max(1) as usize,
+        };
         self.functions.write().insert(kernel, function);
         Ok(function)
-    }
-
-    pub(super) fn resident_blocks(&self, kernel: Kernel) -> Result<usize> {
-        Ok(self.function(kernel)?.resident)
     }
 
     /// # Safety
@@ -181,33 +216,21 @@ impl Context {
         stream: Stream,
         arguments: &mut [*mut c_void],
     ) -> Result<()> {
-        let blocks = i32::try_from(launch.blocks)
-            .map_err(|_| Error::invalid("the batch is too large for one launch; use stream()"))?
-            as u32;
         let function = self.function(launch.kernel)?.handle as sys::CUfunction;
-        let (threads, shared) = (launch.threads, launch.shared_bytes as u32);
-        let (stream, arguments) = (stream.raw(), arguments.as_mut_ptr());
-        // SAFETY: the caller vouches for the arguments.
-        unsafe {
-            if launch.cooperative {
-                cuda!(cuLaunchCooperativeKernel(
-                    function, blocks, 1, 1, threads, 1, 1, shared, stream, arguments
-                ))
-            } else {
-                cuda!(cuLaunchKernel(
-                    function,
-                    blocks,
-                    1,
-                    1,
-                    threads,
-                    1,
-                    1,
-                    shared,
-                    stream,
-                    arguments,
-                    null_mut()
-                ))
-            }
+        // SAFETY: an attribute is plain data, in which zeros mean "ignore".
+        let mut attribute: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };
+        if launch.cooperative {
+            attribute.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+            attribute.value.cooperative = 1;
+        } else if launch.cluster > 1 {
+            attribute.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+            attribute.value.clusterDim.x = launch.cluster;
+            (attribute.value.clusterDim.y, attribute.value.clusterDim.z) = (1, 1);
         }
+        let mut configuration = launch.configuration(stream)?;
+        (configuration.attrs, configuration.numAttrs) =
+            (&mut attribute, (launch.cooperative || launch.cluster > 1).into());
+        // SAFETY: the caller vouches for the arguments.
+        unsafe { cuda!(cuLaunchKernelEx(&configuration, function, arguments.as_mut_ptr(), null_mut())) }
     }
 }

@@ -119,7 +119,7 @@ impl<'a> CudaJob<'a> {
         };
         let separate = self.chunks.is_empty()
             && !matches!(plan.family, Family::Normalise(_))
-            && rows.len() * plan.state_bytes() >= SEPARATE_CHECK.0 * super::knob("K_CHECK", 1) as usize
+            && rows.len() * plan.state_bytes() >= SEPARATE_CHECK.0
             && plan.state_bytes() >= SEPARATE_CHECK.1 * plan.width * dtype.size();
         if self.task.validate && separate {
             // SAFETY: the input holds these rows, and is released only in stream order or after a wait.

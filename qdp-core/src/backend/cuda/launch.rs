@@ -7,13 +7,15 @@ use qdp_kernels::{HELD_BYTES, Kernel, ONE_HOT_TILE_BITS, SHORT_ROWS, THREADS};
 use super::context::{Context, Launch, argument};
 use super::driver::cuda;
 use super::stream::Stream;
-use super::{Cuda, knob, schedule};
+use super::{Cuda, schedule};
 use crate::encoding::{Family, Layers, Normalise, Product, Terms};
 use crate::plan::Plan;
 use crate::{Array, Dtype, Error, Precision, Result};
 
 /// The most shared memory that a block of the product kernel takes, so that many fit on a multiprocessor.
 const PRODUCT_SHARED_BYTES: usize = 16 << 10;
+/// Its blocks write at most 2 to this power amplitudes.
+const PRODUCT_TILE_BITS: u32 = 12;
 
 fn float_name(precision: Precision) -> &'static str {
     match precision {
@@ -118,9 +120,9 @@ impl Launcher<'_> {
             let entries = 2 * n as usize + (2 << n.min(tile_bits).div_ceil(2));
             (entries << tile_bits.saturating_sub(n)) * self.amplitude_bytes()
         };
-        let most = PRODUCT_SHARED_BYTES * knob("K_PSH", 2) as usize / 2;
-        let tile_bits =
-            (1..=knob("K_PTILE", 12)).rfind(|&bits| shared(bits) <= most).expect("one row's tables fit");
+        let tile_bits = (1..=PRODUCT_TILE_BITS)
+            .rfind(|&bits| shared(bits) <= PRODUCT_SHARED_BYTES)
+            .expect("one row's tables fit");
         let params = params::Product {
             mix: family.mix.map(|z| [z.re, z.im]),
             scale: family.scale,
@@ -168,16 +170,17 @@ impl Launcher<'_> {
             tiles: row_tiles as u32,
             packed: packed.into(),
         };
-        if row_tiles <= knob("K_SOLO", 2) as usize {
+        // A block that covers two tiles reads one of them again, from L2. With more, that misses too often.
+        let cluster = self.cuda.cluster_for(kernel, row_tiles)?;
+        if row_tiles <= 2 * cluster {
+            (params.team, params.tiles) = (cluster as u32, (row_tiles / cluster) as u32);
+            (launch.blocks, launch.cluster) = (launch.blocks * cluster, cluster as u32);
             return self.run(&launch, &params, &());
         }
 
         // A team's blocks wait for each other, so no more are launched than can run at once.
-        let capacity = self.cuda.context.resident_blocks(kernel)? * self.cuda.limits.multiprocessors;
-        let team = (row_tiles >> knob("K_TEAMSHIFT", 0))
-            .min(1 << capacity.ilog2())
-            .min(knob("K_TEAM", 1024) as usize)
-            .max(1);
+        let capacity = self.cuda.context.function(kernel)?.resident * self.cuda.limits.multiprocessors;
+        let team = (row_tiles / 2).min(1 << capacity.ilog2());
         launch.blocks = team * batch.rows.min(capacity / team);
         launch.cooperative = true;
         let (exchange, fence) = self.cuda.pool.take(2 * 8 * launch.blocks)?;
@@ -204,7 +207,11 @@ impl Launcher<'_> {
         };
         let schedule =
             schedule::choose(family, self.plan.qubits, self.plan.precision, self.cuda.limits.shared_bytes);
-        let kernel = Kernel::Layers { register_bits: schedule.register_bits, real: self.real };
+        let kernel = Kernel::Layers {
+            whole: schedule.is_whole(),
+            register_bits: schedule.register_bits,
+            real: self.real,
+        };
         schedule.passes.iter().try_for_each(|pass| {
             let threads = 1 << (pass.window.bits - schedule.register_bits);
             let launch = Launch::new(kernel, tiles(self.batch, pass.window.bits));

@@ -13,6 +13,7 @@ mod upload;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use qdp_kernels::Kernel;
 
 use self::context::{Context, Limits};
 pub use self::driver::{CudaStatus, status};
@@ -49,20 +50,22 @@ fn capped(limit: usize, variable: &str, least: usize) -> Result<usize> {
     }
 }
 
-pub(crate) fn knob(name: &str, default: u32) -> u32 {
-    //KNOB
-    std::env::var(name).ok().map_or(default, |v| v.parse().unwrap()) //KNOB
-} //KNOB
-
 impl Cuda {
     pub fn new(ordinal: u32, cache_limit: Option<usize>, threads: usize) -> Result<Self> {
         let context = Context::get(ordinal)?;
         let limits = Limits {
             shared_bytes: capped(context.limits.shared_bytes, "QDP_MAX_SHARED_BYTES", MIN_SHARED_BYTES)?,
             multiprocessors: capped(context.limits.multiprocessors, "QDP_MAX_MULTIPROCESSORS", 1)?,
+            cluster_blocks: capped(context.limits.cluster_blocks, "QDP_MAX_CLUSTER_BLOCKS", 1)?,
         };
         let pool = Pool::new(DeviceMemory(context), cache_limit);
         Ok(Self { context, limits, pool, slots: Slots::new(context, threads), idle_lanes: Mutex::default() })
+    }
+
+    /// The blocks of the largest cluster that `kernel` can have, a power of two up to `wanted`.
+    fn cluster_for(&self, kernel: Kernel, wanted: usize) -> Result<usize> {
+        let most = self.context.function(kernel)?.cluster_blocks.min(self.limits.cluster_blocks);
+        Ok(1 << wanted.min(most).ilog2())
     }
 }
 

@@ -3,7 +3,6 @@
 use qdp_kernels::params::{MAX_STEPS, NO_PHASE, Pass, Step, Window};
 use qdp_kernels::{MAX_SUMMED_BITS, MAX_THREAD_BITS};
 
-use super::knob;
 use crate::Precision;
 use crate::encoding::{Layers, term_count};
 
@@ -16,8 +15,8 @@ const RUN_BYTES: usize = 128;
 
 /// Times as multiples of a fill, measured on an H100. Only their order matters.
 const PASS_COST: f32 = 2.15;
-const SUMMED_TERM_COST: f32 = 0.3;
-const LARGE_TILE_COST: f32 = 0.25;
+const SUMMED_TERM_COST: f32 = 0.2;
+const LARGE_TILE_COST: f32 = 0.35;
 
 pub(super) struct Schedule {
     pub register_bits: u32,
@@ -40,24 +39,14 @@ pub(super) fn choose(family: &Layers, qubits: u32, precision: Precision, shared_
             .rfind(|&bits| empty().exchange_bytes(bits) <= shared_bytes)
             .expect("a tile fits")
     };
-    let (usual, largest) = (fitting(knob("K_USUAL", USUAL_THREAD_BITS)), fitting(MAX_THREAD_BITS));
+    let (usual, largest) = (fitting(USUAL_THREAD_BITS), fitting(MAX_THREAD_BITS));
     let transforms = family.repeats > 1 || family.closing_transform;
     if qubits <= usual || !transforms {
-        let least = register_bits + knob("K_MINT", MIN_THREAD_BITS);
+        let least = register_bits + MIN_THREAD_BITS;
         return empty().filled(family, qubits.max(least).min(usual), usual, 0);
     }
 
     let max_summed = if precision == Precision::F32 { MAX_SUMMED_BITS } else { 0 };
-    if knob("K_TILE", 0) != 0 {
-        //KNOB
-        let bits = knob("K_TILE", 0).min(largest); //KNOB
-        return empty().filled(
-            family,
-            bits,
-            usual.min(bits),
-            knob("K_SUM", 0).min(max_summed).min(qubits - bits),
-        ); //KNOB
-    } //KNOB
     let options = (usual..=largest)
         .flat_map(|bits| (0..=max_summed.min(qubits - bits)).map(move |summed| (bits, summed)));
     let costed = options.map(|(bits, summed)| {
@@ -76,9 +65,15 @@ impl Schedule {
         ((1 << tile_bits) + (1 << tile_bits >> self.register_bits)) * self.amplitude_bytes
     }
 
+    /// Each thread holds a whole state, and keeps its row's angles to itself.
+    pub fn is_whole(&self) -> bool {
+        self.qubits == self.register_bits
+    }
+
     /// The angles of a tile's rows and its exchanges take turns in the same shared memory.
     pub fn shared_bytes(&self, pass: &Pass) -> usize {
-        let row_words = (term_count(self.qubits) + 2 * self.qubits as usize) | 1;
+        let row_words =
+            if self.is_whole() { 0 } else { (term_count(self.qubits) + 2 * self.qubits as usize) | 1 };
         let angles = (row_words << pass.window.bits.saturating_sub(self.qubits)) * self.amplitude_bytes / 2;
         let steps = &pass.steps[..pass.step_count as usize];
         let exchanges = steps.iter().any(|step| step.position != steps[0].position);
@@ -140,7 +135,7 @@ impl Schedule {
     fn high_window(&self, pending: u64, bits: u32) -> Window {
         let lowest = pending.trailing_zeros();
         let run = (pending >> lowest).trailing_ones();
-        let widest = bits - (RUN_BYTES * knob("K_RUN", 2) as usize / 2 / self.amplitude_bytes).ilog2();
+        let widest = bits - (RUN_BYTES / self.amplitude_bytes).ilog2();
         let taken = run.div_ceil(run.div_ceil(widest));
         // The registers must not straddle the gap, so a narrow window takes in bits that are already done.
         let width = taken.max(self.register_bits);

@@ -99,7 +99,7 @@ fn random_use_keeps_every_promise() {
             _ => pool.memory.0.lock().fences_fail = random(4) == 0,
         }
         let stats = pool.stats();
-        assert_eq!(stats.in_use_bytes, blocks.iter().map(Block::len).sum());
+        assert_eq!(stats.in_use_bytes, blocks.iter().map(Block::len).sum::<usize>());
         assert_eq!(stats.in_use_bytes + stats.cached_bytes, pool.memory.held());
         assert!(stats.cached_bytes <= LIMIT && stats.peak_bytes >= stats.in_use_bytes);
     }

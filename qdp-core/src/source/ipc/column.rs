@@ -178,7 +178,39 @@ fn read_bits(extent: &Extent, bits: Range<usize>) -> Result<BooleanBuffer> {
     ))
 }
 
+/// Where each of these lists starts, and then where the last ends.
+fn read_offsets(extent: &Extent, size: usize, lists: Range<usize>) -> Result<Vec<i64>> {
+    let stored = read_bytes(extent, lists.start * size..(lists.end + 1) * size)?;
+    let widen = |bytes: &[u8]| match size {
+        4 => pod_read_unaligned::<i32>(bytes).into(),
+        _ => pod_read_unaligned::<i64>(bytes),
+    };
+    Ok(stored.chunks_exact(size).map(widen).collect())
+}
+
 impl Column {
+    /// The buffer and the byte at which these rows start, if they are lists of `width` plain numbers that lie
+    /// side by side.
+    pub fn plain_rows(&self, rows: Range<usize>, width: usize) -> Result<Option<(&Extent, usize)>> {
+        let (items, first) = match &self.contents {
+            Contents::FixedLists { length, items } if *length == width => (items, rows.start * width),
+            Contents::Lists { offsets, size, items } => {
+                let offsets = read_offsets(offsets, *size, rows.clone())?;
+                let even = offsets.windows(2).all(|ends| ends[1].wrapping_sub(ends[0]) == width as i64);
+                (items, if even { offsets[0] as usize } else { usize::MAX })
+            }
+            _ => return Ok(None),
+        };
+        let plain = self.validity.is_none()
+            && items.validity.is_none()
+            && !items.data_type.is_decimal()
+            && first.saturating_add(rows.len() * width) <= items.len;
+        Ok(match &items.contents {
+            Contents::Numbers { values, size } if plain => Some((values, first * size)),
+            _ => None,
+        })
+    }
+
     pub fn is_sequential(&self) -> bool {
         self.validity.as_ref().is_some_and(Extent::is_sequential)
             || match &self.contents {
@@ -206,15 +238,7 @@ impl Column {
                 array.add_child_data(items.read(rows.start * length..rows.end * length)?.to_data())
             }
             Contents::Lists { offsets, size, items } => {
-                let stored = read_bytes(offsets, rows.start * size..(rows.end + 1) * size)?;
-                let widen = |bytes: &[u8]| {
-                    if *size == 4 {
-                        pod_read_unaligned::<i32>(bytes).into()
-                    } else {
-                        pod_read_unaligned::<i64>(bytes)
-                    }
-                };
-                let offsets: Vec<i64> = stored.chunks_exact(*size).map(widen).collect();
+                let offsets = read_offsets(offsets, *size, rows.clone())?;
                 let items = items.read(offsets[0] as usize..offsets[rows.len()] as usize)?;
                 let from_zero = offsets.iter().map(|offset| offset.wrapping_sub(offsets[0]));
                 let offsets: Buffer = if *size == 4 {

@@ -58,8 +58,16 @@ pub(super) fn open(file: OpenFile, reading: Reading) -> Result<Box<dyn Source>> 
 
 fn write(columns: &[Column], features: &Features, rows: Range<usize>, sink: Sink) -> Result<()> {
     let copy = |window: Range<usize>| {
+        let Layout { dtype, width, .. } = features.layout;
+        let sink = sink.skip((window.start - rows.start) * width);
+        if features.permuted.is_none()
+            && let Some((values, start)) = columns[0].plain_rows(window.clone(), width)?
+        {
+            let read =
+                |piece: Range<usize>, out: &mut [u8]| values.read(start + piece.start * dtype.size(), out);
+            return sink.write(|writer| writer.push_with(dtype, window.len() * width, read));
+        }
         let arrays = collect(columns.len(), |index| columns[index].read(window.clone()))?;
-        let sink = sink.skip((window.start - rows.start) * features.layout.width);
         features.write(&arrays, sink).map_err(|error| error.after_rows(window.start))
     };
     match columns {

@@ -73,7 +73,7 @@ impl Table {
 
 enum Decoder {
     Unopened,
-    Pages(Pages),
+    Pages(Box<Pages>),
     Arrow(Option<Batches>),
 }
 
@@ -87,7 +87,7 @@ impl Group {
         if let Decoder::Unopened = self.decoder {
             let (chunk, pages) = (table.chunk(self.index, table.leaves[0]), table.walk(self.index)?);
             let pages = Pages::new(&table.file, chunk, pages, table.rows(self.index), features);
-            self.decoder = pages.map_or(Decoder::Arrow(None), Decoder::Pages);
+            self.decoder = pages.map(Box::new).map_or(Decoder::Arrow(None), Decoder::Pages);
         }
         if let Decoder::Pages(pages) = &mut self.decoder {
             match contain(|| pages.read(rows.clone(), sink)) {
