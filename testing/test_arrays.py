@@ -92,8 +92,8 @@ def test_images_are_flattened(engine, place):
     for axes in [(0, 1, 2, 3), (0, 3, 1, 2), (3, 2, 1, 0)]:
         rows = images.transpose(axes).reshape(images.shape[axes[0]], -1)
         for data in (images.transpose(axes), place(images).permute(axes)):
-            assert_states(engine.encode_batch(data), "amplitude", rows)
-            assert np.array_equal(joined(engine.stream(data, batch_size=3)), engine.encode(rows).to_numpy())
+            assert_states(result := engine.encode_batch(data), "amplitude", rows)
+            assert np.array_equal(joined(engine.stream(data, batch_size=3)), result.to_numpy())
     with pytest.raises(qdp.InvalidInputError, match="encode_batch"):
         engine.encode(images)
 

@@ -95,6 +95,7 @@ def gpu():
     """An engine that has loaded its kernels, and two streams. Loading a kernel waits for the whole GPU."""
     engine, rows = qdp.QdpEngine(backend="cuda"), torch.ones(64, 1024, device="cuda")
     torch.cuda._sleep(1)
+    torch.cuda.synchronize()
     streams = torch.cuda.Stream(), torch.cuda.Stream()
     for stream in streams:
         with torch.cuda.stream(stream):

@@ -48,6 +48,7 @@ def test_large_states(precision, method):
 def test_the_paths_of_a_smaller_gpu(precision, method, monkeypatch):
     monkeypatch.setenv("QDP_MAX_SHARED_BYTES", "65536")
     monkeypatch.setenv("QDP_MAX_MULTIPROCESSORS", "2")
+    monkeypatch.setenv("QDP_MAX_CLUSTER_BLOCKS", "1")
     engine = qdp.QdpEngine(backend="cuda", precision=precision)
     for qubits in (11, 12, 13, 14, 15, 17, 19):
         rows = rows_for(method, qubits, 5, np.float32)
@@ -69,7 +70,7 @@ def test_amplitude_rows_of_any_width(any_engine, place, dtype):
 @pytest.mark.parametrize(
     ("dtype", "powers"), [(np.float32, [-42, -30, 20, 37]), (np.float64, [-315, -200, 39, 307])]
 )
-@pytest.mark.parametrize("qubits", [2, 9, 17])
+@pytest.mark.parametrize("qubits", [2, 9, 17, 19])
 def test_amplitude_at_extreme_scales(any_engine, place, dtype, powers, qubits):
     rows = (rows_for("amplitude", qubits, 5) * 10.0 ** np.array([0, *powers])[:, None]).astype(dtype)
     rescaled = np.ldexp(rows.astype(float), -np.frexp(np.abs(rows).max(1, keepdims=True))[1])

@@ -19,8 +19,8 @@ def stream_threads():
 @pytest.mark.parametrize("method", METHODS, ids=str)
 def test_batches_join_to_the_whole(any_engine, place, method):
     rows = rows_for(method, 5, 23)
-    whole = any_engine.encode(rows, 5, method).to_numpy()
     for data in (rows, place(rows)):
+        whole = any_engine.encode(data, 5, method).to_numpy()
         batches = list(any_engine.stream(data, 5, method, batch_size=10))
         assert [len(batch) for batch in batches] == [10, 10, 3]
         assert np.array_equal(joined(batches), whole)

@@ -1,0 +1,89 @@
+# Every target does its own set-up. It needs Python 3.11 or later, Rust and gcc.
+# In a folder made by `make bundle`, it needs neither Rust nor a network, and uses the host's PyTorch.
+
+PYTHON ?= python3
+ARGS ?=
+# The Python of the host that a bundle is for.
+BUNDLE_PYTHON ?= 3.12
+PEER_WHEELS = qumat-qdp qiskit pennylane rustworkx 'autograd<1.9' autoray==0.8.4 appdirs cachetools tomlkit \
+	diastatic-malt gast astunparse termcolor dill stevedore
+
+.PHONY: run test test-gpu sanitize benchmark lint wheel bundle fuzz build
+
+ifeq ($(wildcard wheels),)
+
+VENV = $(CURDIR)/.venv
+BIN = $(VENV)/bin
+RUN = $(BIN)/python
+READY = .venv/dev build
+export VIRTUAL_ENV = $(VENV)
+export PYO3_PYTHON = $(RUN)
+export PATH := $(BIN):$(PATH)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(RUN) -m pip install --quiet uv
+
+.venv/run .venv/dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --constraint constraints.txt --group $(@F)
+	touch $@
+
+build: .venv/run
+	$(BIN)/maturin develop --release --uv --locked
+
+run: build
+	$(RUN) examples/digits.py
+
+test: $(READY)
+	cargo test --release --workspace --locked
+	$(RUN) -m pytest --numprocesses logical --maxprocesses 8 $(ARGS)
+
+lint: $(READY)
+	cargo fmt --all --check
+	cargo clippy --release --workspace --all-targets --locked -- -D warnings
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(RUN) -m mypy.stubtest qdp._native
+
+wheel: .venv/run
+	rm -rf dist
+	$(BIN)/maturin build --release --locked --out dist
+
+bundle: wheel
+	rm -rf bundle
+	mkdir -p bundle/wheels
+	cp dist/*.whl bundle/wheels
+	cp -r Makefile pyproject.toml README.md benchmark docs examples testing bundle
+	$(RUN) -m pip download --quiet --no-deps --only-binary=:all: --python-version $(BUNDLE_PYTHON) \
+		$(foreach tag,2014 _2_17 _2_24 _2_28 _2_34 _2_35,--platform manylinux$(tag)_$(shell uname -m)) \
+		--constraint constraints.txt --dest bundle/wheels $(PEER_WHEELS)
+
+else
+
+RUN = $(PYTHON)
+READY = .site
+export PYTHONPATH := $(CURDIR)/.site$(if $(PYTHONPATH),:$(PYTHONPATH))
+
+.site: $(wildcard wheels/*.whl)
+	rm -rf $@
+	$(RUN) -m pip install --quiet --no-index --no-deps --no-compile --target $@ $^
+
+run: $(READY)
+	$(RUN) examples/digits.py
+
+endif
+
+test-gpu: $(READY)
+	$(RUN) -m pytest --require-gpu -m gpu $(ARGS)
+
+# The kernels' own tests, under NVIDIA's compute-sanitizer. Only qdp's kernels are instrumented.
+sanitize: $(READY)
+	for tool in memcheck racecheck; do \
+		compute-sanitizer --tool $$tool --error-exitcode 1 \
+			--kernel-name 'regex=^(check$$|gather$$|one_hot_|product_|normalise_|layers_)' \
+			$(RUN) -m pytest --require-gpu testing/test_kernels.py $(ARGS) || exit; \
+	done
+
+benchmark: $(READY)
+	$(RUN) -m benchmark $(ARGS)

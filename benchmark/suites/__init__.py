@@ -1,0 +1,15 @@
+"""The suites, by name. Each lists its cases for a set-up."""
+
+from collections.abc import Callable, Iterator
+
+from benchmark.model import Case, Setup
+from benchmark.suites import loading, resident
+
+SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
+    "complex64": resident.single,
+    "complex128": resident.double,
+    "feature-maps": resident.feature_maps,
+    "small-batches": resident.small_batches,
+    "loading": loading.sources,
+    "end-to-end": loading.end_to_end,
+}

@@ -1,0 +1,124 @@
+"""Data that is already on the engine's device."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import qdp
+from benchmark.model import OURS, Case, Contender, Setup, Target, Workload
+from benchmark.peers import bound, mahout, pytorch, simulators
+from benchmark.verify import checker
+from qdp.encodings import IQPEmbedding, ZZFeatureMap
+from testing.oracle import TOLERANCE
+from testing.samples import NAMED, width_of
+
+#: Amplitudes that PennyLane is timed on, and rows that Qiskit is.
+PENNYLANE_AMPLITUDES, QISKIT_ROWS = {"cuda": 1 << 20, "cpu": 1 << 18}, 2
+
+
+def random_rows(method: Any, qubits: int, count: int, real: torch.dtype, device: str) -> Tensor:
+    torch.manual_seed(0)
+    if method == "basis":
+        return torch.randint(1 << qubits, (count, 1), device=device)
+    return torch.rand(count, width_of(method, qubits), dtype=real, device=device) * 6 - 3
+
+
+def workload(
+    setup: Setup, method: Any, qubits: int, count: int, real: torch.dtype, validate: bool
+) -> Workload:
+    rows, precision = random_rows(method, qubits, count, real, setup.device), str(real).removeprefix("torch.")
+    states = torch.empty(count, 1 << qubits, dtype=real.to_complex(), device=setup.device)
+    parts = torch.view_as_real(states)
+
+    def ours() -> Contender:
+        engine = qdp.QdpEngine(backend=setup.device, precision=precision)
+        return Contender(lambda: engine.encode(rows, qubits, method, validate=validate).to_torch())
+
+    def expert(compiled: bool) -> Contender:
+        return Contender(functools.partial(pytorch.encoder(method, qubits, parts, compiled), rows))
+
+    def with_mahout() -> Contender:
+        return Contender(bound(mahout.encoder(method, qubits, precision, setup.device), rows))
+
+    def with_pennylane() -> Contender:
+        some = rows[: max(PENNYLANE_AMPLITUDES[setup.device] >> qubits, 1)]
+        return Contender(bound(simulators.pennylane(method, qubits), some), len(some) / count)
+
+    def with_qiskit() -> Contender:
+        some, encode = rows[:QISKIT_ROWS], simulators.qiskit(method, qubits)
+        return Contender(lambda: encode(some.double().cpu().numpy()).to(setup.device), len(some) / count)
+
+    contenders = {
+        OURS: ours,
+        "pytorch": lambda: expert(False),
+        "compiled": lambda: expert(True),
+        "mahout": with_mahout,
+        "pennylane": with_pennylane,
+        "qiskit": with_qiskit,
+    }
+    error, tolerance = checker(method, rows, qubits, setup.device), TOLERANCE[states.dtype]
+    if method != "amplitude":
+        return Workload(contenders, error, tolerance, lambda: parts.fill_(1))
+    # Amplitude encoding also reads half as much as it writes.
+    source = torch.ones_like(parts)
+    return Workload(contenders, error, tolerance, lambda: parts.copy_(source), 0.75)
+
+
+def _case(
+    setup: Setup, method: Any, qubits: int, target: Target | None, real: torch.dtype = torch.float32
+) -> Case:
+    """1 GiB of states on a GPU, and 128 MiB on a CPU."""
+    size = 1 << (21 if setup.quick else 30 if setup.device == "cuda" else 27)
+    count = size // (2 * real.itemsize) >> qubits
+    name = str(method).split(",")[0].rstrip(")") + ")" * (not isinstance(method, str))
+    return Case(
+        f"{name}, {qubits} qubits", lambda: workload(setup, method, qubits, count, real, True), target
+    )
+
+
+def _sizes(setup: Setup, *qubits: int) -> list[int]:
+    return [8] if setup.quick else [n for n in qubits if setup.device == "cuda" or 10 <= n <= 20]
+
+
+def _gpu_must(method: str, qubits: int) -> float:
+    if method == "iqp":
+        return 2.5 if qubits <= 14 else 4.2 if qubits <= 20 else 6
+    if method == "amplitude":
+        return 1.4 if qubits == 4 else 1.25 if qubits <= 16 else 1.5
+    return 1.8 if qubits == 4 else 1.2 if method == "basis" else 1.25
+
+
+def single(setup: Setup) -> Iterator[Case]:
+    for method in NAMED:
+        for qubits in _sizes(setup, 4, 10, 14, 16, 20, 24):
+            on_gpu, on_cpu = (
+                Target("floor", _gpu_must(method, qubits)),
+                Target("peer", 8 if method == "iqp" else 4),
+            )
+            yield _case(setup, method, qubits, on_gpu if setup.device == "cuda" else on_cpu)
+
+
+def double(setup: Setup) -> Iterator[Case]:
+    for method in NAMED:
+        for qubits in _sizes(setup, 10, 16, 20):
+            target = Target("floor", 5 if method == "iqp" else _gpu_must(method, qubits))
+            yield _case(setup, method, qubits, target if setup.device == "cuda" else None, torch.float64)
+
+
+def feature_maps(setup: Setup) -> Iterator[Case]:
+    for kind in (IQPEmbedding, ZZFeatureMap):
+        for repeats in (1, 2):
+            for qubits in _sizes(setup, 10, 14, 16, 20, 24):
+                target = Target("floor", 1.8 + (repeats - 1) * _gpu_must("iqp", qubits))
+                yield _case(setup, kind(repeats), qubits, target if setup.device == "cuda" else None)
+
+
+def small_batches(setup: Setup) -> Iterator[Case]:
+    """These are bound by the cost of a call. No peer checks basis indices, so there we do not either."""
+    for method in NAMED:
+        for qubits in _sizes(setup, 10, 14, 16, 18):
+            prepare = functools.partial(workload, setup, method, qubits, 64, torch.float32, method != "basis")
+            yield Case(f"{method}, {qubits} qubits, 64 rows", prepare, Target("peer", 1))

@@ -1,0 +1,33 @@
+"""Checks a contender's states against the oracle."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from testing import oracle
+
+#: The oracle is asked for about this many amplitudes, in rows spread from the first to the last.
+CHECKED_AMPLITUDES = 1 << 18
+
+
+def checker(method: Any, rows: Any, qubits: int, device: str) -> Callable[[Tensor], float]:
+    """The largest error among the checked rows and among all norms. A slow peer gives only the first rows."""
+
+    @functools.cache
+    def expected(count: int) -> tuple[list[int], Tensor]:
+        checked = min(max(CHECKED_AMPLITUDES >> qubits, 2), count)
+        chosen = [(count - 1) * index // max(checked - 1, 1) for index in range(checked)]
+        return chosen, oracle.states(method, rows[chosen], qubits, device)
+
+    def error(states: Tensor) -> float:
+        if len(states) > len(rows):
+            return math.inf
+        chosen, exact = expected(len(states))
+        norms = torch.linalg.vector_norm(torch.view_as_real(states), dim=(1, 2), dtype=torch.float64)
+        return max(oracle.error(states[chosen], exact), float((norms - 1).abs().nan_to_num(math.inf).max()))
+
+    return error

@@ -1,0 +1,65 @@
+"""Every kernel and launch shape on small inputs: the tests that `make sanitize` runs.
+
+Input and result are exact allocations of their own, so that a sanitizer sees any access beyond them.
+"""
+
+import numpy as np
+import pytest
+
+import qdp
+from qdp import encodings
+from testing.samples import NAMED, rows_for
+
+pytestmark = pytest.mark.gpu
+MAPS = [
+    encodings.BasisEmbedding(),
+    encodings.IQPEmbedding(),
+    encodings.ZZFeatureMap(3),
+    encodings.ZFeatureMap(),
+]
+
+
+@pytest.fixture
+def compare(precision):
+    cupy = pytest.importorskip("cupy")
+    gpu, cpu = (qdp.QdpEngine(backend=backend, precision=precision) for backend in ("cuda", "cpu"))
+
+    def check(rows, qubits, method, view=lambda array: array, good=slice(None), validate=True):
+        expected = cpu.encode_batch(view(rows)[good], qubits, method).to_numpy()
+        with cupy.cuda.using_allocator(lambda size: cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)):
+            data, out = view(cupy.asarray(rows)), cupy.empty((len(view(rows)), 2**qubits), expected.dtype)
+        actual = gpu.encode_batch(data, qubits, method, out=out, validate=validate).to_numpy()[good]
+        assert np.linalg.norm(actual - expected, axis=1).max() < (4e-6 if precision == "float32" else 2e-12)
+
+    return check
+
+
+@pytest.mark.parametrize("method", [*NAMED, *MAPS], ids=str)
+def test_sizes(compare, method):
+    for qubits in (*range(1, 18), 19):
+        compare(rows_for(method, qubits, (2100 >> qubits) + 1 + (qubits < 16), np.float32), qubits, method)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64, np.complex64, np.complex128])
+def test_odd_widths(compare, dtype):
+    for width, qubits in [(3, 2), (50, 7), (784, 10), (40_001, 16)]:
+        compare(np.random.default_rng(0).uniform(1, 99, (3, width)).astype(dtype), qubits, "amplitude")
+
+
+def test_strides(compare):
+    images = np.random.default_rng(0).random((5, 4, 3))
+    compare(images, 4, "amplitude", lambda array: array.transpose(2, 1, 0)[:, ::-1, 1:])
+    compare(images[0], 4, "angle", lambda array: array.T[::-1])
+
+
+def test_a_separate_check(compare):
+    compare(rows_for("angle", 21, 1), 21, "angle")
+
+
+@pytest.mark.parametrize("method", NAMED)
+@pytest.mark.parametrize("value", [np.nan, -1e300, 2.0**40])
+def test_bad_rows_stay_in_bounds_without_validation(compare, method, value):
+    for qubits in (3, 16):
+        rows = rows_for(method, qubits, 2).astype(float)
+        rows[1] = value
+        compare(rows, qubits, method, good=slice(1), validate=False)
