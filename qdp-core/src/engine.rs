@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crate::backend::cpu::Cpu;
 use crate::backend::cuda::Cuda;
-use crate::backend::{Backend, Task};
+use crate::backend::{Backend, Backward, Task};
+use crate::encoding::Family;
 use crate::plan::Plan;
 use crate::source::{Input, Mapped, Reading};
 use crate::workers::Workers;
@@ -78,18 +79,59 @@ impl Engine {
 
     /// Encodes one flat sample, or a two-dimensional batch.
     pub fn encode(&self, data: Data, request: &Request) -> Result<State> {
-        self.encode_all(data, request, false)
+        self.encode_input(self.open(data, request, false)?, request)
     }
 
     /// Encodes a batch whose first axis is the samples. Further axes are flattened.
     pub fn encode_batch(&self, data: Data, request: &Request) -> Result<State> {
-        self.encode_all(data, request, true)
+        self.encode_input(self.open(data, request, true)?, request)
     }
 
     /// Encodes a batch a few rows at a time, working ahead of the caller. `request.out` is not used.
     pub fn stream(&self, data: Data, request: &Request, batch_size: Option<usize>) -> Result<StateStream> {
-        let (input, plan) = self.open(data, request, true)?;
+        let (input, plan) = self.plan(self.open(data, request, true)?, request)?;
         StateStream::start(self.clone(), input, plan, batch_size)
+    }
+
+    /// Writes the gradient of the input, given that of its states. Of `request`, only the encoding, the qubits
+    /// and the interrupt are used. Values are not checked again.
+    pub fn backward(&self, arrays: Backward, request: &Request) -> Result<()> {
+        let _stage = trace::stage("backward");
+        let (encoding, input) = (&request.encoding, &arrays.input);
+        if encoding.map.is_some() || matches!(encoding.family, Family::OneHot { .. }) {
+            return Err(Error::invalid(format_args!(
+                "this {} encoding cannot be differentiated",
+                encoding.name
+            )));
+        }
+        let [rows @ 1..=usize::MAX, width] = input.shape()[..] else { return Err(Error::no_rows()) };
+        let plan = Plan::new(encoding, request.qubits, width, input.dtype, self.precision)?;
+        let complex = self.precision.dtype();
+        let is = |array: &Array, dtype, width| {
+            (array.dtype, array.place.device) == (dtype, self.backend.device())
+                && array.shape() == [rows, width]
+                && array.is_dense()
+                && array.address.is_multiple_of(dtype.size())
+        };
+        let are_states = |array: &Array| is(array, complex, plan.amplitudes());
+        let fit = input.dtype.real() == complex.real()
+            && [input, &arrays.out].into_iter().all(|array| is(array, input.dtype, width))
+            && arrays.out.writable
+            && are_states(&arrays.incoming)
+            && arrays.states.as_ref().map_or(!encoding.backward_needs_states(), are_states);
+        if !fit {
+            return Err(Error::invalid(
+                "a backward pass takes dense arrays of the forward pass's shapes, precision and device",
+            ));
+        }
+        let task = Task {
+            plan: &plan,
+            rows: 0..rows,
+            validate: false,
+            workers: &self.workers,
+            interrupt: request.interrupt,
+        };
+        self.backend.backward(&task, arrays)
     }
 
     pub fn memory_stats(&self) -> MemoryStats {
@@ -105,17 +147,19 @@ impl Engine {
         self.workers.clone()
     }
 
-    fn open(&self, data: Data, request: &Request, batch: bool) -> Result<(Input, Plan)> {
+    fn open(&self, data: Data, request: &Request, batch: bool) -> Result<Input> {
         let _stage = trace::stage("open");
         let reading = Reading { selection: &request.selection, batch };
-        let mut input = match data {
-            Data::Array(array) => Input::array(array, reading)?,
+        match data {
             // Only the metadata of files is read here, but a folder may have much of it.
             Data::Files { .. } => {
-                self.workers.run(usize::MAX, request.interrupt, |_| Input::open(data, reading))?
+                self.workers.run(usize::MAX, request.interrupt, |_| Input::open(data, reading))
             }
-            Data::Arrow(_) => Input::open(data, reading)?,
-        };
+            _ => Input::open(data, reading),
+        }
+    }
+
+    fn plan(&self, mut input: Input, request: &Request) -> Result<(Input, Plan)> {
         let device = self.backend.device();
         if ![Device::Cpu, device].contains(&input.device()) {
             return Err(Error::device(format_args!(
@@ -134,9 +178,9 @@ impl Engine {
         Ok((input, plan))
     }
 
-    fn encode_all(&self, data: Data, request: &Request, batch: bool) -> Result<State> {
+    pub(crate) fn encode_input(&self, input: Input, request: &Request) -> Result<State> {
         let _stage = trace::stage("encode");
-        let (mut input, plan) = self.open(data, request, batch)?;
+        let (mut input, plan) = self.plan(input, request)?;
         // A table that arrives in batches tells its length only at its end, which may be too far to reach.
         let mut limit = 1 << 16;
         let rows = loop {

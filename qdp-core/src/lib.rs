@@ -13,14 +13,17 @@
 //! # Ok::<(), qdp_core::Error>(())
 //! ```
 
+mod ahead;
 mod array;
 mod backend;
 mod convert;
+mod dataset;
 pub mod dlpack;
 mod dtype;
 pub mod encoding;
 mod engine;
 mod error;
+mod feed;
 mod memory;
 mod pipeline;
 mod plan;
@@ -31,14 +34,17 @@ mod trace;
 mod workers;
 
 pub use array::{Array, Device, Place};
+pub use backend::Backward;
 pub use backend::cuda::{CudaStatus, Stream as CudaStream, status as cuda_status};
+pub use dataset::{Dataset, Order, Values};
 pub use dtype::{Dtype, Precision};
 pub use encoding::Encoding;
 pub use engine::{BackendKind, Engine, Request, Settings};
 pub use error::{Error, ErrorKind, Result, contain};
+pub use feed::{Feed, Labelled};
 pub use memory::MemoryStats;
 pub use num_complex::Complex64;
-pub use source::{ArrowData, Data, Nulls, Opener, Selection};
+pub use source::{Access, ArrowData, Data, Nulls, Opener, Selection, Vocabulary};
 pub use state::State;
 pub use stream::StateStream;
 pub use workers::Interrupt;

@@ -1,13 +1,9 @@
 //! Batches of states, made one ahead of the caller.
 
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::thread::JoinHandle;
-
+use crate::ahead::Ahead;
 use crate::plan::Plan;
 use crate::source::{Input, ReadAhead};
-use crate::workers::{Cancel, POLL};
-use crate::{Device, Engine, Error, ErrorKind, Interrupt, Result, State, contain};
+use crate::{Device, Engine, Error, Interrupt, Result, State};
 
 /// The default size of a batch's states or of its input, whichever is larger.
 const BATCH_BYTES: usize = 64 << 20;
@@ -31,40 +27,10 @@ impl Batches {
     }
 }
 
-/// A thread that makes the next batch and waits until it is taken.
-struct Ahead {
-    batches: Receiver<Result<State>>,
-    cancel: Arc<Cancel>,
-    thread: JoinHandle<Box<Batches>>,
-    process: u32,
-}
-
-impl Ahead {
-    fn start(mut batches: Box<Batches>) -> Result<Self> {
-        let (sender, receiver) = mpsc::sync_channel(0);
-        let cancel = Arc::new(Cancel::default());
-        let cancelled = cancel.clone();
-        let thread = std::thread::Builder::new().name("qdp-stream".into()).spawn(move || {
-            while let Some(batch) = contain(|| batches.next(&|| cancelled.check())).transpose() {
-                let failed = batch.is_err();
-                if sender.send(batch).is_err() || failed {
-                    break;
-                }
-            }
-            // Borrowed input goes back to the caller's thread to be released.
-            batches
-        });
-        let thread = thread.map_err(|error| {
-            Error::new(ErrorKind::OutOfMemory, format_args!("cannot start a thread: {error}"))
-        })?;
-        Ok(Self { batches: receiver, cancel, thread, process: std::process::id() })
-    }
-}
-
 enum Mode {
     /// Device input is encoded on the caller's thread, to keep it in order with the caller's stream.
     Direct(Box<Batches>),
-    Ahead(Ahead),
+    Ahead(Ahead<State>),
     Ended,
 }
 
@@ -87,8 +53,11 @@ impl StateStream {
             other => other,
         };
         let on_host = input.device() == Device::Cpu;
-        let batches = Box::new(Batches { engine, input, plan, size, done: 0 });
-        Ok(Self(if on_host { Mode::Ahead(Ahead::start(batches)?) } else { Mode::Direct(batches) }))
+        let mut batches = Box::new(Batches { engine, input, plan, size, done: 0 });
+        Ok(Self(match on_host {
+            true => Mode::Ahead(Ahead::start(0, move |interrupt| batches.next(interrupt))?),
+            false => Mode::Direct(batches),
+        }))
     }
 
     /// The next batch. After an interrupt the stream can go on where it was.
@@ -96,16 +65,7 @@ impl StateStream {
         let batch = match &mut self.0 {
             Mode::Ended => Ok(None),
             Mode::Direct(batches) => batches.next(interrupt),
-            Mode::Ahead(ahead) if ahead.process != std::process::id() => {
-                Err(Error::invalid("this stream was started before a fork; start a new one in this process"))
-            }
-            Mode::Ahead(ahead) => loop {
-                match ahead.batches.recv_timeout(POLL) {
-                    Ok(batch) => break batch.map(Some),
-                    Err(RecvTimeoutError::Timeout) => interrupt()?,
-                    Err(RecvTimeoutError::Disconnected) => break Ok(None),
-                }
-            },
+            Mode::Ahead(ahead) => return ahead.next(interrupt),
         };
         if !matches!(batch, Ok(Some(_))) {
             self.close();
@@ -115,15 +75,7 @@ impl StateStream {
 
     /// Stops the thread and releases the input.
     pub fn close(&mut self) {
-        match std::mem::replace(&mut self.0, Mode::Ended) {
-            Mode::Ahead(ahead) if ahead.process != std::process::id() => std::mem::forget(ahead),
-            Mode::Ahead(Ahead { batches, cancel, thread, .. }) => {
-                cancel.request();
-                drop(batches);
-                drop(thread.join());
-            }
-            _ => {}
-        }
+        self.0 = Mode::Ended;
     }
 }
 
@@ -132,11 +84,5 @@ impl Iterator for StateStream {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.next_batch(&|| Ok(())).transpose()
-    }
-}
-
-impl Drop for StateStream {
-    fn drop(&mut self) {
-        self.close();
     }
 }

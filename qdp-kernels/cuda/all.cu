@@ -1,4 +1,5 @@
 // One translation unit, so that the kernels load as one module.
+#include "gradient.cu"
 #include "input.cu"
 #include "layers.cu"
 #include "normalise.cu"

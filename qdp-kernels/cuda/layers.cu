@@ -16,13 +16,14 @@ struct Step {
 struct Pass {
   double first_scale;  // of the first phase layer
   double later_scale;  // of each later one
+  void* source;        // where the pass reads the states, if not in the output
   Window window;
   u32 generate;  // start from the first phase layer and not from memory
   u32 summed;    // bits above the tile that are transformed while generating, by summing over them
   u32 step_count;
   Step steps[16];
 };
-static_assert(sizeof(Pass) == 232);
+static_assert(sizeof(Pass) == 240);
 
 // With WHOLE, the states have R qubits, so each thread makes one.
 template <class Real, int R, bool WHOLE>
@@ -115,8 +116,8 @@ struct Registers {
 
   // Calls use(register, its place in memory). The last tile may end before its registers do.
   template <class Use>
-  INLINE void with_memory(const Batch& batch, Window window, Use use) {
-    Z* at = static_cast<Z*>(batch.output) + window.origin() + window.spread(first());
+  INLINE void with_memory(const Batch& batch, void* states, Window window, Use use) {
+    Z* at = static_cast<Z*>(states) + window.origin() + window.spread(first());
     const u64 step = 1ull << window.index_bit(position);
     const int count = (int(Tile(batch, window.bits).amplitudes() - first()) + (1 << position) - 1) >> position;
 #pragma unroll
@@ -136,7 +137,7 @@ INLINE void layers(const Batch& batch, const Phase& p, const Pass& pass) {
     tile.generate(batch, p, pass, turns);
   } else {
     for (Z& z : tile.z) z = {0, 0};
-    tile.with_memory(batch, pass.window, [](Z& held, const Z& stored) { held = stored; });
+    tile.with_memory(batch, pass.source ? pass.source : batch.output, pass.window, [](Z& held, const Z& stored) { held = stored; });
   }
 #pragma unroll 1
   for (u32 s = 0; s < pass.step_count; ++s) {
@@ -145,7 +146,7 @@ INLINE void layers(const Batch& batch, const Phase& p, const Pass& pass) {
     tile.butterflies(step.butterflies);
     if (step.set != NO_PHASE) tile.apply(batch, p, pass, step.set, turns);
   }
-  tile.with_memory(batch, pass.window, [](const Z& held, Z& stored) { stored = held; });
+  tile.with_memory(batch, batch.output, pass.window, [](const Z& held, Z& stored) { stored = held; });
 }
 
 #define LAYERS(name, Real, R, WHOLE, BLOCKS)                                 \

@@ -1,38 +1,6 @@
 // The product family. A block makes each qubit's two amplitudes, multiplies them out into one table for
 // the low index bits and one for the high, and then spends one multiplication on each amplitude.
-#include "batch.cuh"
-
-struct Product {
-  double mix[4][2];
-  double scale;
-  u32 layers;
-  u32 symmetric;
-  u32 reversed;
-  u32 tile_bits;
-};
-static_assert(sizeof(Product) == 88);
-
-static __device__ __noinline__ Complex<double> exact_rotation(double angle) {
-  Complex<double> z;
-  sincos(angle, &z.im, &z.re);
-  return z;
-}
-
-// e^(i angle). An angle is never rounded to float before it is reduced.
-template <class Real>
-INLINE Complex<Real> rotation(double angle) {
-  if constexpr (sizeof(Real) == 4) {
-    if (fabs(angle) < 1e6) {
-      const double halves = angle * 0.31830988618379067;
-      const double whole = rint(halves);
-      Complex<float> z;
-      sincospif(float(halves - whole), &z.im, &z.re);
-      return int(whole) & 1 ? z * -1.0f : z;
-    }
-  }
-  const Complex<double> z = exact_rotation(angle);
-  return {Real(z.re), Real(z.im)};
-}
+#include "product.cuh"
 
 template <class Real>
 INLINE void product(const Batch& batch, const Product& p) {
@@ -45,23 +13,13 @@ INLINE void product(const Batch& batch, const Product& p) {
   Z* tables = qubits + tile.rows * n * 2;    // [row][low, high][2^low_bits]
 
   if (threadIdx.x < tile.rows * n) {
-    Z mix[4];
-    for (int m = 0; m < 4; ++m) mix[m] = {Real(p.mix[m][0]), Real(p.mix[m][1])};
     const u32 reciprocal = (1 << 18) / n + 1;  // divides exactly below 2^12
     for (u32 at = threadIdx.x; at < tile.rows * n; at += THREADS) {
       const u32 r = at * reciprocal >> 18, k = at - r * n;
       const u64 row = tile.first_row + r;
       const double x = k < batch.width ? checked_angle(batch, row, read(batch, row, k)) : 0;
-      const Z up = rotation<Real>(p.scale * x), down = p.symmetric ? up.conj() : Z{1, 0};
-      Z zero = down, one = up;
-      for (u32 layer = 1; layer < p.layers; ++layer) {
-        const Z sum = (zero + one) * Real(0.7071067811865476), difference = (zero - one) * Real(0.7071067811865476);
-        zero = sum * down;
-        one = difference * up;
-      }
-      Z* qubit = qubits + (r * n + (p.reversed ? n - 1 - k : k)) * 2;
-      qubit[0] = mix[0] * zero + mix[1] * one;
-      qubit[1] = mix[2] * zero + mix[3] * one;
+      const Z up = rotation<Real>(p.scale * x);
+      make_qubit<Real>(p, up, p.symmetric ? up.conj() : Z{1, 0}, qubits + (r * n + (p.reversed ? n - 1 - k : k)) * 2);
     }
   }
   __syncthreads();

@@ -27,6 +27,37 @@ pub const MAX_THREAD_BITS: u32 = 9;
 /// The most bits that the complex64 [`Kernel::Layers`] can transform by summing over them.
 pub const MAX_SUMMED_BITS: u32 = 3;
 
+/// A warp of a backward pass reduces 2 to this power amplitudes.
+pub const SEGMENT_BITS: u32 = 10;
+/// The sums that [`GradientStage::Moments`] makes of them.
+pub const MOMENTS: usize = 56;
+/// Bytes of input that each thread holds in the backward pass of the normalise family.
+pub const GRADIENT_HELD_BYTES: usize = 64;
+
+/// The kernels of the backward passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum GradientStage {
+    Product,
+    ProductTotals,
+    Moments,
+    PhaseTotals,
+    RealRows,
+    ComplexRows,
+}
+
+impl GradientStage {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Product => "product",
+            Self::ProductTotals => "product_totals",
+            Self::Moments => "moments",
+            Self::PhaseTotals => "phase_totals",
+            Self::RealRows => "real_rows",
+            Self::ComplexRows => "complex_rows",
+        }
+    }
+}
+
 /// A kernel of the image. `real` names the output's float type and `held` the type that holds input.
 /// With `whole`, a thread's registers hold a whole state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,11 +69,13 @@ pub enum Kernel {
     NormaliseShort { held: &'static str, real: &'static str },
     NormaliseLong { held: &'static str, real: &'static str },
     Layers { whole: bool, register_bits: u32, real: &'static str },
+    Gradient { stage: GradientStage, real: &'static str },
 }
 
 impl Kernel {
     pub fn takes_clusters(self) -> bool {
-        matches!(self, Self::NormaliseLong { .. })
+        use GradientStage::{ComplexRows, RealRows};
+        matches!(self, Self::NormaliseLong { .. } | Self::Gradient { stage: RealRows | ComplexRows, .. })
     }
 
     /// The name under which the image exports the kernel.
@@ -50,6 +83,7 @@ impl Kernel {
         match self {
             Self::Check => "check".into(),
             Self::Gather => "gather".into(),
+            Self::Gradient { stage, real } => format!("gradient_{}_{real}", stage.name()),
             Self::OneHot { real } => format!("one_hot_{real}"),
             Self::Product { real } => format!("product_{real}"),
             Self::NormaliseShort { held, real } => format!("normalise_short_{held}_{real}"),

@@ -89,11 +89,23 @@ pub struct Step {
 pub struct Pass {
     pub first_scale: f64,
     pub later_scale: f64,
+    pub source: usize,
     pub window: Window,
     pub generate: u32,
     pub summed: u32,
     pub step_count: u32,
     pub steps: [Step; MAX_STEPS],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Gradient {
+    pub incoming: usize,
+    pub states: usize,
+    pub partials: usize,
+    pub scale: f64,
+    pub accumulate: u32,
+    pub lane_bits: u32,
 }
 
 const _: () = {
@@ -102,5 +114,6 @@ const _: () = {
     assert!(size_of::<Product>() == 88);
     assert!(size_of::<Normalise>() == 48);
     assert!(size_of::<Phase>() == 824);
-    assert!(size_of::<Pass>() == 232);
+    assert!(size_of::<Pass>() == 240);
+    assert!(size_of::<Gradient>() == 40);
 };

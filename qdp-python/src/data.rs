@@ -49,12 +49,18 @@ impl Table {
     }
 }
 
-/// `open(format, path, columns, fill_zero)` gives an `Array` or a `Table`.
+/// `open(format, path, columns, fill_zero, label)` gives an `Array` or a `Table`.
 struct PythonOpener(Py<PyAny>);
 
 impl Opener for PythonOpener {
     fn open(&self, format: &str, path: &Path, selection: &Selection) -> qdp_core::Result<Data> {
-        let arguments = (format, path.as_os_str(), &selection.columns, selection.nulls == Nulls::FillZero);
+        let arguments = (
+            format,
+            path.as_os_str(),
+            &selection.columns,
+            selection.nulls == Nulls::FillZero,
+            &selection.label,
+        );
         Python::attach(|py| extract(&self.0.bind(py).call1(arguments)?)).map_err(from_python)
     }
 }
@@ -70,6 +76,14 @@ impl Files {
     #[new]
     fn new(path: PathBuf, opener: Py<PyAny>) -> Self {
         Self { path, opener: Arc::new(PythonOpener(opener)) }
+    }
+}
+
+pub fn selection(columns: Option<Vec<String>>, fill_zero: bool) -> Selection {
+    Selection {
+        columns,
+        nulls: if fill_zero { Nulls::FillZero } else { Nulls::Reject },
+        ..Selection::default()
     }
 }
 

@@ -47,11 +47,6 @@ impl Encoding {
     }
 
     #[staticmethod]
-    fn names() -> Vec<&'static str> {
-        qdp_core::Encoding::names().collect()
-    }
-
-    #[staticmethod]
     fn amplitude_embedding(pad_with: Option<(f64, f64)>, normalize: bool) -> PyResult<Self> {
         made(pennylane::amplitude_embedding(pad_with.map(|(re, im)| Complex64::new(re, im)), normalize))
     }

@@ -1,10 +1,11 @@
 //! The core's engine.
 
 use pyo3::prelude::*;
-use qdp_core::{BackendKind, MemoryStats, Nulls, Precision, Request, Selection, Settings};
+use qdp_core::{BackendKind, Backward, MemoryStats, Precision, Request, Settings};
 
 use crate::array::Array;
 use crate::data;
+use crate::dataset::{Dataset, Feed};
 use crate::encoding::Encoding;
 use crate::errors::{detached, interrupt};
 use crate::state::State;
@@ -14,7 +15,7 @@ use crate::stream::Stream;
 type Options<'py> = (Bound<'py, Encoding>, Option<u32>, Option<Vec<String>>, bool);
 
 fn request((encoding, qubits, columns, fill_zero): Options) -> Request<'static> {
-    let selection = Selection { columns, nulls: if fill_zero { Nulls::FillZero } else { Nulls::Reject } };
+    let selection = data::selection(columns, fill_zero);
     Request { qubits, selection, interrupt: &interrupt, ..Request::new(encoding.get().0.clone()) }
 }
 
@@ -59,6 +60,37 @@ impl Engine {
     fn stream(&self, data: &Bound<PyAny>, options: Options, batch_size: Option<usize>) -> PyResult<Stream> {
         let (py, data, request) = (data.py(), data::extract(data)?, request(options));
         detached(py, || self.0.stream(data, &request, batch_size)).map(Stream::new)
+    }
+
+    fn feed(
+        &self,
+        dataset: &Bound<Dataset>,
+        options: Options,
+        batch_size: usize,
+        queued: usize,
+    ) -> PyResult<Feed> {
+        let (py, dataset, request) = (dataset.py(), dataset.get().0.clone(), request(options));
+        detached(py, || qdp_core::Feed::start(self.0.clone(), dataset, &request, batch_size, queued))
+            .map(Feed::new)
+    }
+
+    fn backward(
+        &self,
+        options: Options,
+        input: &Bound<Array>,
+        states: Option<Bound<Array>>,
+        incoming: &Array,
+        out: &Array,
+    ) -> PyResult<()> {
+        let states = states.map(|states| states.get().0.clone());
+        let arrays = Backward {
+            input: input.get().0.clone(),
+            states,
+            incoming: incoming.0.clone(),
+            out: out.0.clone(),
+        };
+        let request = request(options);
+        detached(input.py(), || self.0.backward(arrays, &request))
     }
 
     /// Bytes in use, cached, and in use at the peak.

@@ -2,6 +2,7 @@
 
 mod array;
 mod data;
+mod dataset;
 mod encoding;
 mod engine;
 mod errors;
@@ -23,6 +24,7 @@ mod _native {
     use super::{
         array::Array,
         data::{Files, Table},
+        dataset::{Dataset, Feed},
         encoding::Encoding,
         engine::Engine,
         state::State,
@@ -40,11 +42,11 @@ mod _native {
     }
 
     #[pymodule_init]
-    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+    fn init(_module: &Bound<PyModule>) -> PyResult<()> {
         // Every panic is caught and becomes an exception with its text.
         if std::env::var_os("RUST_BACKTRACE").is_none() {
             std::panic::set_hook(Box::new(|_| {}));
         }
-        module.add("VERSION", env!("CARGO_PKG_VERSION"))
+        Ok(())
     }
 }

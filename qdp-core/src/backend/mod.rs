@@ -35,6 +35,18 @@ impl Task<'_> {
     }
 }
 
+/// The dense arrays of a backward pass, all on the engine's device and of its precision.
+pub struct Backward {
+    /// The rows that were encoded.
+    pub input: Array,
+    /// Their states, where [`Encoding::backward_needs_states`](crate::Encoding::backward_needs_states).
+    pub states: Option<Array>,
+    /// The gradient of the states, as PyTorch defines it: ∂/∂Re + i ∂/∂Im.
+    pub incoming: Array,
+    /// Takes the gradient of the input.
+    pub out: Array,
+}
+
 pub(crate) trait Backend: Send + Sync {
     fn device(&self) -> Device;
     fn stats(&self) -> MemoryStats;
@@ -43,6 +55,8 @@ pub(crate) trait Backend: Send + Sync {
     fn check_room(&self, bytes: u128) -> Result<()>;
     /// Begins a task whose input is at `input`, and allocates its result unless `out` is given.
     fn start<'a>(&'a self, task: &'a Task, input: Place, out: Option<Array>) -> Result<Box<dyn Job + 'a>>;
+    /// The arrays have been checked against the plan.
+    fn backward(&self, task: &Task, arrays: Backward) -> Result<()>;
 }
 
 /// A task under way. A bad row may come out of any later call, and out of `finish` at the latest.

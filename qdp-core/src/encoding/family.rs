@@ -73,6 +73,16 @@ impl Layers {
         }
     }
 
+    /// The Hadamard transforms after the first phase layer.
+    pub fn transforms(&self) -> u32 {
+        self.repeats - 1 + u32::from(self.closing_transform)
+    }
+
+    /// The family whose phase layers undo these.
+    pub fn inverse(&self) -> Self {
+        Self { scale: -self.scale, ..self.clone() }
+    }
+
     /// What the first phase layer and each later one are multiplied by, when transforms only add and subtract.
     pub fn scales(&self, qubits: u32) -> (f64, f64) {
         let size = (1_u64 << qubits) as f64;

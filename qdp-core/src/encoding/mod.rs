@@ -92,6 +92,11 @@ impl Encoding {
         Ok(Self::new(entry.0, entry.1, entry.2()))
     }
 
+    /// Whether the backward pass starts from the states, and not from the input alone.
+    pub fn backward_needs_states(&self) -> bool {
+        matches!(&self.family, Family::Layers(layers) if !layers.closing_transform)
+    }
+
     pub fn names() -> impl Iterator<Item = &'static str> {
         named::TABLE.iter().map(|entry| entry.0)
     }

@@ -71,6 +71,16 @@ impl Array {
         })
     }
 
+    /// One row of a host array of samples, if its values lie side by side in this machine's byte order.
+    pub(crate) fn row_bytes(&self, row: usize) -> Option<&[u8]> {
+        let [(rows, row_stride), (width, stride)] = self.axes[..] else { return None };
+        assert!(self.place.device == Device::Cpu && row < rows);
+        let start = self.address.wrapping_add_signed(row as isize * row_stride) as *const u8;
+        // SAFETY: these bytes are the elements of a row that is in bounds.
+        (stride == self.dtype.size() as isize && !self.swapped)
+            .then(|| unsafe { std::slice::from_raw_parts(start, width * self.dtype.size()) })
+    }
+
     /// The values of a dense, writable host array.
     pub(crate) fn bytes_mut(&mut self) -> Option<&mut [u8]> {
         let length = self.bytes().filter(|bytes| self.writable && !bytes.is_empty())?.len();

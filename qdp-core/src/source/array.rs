@@ -1,16 +1,19 @@
 //! Arrays as a source, for when a back end cannot read one in place.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::cast_slice_mut;
 
 use super::sink::{BOUNCE_BYTES, parts};
-use super::{Layout, Sink, Source};
+use super::{Layout, Lookup, Sink, Source};
 use crate::backend::cuda;
 use crate::memory::zeroed;
 use crate::workers::{each_item, pieces};
 use crate::{Array, CudaStream, Device, Result};
 
+/// From this length on, a row whose values lie side by side is copied in one piece.
+const COPIED_ROW_BYTES: usize = 128;
 /// Rows up to this long are gathered whole, several at a time.
 const GATHERED_ROW_BYTES: usize = 1 << 20;
 /// In column-major data, this many rows use all of the cache lines that they fetch.
@@ -24,6 +27,9 @@ pub(super) fn write(array: &Array, sink: Sink) -> Result<()> {
             sink.skip(part.start)
                 .write(|writer| writer.push(dtype, &bytes[part.start * size..part.end * size]))
         });
+    }
+    if width * size >= COPIED_ROW_BYTES && array.rows() > 0 && array.row_bytes(0).is_some() {
+        return super::picked::write(array, &Layout::plain(dtype, width), array.rows(), |row| row, sink);
     }
     let (row_step, column_step) = match width * size {
         bytes @ ..=GATHERED_ROW_BYTES => ((BOUNCE_BYTES / bytes).max(GATHERED_ROWS), width),
@@ -57,6 +63,10 @@ impl Source for ArrayRows {
 
     fn rows(&mut self, limit: usize) -> Result<usize> {
         Ok(self.array.rows().min(limit))
+    }
+
+    fn lookup(&mut self) -> Result<Option<Arc<dyn Lookup>>> {
+        Ok((self.array.place.device == Device::Cpu).then(|| Arc::new(self.array.clone()) as _))
     }
 
     fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::formats::Format;
-use super::sink::read_blocks;
-use super::{Layout, Opener, Reading, Selection, Sink, Source, paths};
-use crate::workers::collect;
+use super::sink::{Visited, Writer, read_blocks};
+use super::{Access, Layout, Lookup, Opener, Reading, Selection, Sink, Source, paths};
+use crate::workers::{Cancel, collect};
 use crate::{Error, Result, contain, trace};
+
+/// Single rows are looked up in at most this many files, which must all stay open.
+const MAX_OPEN_FILES: usize = 128;
 
 /// How every file is opened.
 struct Recipe {
@@ -26,6 +29,9 @@ struct File {
     layout: Layout,
     /// Unknown until the end of a file that is counted by reading it.
     rows: Option<usize>,
+    access: Access,
+    /// Where the last read started.
+    position: usize,
     /// Only files that are being read are open, since a folder may have more than a process may open.
     source: Option<Box<dyn Source>>,
 }
@@ -55,6 +61,8 @@ impl Recipe {
             stamp,
             layout: source.layout().clone(),
             rows,
+            access: source.access(),
+            position: 0,
             source: keep_open.then_some(source),
         })
     }
@@ -79,8 +87,14 @@ impl File {
     }
 
     fn describe(&self) -> String {
-        let Layout { dtype, width, columns } = &self.layout;
-        let kind = if dtype.is_complex() { "complex" } else { "real" };
+        let Layout { dtype, width, columns, is_text } = &self.layout;
+        let kind = if *is_text {
+            "text"
+        } else if dtype.is_complex() {
+            "complex"
+        } else {
+            "real"
+        };
         match columns.len() {
             0 => format!("rows of {width} {kind} values"),
             _ => format!("rows of {width} {kind} values from the columns {columns:?}"),
@@ -93,8 +107,7 @@ pub(super) struct Files {
     files: Vec<File>,
     /// Where each file starts whose predecessors are all counted.
     starts: Vec<usize>,
-    /// Files before this one have been left behind.
-    current: usize,
+    visited: Visited,
     layout: Layout,
 }
 
@@ -113,10 +126,7 @@ impl Files {
         let first = files.first().ok_or_else(|| Error::no_rows().in_file(path, 0))?;
         let mut layout = first.layout.clone();
         for file in &files[1..] {
-            let Layout { dtype, width, columns } = &file.layout;
-            if (dtype.is_complex(), *width, columns)
-                != (layout.dtype.is_complex(), layout.width, &layout.columns)
-            {
+            if file.describe() != first.describe() {
                 let message = format_args!(
                     "the files' schemas disagree: this has {}, but {} has {}",
                     file.describe(),
@@ -125,13 +135,26 @@ impl Files {
                 );
                 return Err(Error::format(message).in_file(&file.path, 0));
             }
-            layout.dtype = layout.dtype.common(*dtype);
+            layout.dtype = layout.dtype.common(file.layout.dtype);
         }
-        Ok(Self { recipe, files, starts: vec![0], current: 0, layout })
+        Ok(Self { recipe, files, starts: vec![0], visited: Visited::default(), layout })
     }
 
     fn file_of(&self, row: usize) -> usize {
         (self.starts.partition_point(|&start| start <= row) - 1).min(self.files.len() - 1)
+    }
+}
+
+struct Joined {
+    files: Vec<(PathBuf, Arc<dyn Lookup>)>,
+    starts: Vec<usize>,
+}
+
+impl Lookup for Joined {
+    fn push(&self, row: usize, columns: Range<usize>, writer: &mut Writer) -> Result<()> {
+        let index = self.starts.partition_point(|&start| start <= row) - 1;
+        let (path, lookup) = &self.files[index];
+        lookup.push(row - self.starts[index], columns, writer).map_err(|error| error.in_file(path, 0))
     }
 }
 
@@ -159,13 +182,14 @@ impl Source for Files {
 
     fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {
         let _stage = trace::stage("decode");
-        let current = self.file_of(rows.start);
-        self.files[self.current..current].iter_mut().for_each(|file| file.source = None);
-        self.current = current;
         let counted = self.starts.len();
         self.starts.extend((counted <= self.files.len()).then_some(usize::MAX));
+        self.visited.move_to(&self.starts, &rows).for_each(|left| self.files[left].source = None);
         let read =
             read_blocks(&mut self.files, &self.starts, rows, self.layout.width, sink, |file, rows, sink| {
+                // What arrives in order cannot go back, but its file can be opened again.
+                let back = rows.start < std::mem::replace(&mut file.position, rows.start);
+                file.source.take_if(|source| back && source.is_arriving());
                 let finished = file.rows == Some(rows.end);
                 let read = file.with_source(&self.recipe, |source| source.read(rows, sink));
                 file.source.take_if(|_| finished);
@@ -173,6 +197,37 @@ impl Source for Files {
             });
         self.starts.truncate(counted);
         read
+    }
+
+    fn count(&mut self, cancel: &Cancel) -> Result<usize> {
+        let mut before = 0;
+        for file in &mut self.files {
+            if file.rows.is_none() {
+                let counted = file.with_source(&self.recipe, |source| source.count(cancel));
+                let rows = counted.map_err(|error| error.after_rows(before).in_file(&file.path, before))?;
+                (file.rows, file.source) = (Some(rows), None);
+            }
+            before += file.rows.unwrap_or(0);
+        }
+        self.rows(usize::MAX)
+    }
+
+    fn lookup(&mut self) -> Result<Option<Arc<dyn Lookup>>> {
+        if self.files.len() > MAX_OPEN_FILES || self.access() == Access::Sequential {
+            return Ok(None);
+        }
+        self.rows(usize::MAX)?;
+        let mut files = Vec::new();
+        for file in &mut self.files {
+            let lookup = file.with_source(&self.recipe, |source| source.lookup());
+            let Some(lookup) = lookup.map_err(|error| error.in_file(&file.path, 0))? else { return Ok(None) };
+            files.push((file.path.clone(), lookup));
+        }
+        Ok(Some(Arc::new(Joined { files, starts: self.starts.clone() })))
+    }
+
+    fn access(&self) -> Access {
+        self.files.iter().map(|file| file.access).min().expect("there are files")
     }
 
     fn is_arriving(&self) -> bool {

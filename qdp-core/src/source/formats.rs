@@ -89,7 +89,7 @@ impl Format {
             Error::format(format_args!("{} files are read by the Python package", self.name))
         })?;
         let data = opener.open(self.name, path, reading.selection)?;
-        let chosen = Selection { columns: None, ..*reading.selection };
+        let chosen = Selection { columns: None, ..reading.selection.clone() };
         let selection = if matches!(data, Data::Array(_)) { &chosen } else { reading.selection };
         Ok(Input::open(data, Reading { selection, ..reading })?.into_source())
     }

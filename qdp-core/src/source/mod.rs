@@ -10,10 +10,12 @@ mod mapped;
 mod numpy;
 mod parquet;
 mod paths;
+mod picked;
 mod read_ahead;
 mod safetensors;
 mod sink;
 mod tensor;
+mod vocabulary;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -22,8 +24,11 @@ use std::sync::Arc;
 pub(crate) use self::array::ArrayRows;
 pub use self::arrow::ArrowData;
 pub(crate) use self::mapped::Mapped;
+pub(crate) use self::picked::{Lookup, Picked};
 pub(crate) use self::read_ahead::ReadAhead;
-pub(crate) use self::sink::{Cursor, Sink, Staging};
+pub(crate) use self::sink::{Cursor, Sink, Staging, load, starts};
+pub use self::vocabulary::Vocabulary;
+use crate::workers::Cancel;
 use crate::{Array, Device, Dtype, Error, Result};
 
 /// Something to encode.
@@ -56,6 +61,10 @@ pub struct Selection {
     /// One list column, or scalar columns, or the key of an archive's array.
     pub columns: Option<Vec<String>>,
     pub nulls: Nulls,
+    /// The column or key of the labels, which is never taken as a feature by default.
+    pub label: Option<String>,
+    /// With one, a single column may hold text.
+    pub vocabulary: Option<Arc<Vocabulary>>,
 }
 
 impl Selection {
@@ -71,7 +80,10 @@ impl Selection {
     /// The chosen one of an archive's arrays.
     fn key<'a>(&self, keys: &'a [String]) -> Result<&'a String> {
         let found = match self.columns.as_deref() {
-            None => keys.first().filter(|_| keys.len() == 1),
+            None => {
+                let mut others = keys.iter().filter(|&key| Some(key) != self.label.as_ref());
+                others.next().filter(|_| others.next().is_none())
+            }
             Some([key]) => keys.iter().find(|known| *known == key),
             Some(_) => None,
         };
@@ -95,16 +107,28 @@ pub(crate) struct Layout {
     pub width: usize,
     /// The names of the table columns that make a row.
     pub columns: Vec<String>,
+    /// The values are numbers in a [`Vocabulary`].
+    pub is_text: bool,
 }
 
 impl Layout {
     fn plain(dtype: Dtype, width: usize) -> Self {
-        Self { dtype, width, columns: Vec::new() }
+        Self { dtype, width, columns: Vec::new(), is_text: false }
     }
 
-    fn row_bytes(&self) -> usize {
+    pub fn row_bytes(&self) -> usize {
         self.width * self.dtype.size()
     }
+}
+
+/// How freely one can move among a source's rows, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    /// Reaching a row means decoding all before it.
+    Sequential,
+    /// Any stretch can be read, if it is not too short.
+    Blocks,
+    Random,
 }
 
 /// Rows of equal width.
@@ -114,9 +138,24 @@ pub(crate) trait Source: Send {
     /// The number of rows, or `limit` if there are at least that many.
     fn rows(&mut self, limit: usize) -> Result<usize>;
 
-    /// Writes rows that [`Self::rows`] has counted, using the current workers. A range starts no earlier than
-    /// the one before it. If the error has a row, the rows before that one have been written.
+    /// The number of rows, found without holding them. A source that is arriving is used up by this.
+    fn count(&mut self, _: &Cancel) -> Result<usize> {
+        self.rows(usize::MAX)
+    }
+
+    /// Writes rows that have been counted, using the current workers. If the source is arriving, a range starts
+    /// no earlier than the one before it. If the error has a row, the rows before that one have been written.
     fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()>;
+
+    /// A way to single rows, where each can be reached at once.
+    fn lookup(&mut self) -> Result<Option<Arc<dyn Lookup>>> {
+        Ok(None)
+    }
+
+    /// How [`Self::read`] may move.
+    fn access(&self) -> Access {
+        if self.is_arriving() { Access::Sequential } else { Access::Blocks }
+    }
 
     /// Rows can only be counted by taking them into memory.
     fn is_arriving(&self) -> bool {
@@ -141,7 +180,7 @@ pub(crate) enum Input {
 }
 
 impl Input {
-    pub fn array(array: Array, reading: Reading) -> Result<Self> {
+    fn array(array: Array, reading: Reading) -> Result<Self> {
         reading.selection.refuse_columns()?;
         array.into_samples(reading.batch).map(Self::Array)
     }

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::cast_slice_mut;
 
+use super::Source;
 use crate::array::row_major;
 use crate::convert::convert;
 use crate::memory::{HostStaging, zeroed};
-use crate::workers::{Cancel, pieces};
-use crate::{Array, Dtype, Result};
+use crate::workers::{Cancel, Workers, pieces};
+use crate::{Array, Dtype, Interrupt, Result};
 
 /// Bytes that pass through a thread's own buffer at a time, few enough to stay in its cache.
 pub(super) const BOUNCE_BYTES: usize = 256 << 10;
@@ -75,7 +76,7 @@ impl<'a> Sink<'a> {
     }
 }
 
-pub(super) struct Writer<'a> {
+pub(crate) struct Writer<'a> {
     sink: Sink<'a>,
     cursor: Box<dyn Cursor + 'a>,
     /// Values so far.
@@ -136,6 +137,30 @@ impl Writer<'_> {
     }
 }
 
+/// Some stretches of a source's rows, joined in new host memory of a dtype that holds their values.
+pub(crate) fn load(
+    source: &mut dyn Source,
+    stretches: &[Range<usize>],
+    dtype: Dtype,
+    workers: &Workers,
+    interrupt: Interrupt,
+) -> Result<Array> {
+    let (starts, width) = (starts(stretches.iter().map(Range::len)), source.layout().width);
+    let shape = [starts[stretches.len()], width];
+    let bytes = crate::array::element_count(shape)? * dtype.size();
+    let mut memory = zeroed(bytes)?;
+    let (staging, out_of_range) = (HostStaging::new(cast_slice_mut(&mut memory)), AtomicBool::new(false));
+    let read = workers.run(bytes, interrupt, |cancel| {
+        let sink = Sink::new(&staging, dtype, &out_of_range, cancel);
+        stretches
+            .iter()
+            .zip(starts)
+            .try_for_each(|(rows, start)| source.read(rows.clone(), sink.skip(start * width)))
+    });
+    read.map_err(|error| if error.row.is_some() { source.locate(error) } else { error })?;
+    Ok(Array::over(memory, dtype, row_major(&shape, dtype)))
+}
+
 /// Cuts `items` of `item_bytes` each into parts for the current workers: several for each thread, and large
 /// enough that each upload is efficient.
 pub(super) fn parts(items: Range<usize>, item_bytes: usize) -> impl Iterator<Item = Range<usize>> {
@@ -157,12 +182,24 @@ pub(super) fn overlaps(starts: &[usize], range: Range<usize>) -> impl Iterator<I
 }
 
 /// Where each of the blocks with these lengths starts, and then where the last ends.
-pub(super) fn starts(lengths: impl IntoIterator<Item = usize>) -> Vec<usize> {
+pub(crate) fn starts(lengths: impl IntoIterator<Item = usize>) -> Vec<usize> {
     let ends = lengths.into_iter().scan(0_usize, |end, length| {
         *end = end.saturating_add(length);
         Some(*end)
     });
     std::iter::once(0).chain(ends).collect()
+}
+
+/// The blocks that a read may have left open, and that the next one has moved away from.
+#[derive(Default)]
+pub(super) struct Visited(Range<usize>);
+
+impl Visited {
+    pub fn move_to(&mut self, starts: &[usize], rows: &Range<usize>) -> impl Iterator<Item = usize> + use<> {
+        let block_of = |row: usize| starts.partition_point(|&start| start <= row) - 1;
+        let now = block_of(rows.start)..block_of(rows.end - 1) + 1;
+        std::mem::replace(&mut self.0, now.clone()).filter(move |block| !now.contains(block))
+    }
 }
 
 /// Reads `rows` from consecutive blocks of rows in parallel. `read(block, its rows, sink)` counts rows, in

@@ -1,12 +1,13 @@
 //! A dense tensor stored in a file, read a few rows at a time.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::cast_slice_mut;
 
 use super::extent::Extent;
-use super::sink::parts;
-use super::{Layout, Sink, Source, array};
+use super::sink::{Writer, parts};
+use super::{Access, Layout, Lookup, Sink, Source, array};
 use crate::array::{Axis, as_samples, element_count, row_major};
 use crate::convert::swap_bytes;
 use crate::memory::zeroed;
@@ -24,7 +25,7 @@ pub(super) struct Tensor {
 }
 
 struct TensorRows {
-    tensor: Tensor,
+    tensor: Arc<Tensor>,
     layout: Layout,
     rows: usize,
     /// All of a compressed column-major tensor, whose every row is spread over the whole stream.
@@ -39,7 +40,7 @@ impl Tensor {
         let rows = as_samples(row_major(&self.shape, self.dtype), self.dtype, batch)?[0].0;
         self.column_major &= self.shape.len() > 1;
         let layout = Layout::plain(self.dtype, count / rows.max(1));
-        Ok(Box::new(TensorRows { tensor: self, layout, rows, whole: None }))
+        Ok(Box::new(TensorRows { tensor: Arc::new(self), layout, rows, whole: None }))
     }
 
     fn read(&self, first_value: usize, out: &mut [u8]) -> Result<()> {
@@ -68,6 +69,13 @@ impl Tensor {
     }
 }
 
+impl Lookup for Tensor {
+    fn push(&self, row: usize, columns: Range<usize>, writer: &mut Writer) -> Result<()> {
+        let first = row * self.shape.iter().skip(1).product::<usize>() + columns.start;
+        writer.push_with(self.dtype, columns.len(), |piece, out| self.read(first + piece.start, out))
+    }
+}
+
 impl Source for TensorRows {
     fn layout(&self) -> &Layout {
         &self.layout
@@ -75,6 +83,15 @@ impl Source for TensorRows {
 
     fn rows(&mut self, limit: usize) -> Result<usize> {
         Ok(self.rows.min(limit))
+    }
+
+    fn lookup(&mut self) -> Result<Option<Arc<dyn Lookup>>> {
+        Ok((!self.tensor.column_major && !self.tensor.extent.is_sequential())
+            .then(|| self.tensor.clone() as _))
+    }
+
+    fn access(&self) -> Access {
+        if self.tensor.extent.is_sequential() { Access::Sequential } else { Access::Blocks }
     }
 
     fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {

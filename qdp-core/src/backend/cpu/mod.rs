@@ -1,6 +1,7 @@
 //! The CPU back end. Its loops are compiled for several vector widths, chosen at run time, and use no fused
 //! multiply-add, so every width gives the same bits.
 
+mod gradient;
 mod hadamard;
 mod layers;
 mod normalise;
@@ -18,7 +19,7 @@ use num_complex::Complex;
 
 use self::real::Real;
 use self::rows::Rows;
-use super::{Backend, Job, Task};
+use super::{Backend, Backward, Job, Task};
 use crate::encoding::Family;
 use crate::memory::{HostMemory, HostStaging, Pool, Scratch};
 use crate::source::Staging;
@@ -63,6 +64,26 @@ impl Backend for Cpu {
             None => task.allocate(&self.pool, Device::Cpu)?.0,
         };
         Ok(Box::new(CpuJob { pool: &self.pool, task, out, staged: None }))
+    }
+
+    fn backward(&self, task: &Task, mut arrays: Backward) -> Result<()> {
+        let dense = "the arrays were checked";
+        let (values, incoming) = (arrays.input.bytes().expect(dense), arrays.incoming.bytes().expect(dense));
+        let (states, out) =
+            (arrays.states.as_ref().and_then(Array::bytes), arrays.out.bytes_mut().expect(dense));
+        let run =
+            if task.plan.precision == Precision::F32 { gradient::run::<f32> } else { gradient::run::<f64> };
+        task.workers.run(4 * incoming.len(), task.interrupt, |cancel| {
+            let rows = Rows {
+                plan: task.plan,
+                dtype: arrays.input.dtype,
+                values,
+                first: 0,
+                validate: false,
+                cancel,
+            };
+            run(&rows, incoming, states, out)
+        })
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{Dtype, Result};
 const LANES: usize = 32;
 
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
-fn sum_of_squares<V: Real>(values: &[V], boost: f64) -> f64 {
+pub(super) fn sum_of_squares<V: Real>(values: &[V], boost: f64) -> f64 {
     let square = |value: &V| (value.wide() * boost) * (value.wide() * boost);
     let (groups, rest) = values.as_chunks::<LANES>();
     let rest: f64 = rest.iter().map(square).sum();
@@ -51,6 +51,22 @@ fn write<V: Real, T: Real>(
     padding.fill(pad);
 }
 
+/// The squared norm of `count` padding values, each times `boost`.
+pub(super) fn padding(family: &Normalise, count: usize, boost: f64) -> f64 {
+    if count > 0 { (family.pad * boost).norm_sqr() * count as f64 } else { 0.0 }
+}
+
+/// A power of two that keeps a row's squares in the range of a double, and the squared norm with that boost.
+#[inline]
+pub(super) fn in_range(squared_norm: impl Fn(f64) -> Result<f64>) -> Result<(f64, f64)> {
+    let squared = squared_norm(1.0)?;
+    if (1e-280..1e280).contains(&squared) {
+        return Ok((1.0, squared));
+    }
+    let boost = 2_f64.powi(if squared < 1.0 { 600 } else { -600 });
+    Ok((boost, squared_norm(boost)?))
+}
+
 fn encode_row<V: Real, T: Real>(
     rows: &Rows,
     family: &Normalise,
@@ -61,7 +77,7 @@ fn encode_row<V: Real, T: Real>(
     let (width, task) = (rows.plan.width << usize::from(complex), TASK << usize::from(complex));
     let values = &cast_slice::<u8, V>(rows.values)[row * width..][..width];
     let part = |index: usize| &values[width.min(index * task)..width.min((index + 1) * task)];
-    let padded = (out.len() - rows.plan.width) as f64;
+    let padded = out.len() - rows.plan.width;
     let squared_norm = |boost: f64| -> Result<f64> {
         let given = match width.div_ceil(task) {
             1 => sum_of_squares(values, boost),
@@ -71,15 +87,10 @@ fn encode_row<V: Real, T: Real>(
                     .sum()
             }
         };
-        Ok(if padded > 0.0 { given + (family.pad * boost).norm_sqr() * padded } else { given })
+        Ok(given + padding(family, padded, boost))
     };
 
-    // Where the squares leave the range of a double, a power of two brings them back.
-    let (mut boost, mut squared) = (1.0, squared_norm(1.0)?);
-    if !(1e-280..1e280).contains(&squared) {
-        boost = 2_f64.powi(if squared < 1.0 { 600 } else { -600 });
-        squared = squared_norm(boost)?;
-    }
+    let (boost, squared) = in_range(squared_norm)?;
     let norm = squared.sqrt();
     if !norm.is_finite() {
         rows.reject(row, Fault::NotFinite)?;

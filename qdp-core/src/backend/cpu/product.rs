@@ -14,17 +14,41 @@ use crate::encoding::Product;
 const LOW_BITS: usize = 5;
 const LOW: usize = 1 << LOW_BITS;
 
-type Qubit = [Complex64; 2];
+pub(super) type Qubit = [Complex64; 2];
+
+/// The diagonal of a feature's phase gate.
+#[inline]
+fn gate(family: &Product, feature: f64) -> Qubit {
+    let up = f64::rotation(f64::turn(family.scale * feature));
+    [if family.symmetric { up.conj() } else { Complex64::ONE }, up]
+}
+
+/// A Hadamard gate, and then a diagonal one.
+#[inline]
+fn layer([zero, one]: Qubit, [down, up]: Qubit) -> Qubit {
+    [(zero + one) * FRAC_1_SQRT_2 * down, (zero - one) * FRAC_1_SQRT_2 * up]
+}
+
+#[inline]
+fn mixed(family: &Product, [zero, one]: Qubit) -> Qubit {
+    [family.mix[0] * zero + family.mix[1] * one, family.mix[2] * zero + family.mix[3] * one]
+}
 
 #[inline]
 fn qubit(family: &Product, feature: f64) -> Qubit {
-    let up = f64::rotation(f64::turn(family.scale * feature));
-    let down = if family.symmetric { up.conj() } else { Complex64::ONE };
-    let (mut zero, mut one) = (down, up);
-    for _ in 1..family.layers {
-        (zero, one) = ((zero + one) * FRAC_1_SQRT_2 * down, (zero - one) * FRAC_1_SQRT_2 * up);
-    }
-    [family.mix[0] * zero + family.mix[1] * one, family.mix[2] * zero + family.mix[3] * one]
+    let gate = gate(family, feature);
+    mixed(family, (1..family.layers).fold(gate, |qubit, _| layer(qubit, gate)))
+}
+
+/// A qubit, and its derivative by the feature.
+pub(super) fn qubit_and_slope(family: &Product, feature: f64) -> [Qubit; 2] {
+    let (gate, rate) = (gate(family, feature), Complex64::new(0.0, family.scale));
+    let gate_slope = [if family.symmetric { -rate * gate[0] } else { Complex64::ZERO }, rate * gate[1]];
+    let next = |[qubit, slope]: [Qubit; 2], _| {
+        let (carried, added) = (layer(slope, gate), layer(qubit, gate_slope));
+        [layer(qubit, gate), [carried[0] + added[0], carried[1] + added[1]]]
+    };
+    (1..family.layers).fold([gate, gate_slope], next).map(|part| mixed(family, part))
 }
 
 /// `factor` times the product state of up to `LOW_BITS` qubits.

@@ -10,7 +10,7 @@ use super::lane::Lane;
 use super::memory::{DeviceMemory, is_pinned};
 use super::stream::{Event, Pending, Stream};
 use super::upload::Upload;
-use super::{Cuda, launch};
+use super::{Cuda, launch, parameters};
 use crate::backend::{Backend, Job, Task};
 use crate::encoding::Family;
 use crate::memory::Block;
@@ -64,11 +64,7 @@ impl<'a> CudaJob<'a> {
             .map(|place| place.filter(|place| place.device != Device::Cpu));
         let [input_stream, out_stream] =
             callers.map(|place| place.map(|place| place.stream.unwrap_or(Stream::LEGACY)));
-        if input_stream.or(out_stream).map_or(Ok(false), Stream::is_capturing)? {
-            return Err(Error::device(
-                "a call cannot be captured in a CUDA graph; encode outside it, into a tensor given as out",
-            ));
-        }
+        input_stream.or(out_stream).map_or(Ok(()), Stream::refuse_capture)?;
         let (out, fence) = match out {
             Some(out) => (out, None),
             None => task.allocate(&cuda.pool, cuda.device())?,
@@ -105,17 +101,9 @@ impl<'a> CudaJob<'a> {
         let _stage = trace::stage("launch");
         let plan = self.task.plan;
         let mut batch = Batch {
-            input,
-            row_stride: strides[0],
-            column_stride: strides[1],
             output: self.out.address + (rows.start - self.task.rows.start) * plan.state_bytes(),
             report: if self.task.validate { self.lane().report.address } else { 0 },
-            first_row: rows.start,
-            rows: rows.len(),
-            width: plan.width,
-            limit: plan.limit,
-            dtype: dtype as u32,
-            qubits: plan.qubits,
+            ..parameters::batch(plan, input, dtype, strides, rows.clone())
         };
         let separate = self.chunks.is_empty()
             && !matches!(plan.family, Family::Normalise(_))
@@ -130,7 +118,7 @@ impl<'a> CudaJob<'a> {
             self.wait = Wait::Everything;
         }
         // SAFETY: as above; and the result has room for these rows.
-        unsafe { launch::encode(self.cuda, self.stream, plan, &batch, dtype) }
+        unsafe { launch::Launcher::new(self.cuda, self.stream, plan, &batch) }.encode(dtype)
     }
 
     /// Room for the next chunk, in the buffer that the kernels are done with first. `writer` will fill it.
@@ -147,10 +135,7 @@ impl<'a> CudaJob<'a> {
             Some(Chunk { block, read }) => {
                 read.map_or(Ok(()), |read| writer.wait_for(&read)).map(|()| block)?
             }
-            None => {
-                let (block, fence) = self.cuda.pool.take(bytes)?;
-                fence.map_or(Ok(()), |fence| writer.wait_for(&fence)).map(|()| block)?
-            }
+            None => self.cuda.take_for(writer, bytes)?,
         };
         let start = block.address();
         self.chunks.push(Chunk { block, read: None });

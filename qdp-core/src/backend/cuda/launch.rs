@@ -1,4 +1,4 @@
-//! Launch shapes and parameters for each family. A shape never depends on the number of rows, so that a row
+//! Launch shapes for each family. A shape never depends on the number of rows, so that a row
 //! gives the same bits in any batch. Every function here needs the context to be current.
 
 use qdp_kernels::params::{self, Batch, MAX_AXES};
@@ -6,9 +6,10 @@ use qdp_kernels::{HELD_BYTES, Kernel, ONE_HOT_TILE_BITS, SHORT_ROWS, THREADS};
 
 use super::context::{Context, Launch, argument};
 use super::driver::cuda;
+use super::schedule::{self, Circuit};
 use super::stream::Stream;
-use super::{Cuda, schedule};
-use crate::encoding::{Family, Layers, Normalise, Product, Terms};
+use super::{Cuda, parameters};
+use crate::encoding::{Family, Normalise, Product};
 use crate::plan::Plan;
 use crate::{Array, Dtype, Error, Precision, Result};
 
@@ -65,40 +66,44 @@ pub(super) unsafe fn check(context: &Context, stream: Stream, plan: &Plan, batch
     unsafe { context.launch(&launch, stream, &mut [argument(batch), argument(&indices)]) }
 }
 
-/// Encodes a batch.
-///
-/// # Safety
-/// The memory that `batch` describes must be valid until the kernels have run.
-pub(super) unsafe fn encode(
-    cuda: &Cuda,
+/// Launches kernels for a batch.
+#[derive(Clone, Copy)]
+pub(super) struct Launcher<'a> {
+    pub cuda: &'a Cuda,
     stream: Stream,
-    plan: &Plan,
-    batch: &Batch,
-    dtype: Dtype,
-) -> Result<()> {
-    let launcher = Launcher { cuda, stream, plan, batch, real: float_name(plan.precision) };
-    match &plan.family {
-        Family::Normalise(family) => launcher.normalise(family, dtype),
-        Family::Product(family) => launcher.product(family),
-        Family::OneHot { .. } => launcher.one_hot(),
-        Family::Layers(family) => launcher.layers(family),
+    pub plan: &'a Plan,
+    pub batch: &'a Batch,
+    pub real: &'static str,
+}
+
+impl<'a> Launcher<'a> {
+    /// # Safety
+    /// The memory that `batch` describes, and any that is named to a method, must be valid until the kernels
+    /// have run.
+    pub unsafe fn new(cuda: &'a Cuda, stream: Stream, plan: &'a Plan, batch: &'a Batch) -> Self {
+        Self { cuda, stream, plan, batch, real: float_name(plan.precision) }
     }
-}
 
-/// Made only by [`encode`], whose caller vouches for the batch.
-struct Launcher<'a> {
-    cuda: &'a Cuda,
-    stream: Stream,
-    plan: &'a Plan,
-    batch: &'a Batch,
-    real: &'static str,
-}
+    pub fn with_batch(self, batch: &'a Batch) -> Self {
+        Self { batch, ..self }
+    }
 
-impl Launcher<'_> {
+    /// Writes the states of input of `dtype`.
+    pub fn encode(&self, dtype: Dtype) -> Result<()> {
+        match &self.plan.family {
+            Family::Normalise(family) => self.normalise(family, dtype),
+            Family::Product(family) => self.product(family),
+            Family::OneHot { .. } => self.one_hot(),
+            Family::Layers(family) => {
+                self.circuit(&Circuit::of(family, self.plan.qubits), &parameters::phase(family, self.plan))
+            }
+        }
+    }
+
     /// Launches a kernel that takes the batch and then these parameters, or as many of them as it declares.
-    fn run<A, B>(&self, launch: &Launch, first: &A, second: &B) -> Result<()> {
+    pub fn run<A, B>(&self, launch: &Launch, first: &A, second: &B) -> Result<()> {
         let mut arguments = [argument(self.batch), argument(first), argument(second)];
-        // SAFETY: the batch is valid, and each caller below passes its kernel's parameters.
+        // SAFETY: the batch is valid, and each caller passes its kernel's parameters.
         unsafe { self.cuda.context.launch(launch, self.stream, &mut arguments) }
     }
 
@@ -123,14 +128,7 @@ impl Launcher<'_> {
         let tile_bits = (1..=PRODUCT_TILE_BITS)
             .rfind(|&bits| shared(bits) <= PRODUCT_SHARED_BYTES)
             .expect("one row's tables fit");
-        let params = params::Product {
-            mix: family.mix.map(|z| [z.re, z.im]),
-            scale: family.scale,
-            layers: family.layers,
-            symmetric: family.symmetric.into(),
-            reversed: family.reversed.into(),
-            tile_bits,
-        };
+        let params = parameters::product(family, tile_bits);
         let launch = Launch::new(Kernel::Product { real: self.real }, tiles(self.batch, tile_bits));
         self.run(&Launch { shared_bytes: shared(tile_bits), ..launch }, &params, &())
     }
@@ -161,15 +159,7 @@ impl Launcher<'_> {
             if short { Kernel::NormaliseShort { held, real } } else { Kernel::NormaliseLong { held, real } };
         let row_tiles = units.div_ceil(lanes * held_units);
         let mut launch = Launch::new(kernel, batch.rows.div_ceil(block_rows));
-        let mut params = params::Normalise {
-            pad: [family.pad.re, family.pad.im],
-            tolerance: family.tolerance.unwrap_or(0.0),
-            exchange: 0,
-            lane_bits: lanes.ilog2(),
-            team: 1,
-            tiles: row_tiles as u32,
-            packed: packed.into(),
-        };
+        let mut params = params::Normalise { packed: packed.into(), ..parameters::normalise(family, lanes) };
         // A block that covers two tiles reads one of them again, from L2. With more, that misses too often.
         let cluster = self.cuda.cluster_for(kernel, row_tiles)?;
         if row_tiles <= 2 * cluster {
@@ -183,8 +173,7 @@ impl Launcher<'_> {
         let team = (row_tiles / 2).min(1 << capacity.ilog2());
         launch.blocks = team * batch.rows.min(capacity / team);
         launch.cooperative = true;
-        let (exchange, fence) = self.cuda.pool.take(2 * 8 * launch.blocks)?;
-        fence.map_or(Ok(()), |fence| self.stream.wait_for(&fence))?;
+        let exchange = self.cuda.take_for(self.stream, 2 * 8 * launch.blocks)?;
         // SAFETY: the block is this long, and the pool's quarantine keeps it until the kernel has run.
         unsafe {
             cuda!(cuMemsetD8Async(exchange.address() as u64, 0, 2 * 8 * launch.blocks, self.stream.raw()))?
@@ -194,19 +183,10 @@ impl Launcher<'_> {
         self.run(&launch, &params, &())
     }
 
-    fn layers(&self, family: &Layers) -> Result<()> {
-        let shift = if let Terms::Derived { shift, .. } = family.terms { Some(shift) } else { None };
-        let phase = params::Phase {
-            scale: family.scale,
-            shift: shift.unwrap_or(0.0),
-            single: family.single,
-            pair: family.pair,
-            listed: shift.is_none().into(),
-            reversed: family.reversed.into(),
-            uses: self.plan.uses,
-        };
+    /// Leaves the result of a circuit of phase layers in the batch's output.
+    pub fn circuit(&self, circuit: &Circuit, phase: &params::Phase) -> Result<()> {
         let schedule =
-            schedule::choose(family, self.plan.qubits, self.plan.precision, self.cuda.limits.shared_bytes);
+            schedule::choose(circuit, self.plan.qubits, self.plan.precision, self.cuda.limits.shared_bytes);
         let kernel = Kernel::Layers {
             whole: schedule.is_whole(),
             register_bits: schedule.register_bits,
@@ -215,7 +195,7 @@ impl Launcher<'_> {
         schedule.passes.iter().try_for_each(|pass| {
             let threads = 1 << (pass.window.bits - schedule.register_bits);
             let launch = Launch::new(kernel, tiles(self.batch, pass.window.bits));
-            self.run(&Launch { threads, shared_bytes: schedule.shared_bytes(pass), ..launch }, &phase, pass)
+            self.run(&Launch { threads, shared_bytes: schedule.shared_bytes(pass), ..launch }, phase, pass)
         })
     }
 }

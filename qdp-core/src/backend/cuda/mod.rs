@@ -2,10 +2,12 @@
 
 mod context;
 mod driver;
+mod gradient;
 mod job;
 mod lane;
 mod launch;
 mod memory;
+mod parameters;
 mod schedule;
 mod stream;
 mod upload;
@@ -24,8 +26,8 @@ pub(crate) use self::memory::{download, duplicate};
 pub(crate) use self::stream::Pending;
 pub use self::stream::Stream;
 use self::upload::Slots;
-use super::{Backend, Job, Task};
-use crate::memory::Pool;
+use super::{Backend, Backward, Job, Task};
+use crate::memory::{Block, Pool};
 use crate::{Array, Device, Error, MemoryStats, Place, Result};
 
 /// The least shared memory of any supported GPU.
@@ -62,6 +64,12 @@ impl Cuda {
         Ok(Self { context, limits, pool, slots: Slots::new(context, threads), idle_lanes: Mutex::default() })
     }
 
+    /// Working memory for what is queued on `stream` from now on.
+    fn take_for(&self, stream: Stream, bytes: usize) -> Result<Block<DeviceMemory>> {
+        let (block, fence) = self.pool.take(bytes)?;
+        fence.map_or(Ok(()), |fence| stream.wait_for(&fence)).map(|()| block)
+    }
+
     /// The blocks of the largest cluster that `kernel` can have, a power of two up to `wanted`.
     fn cluster_for(&self, kernel: Kernel, wanted: usize) -> Result<usize> {
         let most = self.context.function(kernel)?.cluster_blocks.min(self.limits.cluster_blocks);
@@ -95,5 +103,9 @@ impl Backend for Cuda {
 
     fn start<'a>(&'a self, task: &'a Task, input: Place, out: Option<Array>) -> Result<Box<dyn Job + 'a>> {
         Ok(Box::new(CudaJob::start(self, task, input, out)?))
+    }
+
+    fn backward(&self, task: &Task, arrays: Backward) -> Result<()> {
+        gradient::run(self, task.plan, &arrays)
     }
 }

@@ -18,6 +18,30 @@ const PASS_COST: f32 = 2.15;
 const SUMMED_TERM_COST: f32 = 0.2;
 const LARGE_TILE_COST: f32 = 0.35;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Operation {
+    /// With this set of the row's angles.
+    Phase(u32),
+    Transform,
+}
+
+pub(super) struct Circuit {
+    /// The address of the states to start from. Without one, the start is the first phase layer.
+    pub source: Option<usize>,
+    pub operations: Vec<Operation>,
+    /// What that first layer and each [`Operation::Phase`] are multiplied by.
+    pub scales: (f64, f64),
+}
+
+impl Circuit {
+    pub fn of(family: &Layers, qubits: u32) -> Self {
+        let later = (1..family.repeats)
+            .flat_map(|layer| [Operation::Transform, Operation::Phase(layer % family.sets())]);
+        let operations = later.chain(family.closing_transform.then_some(Operation::Transform)).collect();
+        Self { source: None, operations, scales: family.scales(qubits) }
+    }
+}
+
 pub(super) struct Schedule {
     pub register_bits: u32,
     pub passes: Vec<Pass>,
@@ -30,7 +54,7 @@ fn mask(bits: u32) -> u64 {
 }
 
 /// The fastest schedule whose tiles fit in `shared_bytes`.
-pub(super) fn choose(family: &Layers, qubits: u32, precision: Precision, shared_bytes: usize) -> Schedule {
+pub(super) fn choose(circuit: &Circuit, qubits: u32, precision: Precision, shared_bytes: usize) -> Schedule {
     let amplitude_bytes = precision.dtype().size();
     let register_bits = qubits.min(if precision == Precision::F32 { 5 } else { 4 });
     let empty = || Schedule { register_bits, passes: Vec::new(), qubits, amplitude_bytes };
@@ -40,17 +64,17 @@ pub(super) fn choose(family: &Layers, qubits: u32, precision: Precision, shared_
             .expect("a tile fits")
     };
     let (usual, largest) = (fitting(USUAL_THREAD_BITS), fitting(MAX_THREAD_BITS));
-    let transforms = family.repeats > 1 || family.closing_transform;
-    if qubits <= usual || !transforms {
+    if qubits <= usual || circuit.operations.is_empty() {
         let least = register_bits + MIN_THREAD_BITS;
-        return empty().filled(family, qubits.max(least).min(usual), usual, 0);
+        return empty().filled(circuit, qubits.max(least).min(usual), usual, 0);
     }
 
-    let max_summed = if precision == Precision::F32 { MAX_SUMMED_BITS } else { 0 };
+    let max_summed =
+        if precision == Precision::F32 && circuit.source.is_none() { MAX_SUMMED_BITS } else { 0 };
     let options = (usual..=largest)
         .flat_map(|bits| (0..=max_summed.min(qubits - bits)).map(move |summed| (bits, summed)));
     let costed = options.map(|(bits, summed)| {
-        let schedule = empty().filled(family, bits, usual, summed);
+        let schedule = empty().filled(circuit, bits, usual, summed);
         let large = schedule.passes.iter().filter(|pass| pass.window.bits > usual).count();
         let cost = PASS_COST * schedule.passes.len() as f32
             + SUMMED_TERM_COST * mask(summed) as f32
@@ -81,23 +105,25 @@ impl Schedule {
     }
 
     /// Schedules the circuit with tiles of `low_bits` for the low index bits and of `high_bits` for the others.
-    fn filled(mut self, family: &Layers, low_bits: u32, high_bits: u32, summed: u32) -> Self {
+    fn filled(mut self, circuit: &Circuit, low_bits: u32, high_bits: u32, summed: u32) -> Self {
         let (n, r) = (self.qubits, self.register_bits);
         let low = Window { bits: low_bits, low: low_bits, start: low_bits };
         // The highest position of the low tile, kept inside a row where the row is long enough.
         let low_top = (n - r).clamp(r, low_bits - r);
-        let transform_after =
-            |layer: u32| if layer + 1 < family.repeats || family.closing_transform { mask(n) } else { 0 };
-        let (first_scale, later_scale) = family.scales(n);
+        let (first_scale, later_scale) = circuit.scales;
         let blank = Pass { first_scale, later_scale, ..Pass::default() };
-
-        // The index bits that the current transform has yet to mix.
-        let (mut layer, mut pending) = (0, transform_after(0) & !(mask(summed) << low_bits));
+        let (source, generate) = (circuit.source.unwrap_or(0), circuit.source.is_none());
+        // At position 0 a warp's loads and stores would be scattered.
+        let coalesced = !generate || (circuit.operations.is_empty() && n >= 2 * r);
         self.open(
-            Pass { window: low, generate: 1, summed, ..blank },
-            if pending == 0 && n >= 2 * r { low_top } else { 0 },
+            Pass { window: low, source, generate: generate.into(), summed, ..blank },
+            if coalesced { low_top } else { 0 },
         );
-        while pending != 0 || layer + 1 < family.repeats {
+
+        // The index bits that the current transform has yet to mix, and those that the first need not.
+        let (mut pending, mut mixed_already) = (0, mask(summed) << low_bits);
+        let mut operations = circuit.operations.iter();
+        while pending != 0 || operations.len() > 0 {
             let (window, position) = (self.pass().window, self.step().position);
             let (first, shift, top) = if window == low {
                 (0, 0, low_top)
@@ -121,10 +147,10 @@ impl Schedule {
                 let window =
                     if pending & mask(low_bits) != 0 { low } else { self.high_window(pending, high_bits) };
                 self.open(Pass { window, ..blank }, window.bits - r);
+            } else if let Some(&Operation::Phase(set)) = operations.next() {
+                self.step_at(if position + r <= n { position } else { 0 }).set = set;
             } else {
-                layer += 1;
-                self.step_at(if position + r <= n { position } else { 0 }).set = layer % family.sets();
-                pending = transform_after(layer);
+                pending = mask(n) & !std::mem::take(&mut mixed_already);
             }
         }
         self.close();
@@ -182,7 +208,7 @@ mod tests {
 
     /// Follows a schedule, and checks that each transform mixes each bit once and that the kernel's rules hold.
     fn follow(family: &Layers, n: u32, precision: Precision, shared_bytes: usize) {
-        let schedule = choose(family, n, precision, shared_bytes);
+        let schedule = choose(&Circuit::of(family, n), n, precision, shared_bytes);
         let r = schedule.register_bits;
         let (mut layers, mut mixed) = (1, 0);
         for pass in &schedule.passes {

@@ -6,7 +6,7 @@ use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstream_flags, CUstrea
 
 use super::context::Context;
 use super::driver::{check, cuda};
-use crate::Result;
+use crate::{Error, Result};
 
 /// The handle of a CUDA stream that someone else may own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,11 +43,16 @@ impl Stream {
         unsafe { cuda!(cuStreamSynchronize(self.raw())) }
     }
 
-    pub(super) fn is_capturing(self) -> Result<bool> {
+    pub(super) fn refuse_capture(self) -> Result<()> {
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the handle is live, and the driver writes one value.
         unsafe { cuda!(cuStreamIsCapturing(self.raw(), &mut status))? };
-        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+        if status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+            return Ok(());
+        }
+        Err(Error::device(
+            "a call cannot be captured in a CUDA graph; encode outside it, into a tensor given as out",
+        ))
     }
 }
 

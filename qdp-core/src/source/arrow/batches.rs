@@ -7,6 +7,7 @@ use arrow_array::{Array as _, ArrayRef};
 use super::Features;
 use crate::source::Sink;
 use crate::source::sink::read_blocks;
+use crate::workers::Cancel;
 use crate::{Error, Result};
 
 type Next = Box<dyn FnMut() -> Result<Option<Vec<ArrayRef>>> + Send>;
@@ -27,9 +28,9 @@ impl Batches {
         Self { next: Some(Box::new(next)), held: Vec::new(), starts: vec![first], failure: None }
     }
 
-    /// The first row that can still be read.
-    pub fn start(&self) -> usize {
-        self.starts[0]
+    /// Whether `row` is held or comes next.
+    pub fn is_at(&self, row: usize) -> bool {
+        (self.starts[0]..=self.end()).contains(&row)
     }
 
     fn end(&self) -> usize {
@@ -62,10 +63,21 @@ impl Batches {
         Ok(self.end().min(limit))
     }
 
+    /// Lets go of the batches before `row`, those yet to arrive too. Returns the rows that have arrived.
+    pub fn skip_to(&mut self, row: usize, cancel: &Cancel) -> Result<usize> {
+        loop {
+            cancel.check()?;
+            let finished = self.starts[1..].partition_point(|&end| end <= row);
+            self.held.drain(..finished);
+            self.starts.drain(..finished);
+            if self.end() >= row || !self.pull()? {
+                return Ok(self.end());
+            }
+        }
+    }
+
     pub fn read(&mut self, rows: Range<usize>, features: &Features, sink: Sink) -> Result<()> {
-        let finished = self.starts[1..].partition_point(|&end| end <= rows.start);
-        self.held.drain(..finished);
-        self.starts.drain(..finished);
+        self.skip_to(rows.start, sink.cancel)?;
         if self.rows(rows.end)? < rows.end {
             return Err(Error::damaged("it has fewer rows than it says"));
         }

@@ -1,11 +1,13 @@
 //! Chooses the columns of a table that make a row.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Schema};
 use serde_json::Value;
 
 use super::leaf;
+use crate::source::vocabulary::{Vocabulary, is_text};
 use crate::{Dtype, Error, Nulls, Result, Selection};
 
 /// An error lists at most this many columns.
@@ -19,6 +21,8 @@ pub(in crate::source) struct Columns {
     pub is_list: bool,
     pub dtype: Dtype,
     pub nulls: Nulls,
+    /// Present if there is one column, and it holds text.
+    pub vocabulary: Option<Arc<Vocabulary>>,
 }
 
 /// The type of a list's items.
@@ -72,8 +76,9 @@ fn candidates(schema: &Schema) -> Vec<usize> {
     (0..schema.fields().len()).filter(|&index| !is_index(schema.field(index).name())).collect()
 }
 
-fn by_default(schema: &Schema) -> Result<Vec<usize>> {
-    let candidates = candidates(schema);
+fn by_default(schema: &Schema, label: Option<&String>) -> Result<Vec<usize>> {
+    let mut candidates = candidates(schema);
+    candidates.retain(|&index| Some(schema.field(index).name()) != label);
     let lists: Vec<_> = candidates.iter().copied().filter(|&index| is_list(schema.field(index))).collect();
     let numeric = |&index: &usize| dtype_of(schema.field(index).data_type()).is_some();
     match lists.len() {
@@ -103,8 +108,10 @@ fn by_name(schema: &Schema, names: &[String]) -> Result<Vec<usize>> {
 
 impl Columns {
     pub fn choose(schema: &Schema, selection: &Selection) -> Result<Self> {
-        let indices =
-            selection.columns.as_ref().map_or_else(|| by_default(schema), |names| by_name(schema, names))?;
+        let indices = selection
+            .columns
+            .as_ref()
+            .map_or_else(|| by_default(schema, selection.label.as_ref()), |names| by_name(schema, names))?;
         let fields: Vec<_> = indices.iter().map(|&index| schema.fields()[index].clone()).collect();
         let is_list = fields.iter().any(|field| is_list(field));
         if fields.is_empty() || (is_list && fields.len() > 1) {
@@ -113,14 +120,18 @@ impl Columns {
                 listing(schema)
             )));
         }
+        let vocabulary = selection
+            .vocabulary
+            .clone()
+            .filter(|_| matches!(&fields[..], [only] if is_text(only.data_type())));
         let dtypes = fields.iter().map(|field| {
-            dtype_of(field.data_type()).ok_or_else(|| {
+            dtype_of(field.data_type()).or(vocabulary.as_ref().map(|_| Dtype::U32)).ok_or_else(|| {
                 let (name, data_type) = (field.name(), field.data_type());
                 Error::unsupported(format_args!("column {name:?} holds {data_type}, not numbers; convert it, or choose others with columns"))
             })
         });
         let dtype =
             dtypes.collect::<Result<Vec<_>>>()?.into_iter().reduce(Dtype::common).expect("there are columns");
-        Ok(Self { indices, fields, is_list, dtype, nulls: selection.nulls })
+        Ok(Self { indices, fields, is_list, dtype, nulls: selection.nulls, vocabulary })
     }
 }

@@ -77,7 +77,12 @@ impl Features {
         let permuted = permuted_axes(field, columns.dtype, width)?;
         let names = columns.fields.iter().map(|field| field.name().clone()).collect();
         Ok(Self {
-            layout: Layout { dtype: columns.dtype, width, columns: names },
+            layout: Layout {
+                dtype: columns.dtype,
+                width,
+                columns: names,
+                is_text: columns.vocabulary.is_some(),
+            },
             columns,
             lengths,
             permuted,
@@ -86,7 +91,9 @@ impl Features {
 
     /// Writes every row of these columns, counting rows from zero in errors.
     pub fn write(&self, columns: &[ArrayRef], sink: Sink) -> Result<()> {
-        if !self.columns.is_list {
+        if let Some(vocabulary) = &self.columns.vocabulary {
+            return scalars::write(self, &[vocabulary.number(&columns[0])?], sink);
+        } else if !self.columns.is_list {
             return scalars::write(self, columns, sink);
         }
         let Layout { dtype, width, .. } = self.layout;

@@ -24,7 +24,7 @@ const NATIVE: [(DataType, Dtype); 11] = [
 /// The native type that values of this type are read as, if they are numbers.
 fn native(data_type: &DataType) -> Option<(DataType, Dtype)> {
     match data_type {
-        DataType::Boolean => native(&DataType::UInt8),
+        DataType::Boolean => Some((DataType::UInt8, Dtype::Bool)),
         DataType::Dictionary(_, values) => native(values),
         decimal if decimal.is_decimal() => native(&DataType::Float64),
         _ => NATIVE.into_iter().find(|entry| entry.0 == *data_type),

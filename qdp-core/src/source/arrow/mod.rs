@@ -17,6 +17,7 @@ pub(super) use self::batches::Batches;
 pub(super) use self::columns::Columns;
 pub(super) use self::features::Features;
 use super::{Layout, Reading, Sink, Source};
+use crate::workers::Cancel;
 use crate::{Error, Result};
 
 /// A stream of record batches as struct arrays, or of the chunks of one column.
@@ -98,6 +99,10 @@ impl Source for Table {
         }
         let read = self.batches.read(0..self.layout.width, &self.features, sink);
         read.map_err(|error| Error { row: error.row.map(|_| 0), ..error })
+    }
+
+    fn count(&mut self, cancel: &Cancel) -> Result<usize> {
+        self.batches.skip_to(usize::MAX, cancel)
     }
 
     fn is_arriving(&self) -> bool {

@@ -25,6 +25,7 @@ enum Contents {
     Bits(Extent),
     Numbers { values: Extent, size: usize },
     Lists { offsets: Extent, size: usize, items: Box<Column> },
+    Text { offsets: Extent, size: usize, bytes: Extent },
     FixedLists { length: usize, items: Box<Column> },
 }
 
@@ -111,6 +112,14 @@ impl Walker<'_> {
                 let offsets = self.buffer(len + len.min(1), size)?;
                 Contents::Lists { offsets, size, items: Box::new(self.column(name, item.data_type())?) }
             }
+            (DataType::Utf8 | DataType::LargeUtf8, _) => {
+                let size = if *data_type == DataType::Utf8 { 4 } else { 8 };
+                Contents::Text {
+                    offsets: self.buffer(len + len.min(1), size)?,
+                    size,
+                    bytes: self.buffer(1, 0)?,
+                }
+            }
             (DataType::FixedSizeList(item, length), _) => {
                 let (length, items) = (*length as usize, Box::new(self.column(name, item.data_type())?));
                 len.checked_mul(length).filter(|&needed| needed <= items.len).ok_or_else(mismatch)?;
@@ -118,7 +127,7 @@ impl Walker<'_> {
             }
             _ => {
                 let message = format_args!(
-                    "column {name:?} is stored as {data_type}; cast it to plain numbers or lists"
+                    "column {name:?} is stored as {data_type}; cast it to plain numbers, lists or strings"
                 );
                 return Err(Error::unsupported(message));
             }
@@ -188,6 +197,12 @@ fn read_offsets(extent: &Extent, size: usize, lists: Range<usize>) -> Result<Vec
     Ok(stored.chunks_exact(size).map(widen).collect())
 }
 
+/// The same offsets, counted from the first, in `size` bytes each.
+fn from_zero(offsets: &[i64], size: usize) -> Buffer {
+    let shifted = offsets.iter().map(|offset| offset.wrapping_sub(offsets[0]));
+    if size == 4 { shifted.map(|offset| offset as i32).collect() } else { shifted.collect() }
+}
+
 impl Column {
     /// The buffer and the byte at which these rows start, if they are lists of `width` plain numbers that lie
     /// side by side.
@@ -216,6 +231,7 @@ impl Column {
             || match &self.contents {
                 Contents::Bits(values) | Contents::Numbers { values, .. } => values.is_sequential(),
                 Contents::Lists { offsets, items, .. } => offsets.is_sequential() || items.is_sequential(),
+                Contents::Text { offsets, bytes, .. } => offsets.is_sequential() || bytes.is_sequential(),
                 Contents::FixedLists { items, .. } => items.is_sequential(),
             }
     }
@@ -240,13 +256,13 @@ impl Column {
             Contents::Lists { offsets, size, items } => {
                 let offsets = read_offsets(offsets, *size, rows.clone())?;
                 let items = items.read(offsets[0] as usize..offsets[rows.len()] as usize)?;
-                let from_zero = offsets.iter().map(|offset| offset.wrapping_sub(offsets[0]));
-                let offsets: Buffer = if *size == 4 {
-                    from_zero.map(|offset| offset as i32).collect()
-                } else {
-                    from_zero.collect()
-                };
-                array.add_buffer(offsets).add_child_data(items.to_data())
+                array.add_buffer(from_zero(&offsets, *size)).add_child_data(items.to_data())
+            }
+            Contents::Text { offsets, size, bytes } => {
+                let offsets = read_offsets(offsets, *size, rows.clone())?;
+                let text = offsets[0] as usize..offsets[rows.len()] as usize;
+                bytes.require(text.end, 1)?;
+                array.add_buffer(from_zero(&offsets, *size)).add_buffer(read_bytes(bytes, text)?)
             }
         };
         array.build().map(make_array).map_err(Error::damaged)

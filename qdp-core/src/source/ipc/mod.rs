@@ -14,7 +14,7 @@ pub(super) use self::messages::MAGIC;
 use self::messages::Message;
 use super::arrow::{Columns, Features};
 use super::extent::OpenFile;
-use super::sink::{parts, read_blocks, starts};
+use super::sink::{Visited, parts, read_blocks, starts};
 use super::{Layout, Reading, Sink, Source};
 use crate::Result;
 use crate::workers::{collect, each_item, pieces};
@@ -34,6 +34,7 @@ struct Ipc {
     features: Features,
     batches: Vec<Batch>,
     starts: Vec<usize>,
+    visited: Visited,
 }
 
 pub(super) fn open(file: OpenFile, reading: Reading) -> Result<Box<dyn Source>> {
@@ -53,7 +54,7 @@ pub(super) fn open(file: OpenFile, reading: Reading) -> Result<Box<dyn Source>> 
     let features = Features::new(columns, || first_rows.next().transpose())?;
     drop(first_rows);
     let batches = messages.into_iter().map(|message| Batch { message, columns: None }).collect();
-    Ok(Box::new(Ipc { file, schema, features, batches, starts: starts(rows) }))
+    Ok(Box::new(Ipc { file, schema, features, batches, starts: starts(rows), visited: Visited::default() }))
 }
 
 fn write(columns: &[Column], features: &Features, rows: Range<usize>, sink: Sink) -> Result<()> {
@@ -88,6 +89,7 @@ impl Source for Ipc {
     }
 
     fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {
+        self.visited.move_to(&self.starts, &rows).for_each(|left| self.batches[left].columns = None);
         read_blocks(
             &mut self.batches,
             &self.starts,

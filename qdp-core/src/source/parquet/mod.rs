@@ -16,7 +16,7 @@ use self::headers::PageAt;
 use self::pages::Pages;
 use super::arrow::{Batches, Columns, Features};
 use super::extent::OpenFile;
-use super::sink::{read_blocks, starts};
+use super::sink::{Visited, read_blocks, starts};
 use super::{Layout, Reading, Sink, Source};
 use crate::workers::collect;
 use crate::{Error, ErrorKind, Result, contain};
@@ -100,7 +100,7 @@ impl Group {
         let Decoder::Arrow(slot) = &mut self.decoder else {
             unreachable!("the other decoders have returned")
         };
-        let batches = match slot.take().filter(|batches| batches.start() <= rows.start) {
+        let batches = match slot.take().filter(|batches| batches.is_at(rows.start)) {
             Some(batches) => batches,
             None => arrow_reader::batches(
                 table,
@@ -118,6 +118,7 @@ struct Parquet {
     features: Features,
     groups: Vec<Group>,
     starts: Vec<usize>,
+    visited: Visited,
 }
 
 pub(super) fn open(file: OpenFile, reading: Reading) -> Result<Box<dyn Source>> {
@@ -139,7 +140,7 @@ pub(super) fn open(file: OpenFile, reading: Reading) -> Result<Box<dyn Source>> 
     drop(first_rows);
     let groups = (0..group_count).map(|index| Group { index, decoder: Decoder::Unopened }).collect();
     let starts = starts((0..group_count).map(|group| table.rows(group)));
-    Ok(Box::new(Parquet { table, features, groups, starts }))
+    Ok(Box::new(Parquet { table, features, groups, starts, visited: Visited::default() }))
 }
 
 impl Source for Parquet {
@@ -152,6 +153,9 @@ impl Source for Parquet {
     }
 
     fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {
+        self.visited
+            .move_to(&self.starts, &rows)
+            .for_each(|left| self.groups[left].decoder = Decoder::Unopened);
         read_blocks(
             &mut self.groups,
             &self.starts,

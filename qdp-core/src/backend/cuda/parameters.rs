@@ -1,0 +1,69 @@
+//! The kernels' parameters for a plan and for each family.
+
+use std::ops::Range;
+
+use qdp_kernels::params;
+
+use crate::Dtype;
+use crate::encoding::{Layers, Normalise, Product, Terms};
+use crate::plan::Plan;
+
+/// `rows` of the source, whose first value is at `input`. It has no output yet, and reports no bad row.
+pub(super) fn batch(
+    plan: &Plan,
+    input: usize,
+    dtype: Dtype,
+    strides: [isize; 2],
+    rows: Range<usize>,
+) -> params::Batch {
+    params::Batch {
+        input,
+        row_stride: strides[0],
+        column_stride: strides[1],
+        output: 0,
+        report: 0,
+        first_row: rows.start,
+        rows: rows.len(),
+        width: plan.width,
+        limit: plan.limit,
+        dtype: dtype as u32,
+        qubits: plan.qubits,
+    }
+}
+
+/// For a row that `lanes` threads of one block hold.
+pub(super) fn normalise(family: &Normalise, lanes: usize) -> params::Normalise {
+    params::Normalise {
+        pad: [family.pad.re, family.pad.im],
+        tolerance: family.tolerance.unwrap_or(0.0),
+        exchange: 0,
+        lane_bits: lanes.ilog2(),
+        team: 1,
+        tiles: 1,
+        packed: 0,
+    }
+}
+
+pub(super) fn product(family: &Product, tile_bits: u32) -> params::Product {
+    params::Product {
+        mix: family.mix.map(|z| [z.re, z.im]),
+        scale: family.scale,
+        layers: family.layers,
+        symmetric: family.symmetric.into(),
+        reversed: family.reversed.into(),
+        tile_bits,
+    }
+}
+
+pub(super) fn phase(family: &Layers, plan: &Plan) -> params::Phase {
+    let shift = if let Terms::Derived { shift, .. } = family.terms { Some(shift) } else { None };
+    params::Phase {
+        scale: family.scale,
+        shift: shift.unwrap_or(0.0),
+        single: family.single,
+        pair: family.pair,
+        listed: shift.is_none().into(),
+        reversed: family.reversed.into(),
+        uses: plan.uses,
+    }
+}

@@ -1,0 +1,66 @@
+//! Rows in any order, from data in which each can be reached on its own.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::sink::{Writer, parts};
+use super::{Layout, Sink, Source};
+use crate::workers::each_item;
+use crate::{Array, Result};
+
+pub(crate) trait Lookup: Send + Sync {
+    /// Pushes some columns of one row.
+    fn push(&self, row: usize, columns: Range<usize>, writer: &mut Writer) -> Result<()>;
+}
+
+impl Lookup for Array {
+    fn push(&self, row: usize, columns: Range<usize>, writer: &mut Writer) -> Result<()> {
+        let size = self.dtype.size();
+        if let Some(bytes) = self.row_bytes(row) {
+            return writer.push(self.dtype, &bytes[columns.start * size..columns.end * size]);
+        }
+        writer.push_with(self.dtype, columns.len(), |piece, out| {
+            self.gather(row..row + 1, columns.start + piece.start..columns.start + piece.end, out);
+            Ok(())
+        })
+    }
+}
+
+pub(crate) struct Picked {
+    pub lookup: Arc<dyn Lookup>,
+    pub layout: Layout,
+    pub rows: Vec<usize>,
+}
+
+impl Source for Picked {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn rows(&mut self, limit: usize) -> Result<usize> {
+        Ok(self.rows.len().min(limit))
+    }
+
+    fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {
+        write(&*self.lookup, &self.layout, rows.len(), |row| self.rows[rows.start + row], sink)
+    }
+}
+
+/// Writes the rows `pick(0)` to `pick(count - 1)`.
+pub(super) fn write(
+    lookup: &dyn Lookup,
+    layout: &Layout,
+    count: usize,
+    pick: impl Fn(usize) -> usize + Sync,
+    sink: Sink,
+) -> Result<()> {
+    let width = layout.width;
+    each_item(parts(0..count * width, layout.dtype.size()), |_, part| {
+        sink.skip(part.start).write(|writer| {
+            (part.start / width..part.end.div_ceil(width)).try_for_each(|row| {
+                let columns = part.start.saturating_sub(row * width)..width.min(part.end - row * width);
+                lookup.push(pick(row), columns, writer)
+            })
+        })
+    })
+}
