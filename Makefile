@@ -35,7 +35,7 @@ run: build
 	$(RUN) examples/digits.py
 
 test: $(READY)
-	cargo test --release --workspace --locked
+	cargo test --release --workspace --exclude qdp-fuzz --locked
 	$(RUN) -m pytest --numprocesses logical --maxprocesses 8 $(ARGS)
 
 lint: $(READY)
@@ -45,6 +45,12 @@ lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(RUN) -m mypy.stubtest qdp._native
+
+fuzz: .venv/run
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/fuzz/instrument cargo build --release --workspace --bin parquet-pages
+	$(RUN) fuzz/seeds.py target/corpus
+	target/release/parquet-pages target/corpus -artifact_prefix=target/ -max_total_time=600 -timeout=10 \
+		-malloc_limit_mb=512 $(ARGS)
 
 wheel: .venv/run
 	rm -rf dist
@@ -80,8 +86,8 @@ test-gpu: $(READY)
 # The kernels' own tests, under NVIDIA's compute-sanitizer. Only qdp's kernels are instrumented.
 sanitize: $(READY)
 	for tool in memcheck racecheck; do \
-		compute-sanitizer --tool $$tool --error-exitcode 1 \
-			--kernel-name 'regex=^(check$$|gather$$|one_hot_|product_|normalise_|layers_)' \
+		PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
+			--kernel-name 'regex=^(check$$|gather$$|one_hot_|product_|normalise_|layers_|gradient_)' \
 			$(RUN) -m pytest --require-gpu testing/test_kernels.py $(ARGS) || exit; \
 	done
 

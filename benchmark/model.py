@@ -29,6 +29,8 @@ class Contender:
     call: Callable[[], Any]
     #: The fraction of the rows, from the first on, that a slow peer is timed on. Its time is scaled up.
     share: float = 1.0
+    #: Run before each call, outside the timing.
+    before: Callable[[], object] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Workload:
     tolerance: float
     floor: Callable[[], object] | None = None
     floor_factor: float = 1.0
+    #: If the rows that a call handles are given, throughput and latency are reported too.
+    vectors: int | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ class Result:
     suite: str
     name: str
     target: Target | None
+    vectors: int | None = None
     floor_ms: float | None = None
     timings: dict[str, Timing] = field(default_factory=dict)
 

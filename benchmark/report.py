@@ -59,6 +59,10 @@ def row(result: Result, peers: tuple[str, ...]) -> str:
         _figure(result.speedup),
         must,
     ]
+    if result.vectors and (ms := result.timings[OURS].ms):
+        cells[1] += (
+            f" ({_figure(result.vectors / ms)}k rows/s, {_figure(1e3 * ms / result.vectors)} µs a row)"
+        )
     return f"| {' | '.join(cells)} |"
 
 

@@ -15,13 +15,14 @@ PEER_TOLERANCE = 0.02
 SECONDS, REPEATS, SLOW = 0.1, (5, 400), 0.5
 
 
-def median_ms(call: Callable[[], object], setup: Setup) -> float:
+def median_ms(contender: Contender, setup: Setup) -> float:
     """The whole call and the wait for the device, with the last result released beforehand."""
     times: list[float] = []
     while len(times) < REPEATS[0] or (sum(times) < SECONDS and len(times) < REPEATS[1]):
+        contender.before()
         setup.synchronize()
         start = time.perf_counter()
-        result = call()
+        result = contender.call()
         setup.synchronize()
         times.append(time.perf_counter() - start)
         del result
@@ -33,8 +34,9 @@ def median_ms(call: Callable[[], object], setup: Setup) -> float:
 def _time(name: str, make: Callable[[], Contender], workload: Workload, setup: Setup) -> Timing:
     try:
         contender = make()
+        contender.before()
         error = workload.error(contender.call())  # This call is also the warm-up.
-        ms = median_ms(contender.call, setup) / contender.share
+        ms = median_ms(contender, setup) / contender.share
     except Exception as refusal:
         return Timing(refusal=f"{type(refusal).__name__}: {refusal}"[:200])
     return Timing(
@@ -43,10 +45,11 @@ def _time(name: str, make: Callable[[], Contender], workload: Workload, setup: S
 
 
 def run(suite: str, case: Case, setup: Setup) -> Result:
-    workload, result = case.prepare(), Result(suite, case.name, None if setup.quick else case.target)
+    workload = case.prepare()
+    result = Result(suite, case.name, None if setup.quick else case.target, workload.vectors)
     if workload.floor:
         workload.floor()
-        result.floor_ms = median_ms(workload.floor, setup) * workload.floor_factor
+        result.floor_ms = median_ms(Contender(workload.floor), setup) * workload.floor_factor
     for name, make in workload.contenders.items():
         if name == OURS or name in setup.peers:
             result.timings[name] = _time(name, make, workload, setup)

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from qdp import _native, encodings
+from qdp import _methods, encodings
 from testing import oracle
 
-NAMED = _native.Encoding.names()
+NAMED = list(_methods.NAMES)
 OBJECTS = [
     encodings.AmplitudeEmbedding(pad_with=0.25 - 0.5j),
     encodings.AngleEmbedding(),
@@ -22,15 +22,9 @@ OBJECTS = [
 METHODS: list[Any] = [*NAMED, *OBJECTS]
 
 
-def width_of(method: Any, qubits: int) -> int:
-    if method == "amplitude" or isinstance(method, encodings.AmplitudeEmbedding):
-        return 1 << qubits
-    return {"basis": 1, "iqp": qubits * (qubits + 1) // 2}.get(method, qubits)
-
-
 def rows_for(method: Any, qubits: int, count: int, dtype: Any = np.float64, reach: float = 3) -> NDArray[Any]:
     """Seeded random rows, with values up to `reach` where they are continuous."""
-    random, shape = np.random.default_rng([qubits, count]), (count, width_of(method, qubits))
+    random, shape = np.random.default_rng([qubits, count]), (count, _methods.widths(method, qubits)[1])
     if method == "basis":
         return random.integers(0, 2**qubits, shape)
     if isinstance(method, encodings.BasisEmbedding):

@@ -36,7 +36,7 @@ def test_auto_warns_of_a_driver_that_it_cannot_use(run_python):
         with warnings.catch_warnings(record=True) as caught:
             print(qdp.QdpEngine().backend, caught[0].message)
     """
-    assert run_python(program, CUDA_VISIBLE_DEVICES="").startswith("cpu qdp is using the CPU, because")
+    assert run_python(program, CUDA_VISIBLE_DEVICES="").startswith('cpu qdp is using backend="cpu", because')
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ Input and result are exact allocations of their own, so that a sanitizer sees an
 
 import numpy as np
 import pytest
+import torch
 
 import qdp
 from qdp import encodings
@@ -63,3 +64,18 @@ def test_bad_rows_stay_in_bounds_without_validation(compare, method, value):
         rows = rows_for(method, qubits, 2).astype(float)
         rows[1] = value
         compare(rows, qubits, method, good=slice(1), validate=False)
+
+
+@pytest.mark.parametrize(
+    "method", ["amplitude", encodings.AmplitudeEmbedding(1j), "angle", "iqp", MAPS[2]], ids=str
+)
+def test_backward(precision, method):
+    for qubits in (1, 3, 5, 7, 10, 13, 15, 17):
+        rows = rows_for(method, qubits, 3, precision)
+        rows = rows[:, :-1] if isinstance(method, encodings.AmplitudeEmbedding) else rows
+        found = []
+        for device in ("cpu", "cuda"):
+            x = torch.tensor(rows, device=device, requires_grad=True)
+            qdp.torch.encode(x, qubits, method)[:, ::3].sum().mul(1 + 2j).imag.backward()
+            found.append(x.grad.cpu())
+        assert torch.allclose(*found, rtol=1e-3, atol=1e-3 * found[0].abs().max().item() + 1e-4)

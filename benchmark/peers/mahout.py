@@ -1,16 +1,27 @@
 """Apache Mahout QDP."""
 
-from collections.abc import Callable
+import importlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 
-def encoder(method: Any, qubits: int, precision: str, device: str) -> Callable[[Any], Tensor]:
+def _package(method: Any, device: str) -> Any:
     if device != "cuda" or not isinstance(method, str):
         raise NotImplementedError("Mahout runs the six named encodings, on a GPU")
-    from qumat_qdp import QdpEngine
+    return importlib.import_module("qumat_qdp")
 
-    engine = QdpEngine(0, precision=precision)
+
+def encoder(method: Any, qubits: int, precision: str, device: str) -> Callable[[Any], Tensor]:
+    engine = _package(method, device).QdpEngine(0, precision=precision)
     return lambda data: torch.from_dlpack(engine.encode(data, qubits, method))
+
+
+def loader(method: str, qubits: int, size: int, total: int, path: Path, device: str) -> Iterable[Any]:
+    built: Iterable[Any] = (
+        _package(method, device).QuantumDataLoader(0, qubits, size, total, method).source_file(str(path))
+    )
+    return built

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from benchmark.model import Case, Setup
-from benchmark.suites import loading, resident
+from benchmark.suites import loading, resident, training
 
 SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     "complex64": resident.single,
@@ -12,4 +12,6 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     "small-batches": resident.small_batches,
     "loading": loading.sources,
     "end-to-end": loading.end_to_end,
+    "loader": training.loaders,
+    "gradients": training.gradients,
 }

@@ -11,9 +11,10 @@ import qdp
 from benchmark.model import OURS, Case, Contender, Setup, Target, Workload
 from benchmark.peers import bound, mahout, pytorch, simulators
 from benchmark.verify import checker
+from qdp import _methods
 from qdp.encodings import IQPEmbedding, ZZFeatureMap
 from testing.oracle import TOLERANCE
-from testing.samples import NAMED, width_of
+from testing.samples import NAMED
 
 #: Amplitudes that PennyLane is timed on, and rows that Qiskit is.
 PENNYLANE_AMPLITUDES, QISKIT_ROWS = {"cuda": 1 << 20, "cpu": 1 << 18}, 2
@@ -23,7 +24,7 @@ def random_rows(method: Any, qubits: int, count: int, real: torch.dtype, device:
     torch.manual_seed(0)
     if method == "basis":
         return torch.randint(1 << qubits, (count, 1), device=device)
-    return torch.rand(count, width_of(method, qubits), dtype=real, device=device) * 6 - 3
+    return torch.rand(count, _methods.widths(method, qubits)[1], dtype=real, device=device) * 6 - 3
 
 
 def workload(
@@ -67,15 +68,24 @@ def workload(
     return Workload(contenders, error, tolerance, lambda: parts.copy_(source), 0.75)
 
 
+def state_bytes(setup: Setup) -> int:
+    """1 GiB on a GPU, and 128 MiB on a CPU."""
+    return 1 << (21 if setup.quick else 30 if setup.device == "cuda" else 27)
+
+
+def title(method: Any) -> str:
+    """An object is told by its first argument."""
+    return method if isinstance(method, str) else str(method).split(",")[0].rstrip(")") + ")"
+
+
 def _case(
     setup: Setup, method: Any, qubits: int, target: Target | None, real: torch.dtype = torch.float32
 ) -> Case:
-    """1 GiB of states on a GPU, and 128 MiB on a CPU."""
-    size = 1 << (21 if setup.quick else 30 if setup.device == "cuda" else 27)
-    count = size // (2 * real.itemsize) >> qubits
-    name = str(method).split(",")[0].rstrip(")") + ")" * (not isinstance(method, str))
+    count = state_bytes(setup) // (2 * real.itemsize) >> qubits
     return Case(
-        f"{name}, {qubits} qubits", lambda: workload(setup, method, qubits, count, real, True), target
+        f"{title(method)}, {qubits} qubits",
+        lambda: workload(setup, method, qubits, count, real, True),
+        target,
     )
 
 

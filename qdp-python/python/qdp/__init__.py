@@ -1,7 +1,11 @@
 """The quantum data plane: classical data to batches of quantum state vectors, on the GPU or the CPU."""
 
+import importlib as _importlib
+import typing as _typing
+
 from qdp import encodings
-from qdp._backend import is_cuda_available
+from qdp._backend import Backend, force_backend, get_backend, is_cuda_available
+from qdp._benchmark import LatencyResult, QdpBenchmark, ThroughputResult
 from qdp._engine import MemoryStats, QdpEngine
 from qdp._errors import (
     DeviceError,
@@ -11,21 +15,27 @@ from qdp._errors import (
     QdpError,
     UnsupportedTypeError,
 )
-from qdp._native import VERSION as __version__
+from qdp._loader.loader import QuantumDataLoader
 from qdp._tensor import QuantumTensor
 
 __all__ = [
+    "Backend",
     "DeviceError",
     "FileFormatError",
     "InvalidInputError",
+    "LatencyResult",
     "MemoryStats",
     "OutOfMemoryError",
+    "QdpBenchmark",
     "QdpEngine",
     "QdpError",
+    "QuantumDataLoader",
     "QuantumTensor",
+    "ThroughputResult",
     "UnsupportedTypeError",
-    "__version__",
     "encodings",
+    "force_backend",
+    "get_backend",
     "is_cuda_available",
 ]
 
@@ -33,3 +43,12 @@ __all__ = [
 for _name in __all__:
     if isinstance(globals()[_name], type):
         globals()[_name].__module__ = __name__
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """What is slow to import is imported when it is first used."""
+    if name == "__version__":
+        return _importlib.import_module("importlib.metadata").version(__name__)
+    if name in ("torch", "torch_ref"):
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

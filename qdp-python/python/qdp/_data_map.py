@@ -69,7 +69,7 @@ def _singles(function: Function, features: NDArray[Any]) -> NDArray[Any]:
     return _evaluate(function, features.reshape(-1, 1)).reshape(features.shape).astype(float)
 
 
-def _listed(pairs: str | Sequence[tuple[int, int]], qubits: int) -> Sequence[tuple[int, int]]:
+def listed(pairs: str | Sequence[tuple[int, int]], qubits: int, option: str) -> Sequence[tuple[int, int]]:
     """The pairs, each in the order in which Qiskit gives its features to the map."""
     if isinstance(pairs, str):
         closing = [(qubits - 1, 0)] if pairs == "ring" and qubits > 2 else []
@@ -77,7 +77,7 @@ def _listed(pairs: str | Sequence[tuple[int, int]], qubits: int) -> Sequence[tup
         return [*(every if pairs == "all" else itertools.pairwise(range(qubits))), *closing]
     for pair in pairs:
         if max(pair) >= qubits:
-            raise InvalidInputError(f"entanglement has the pair {pair}, but the qubits are 0 to {qubits - 1}")
+            raise InvalidInputError(f"{option} has the pair {pair}, but the qubits are 0 to {qubits - 1}")
     return pairs
 
 
@@ -90,12 +90,12 @@ def for_qubits_and_pairs(function: Function, pairs: str | Sequence[tuple[int, in
 
     def angles(raw: bytes, width: int) -> bytes:
         features = np.frombuffer(raw).reshape(-1, width)
-        listed = np.array(_listed(pairs, width), int).reshape(-1, 2)
-        low, high = listed.min(axis=1), listed.max(axis=1)
+        each = np.array(listed(pairs, width, "entanglement"), int).reshape(-1, 2)
+        low, high = each.min(axis=1), each.max(axis=1)
         places = width + low * (2 * width - low - 1) // 2 + high - low - 1
         result = np.zeros((sets, len(features), width * (width + 1) // 2))
         result[:, :, :width] = _singles(function, features)
-        for terms, ordered in zip(result, (listed, listed[:, ::-1]) if len(listed) else (), strict=False):
+        for terms, ordered in zip(result, (each, each[:, ::-1]) if len(each) else (), strict=False):
             values = _evaluate(function, features[:, ordered].reshape(-1, 2))
             np.add.at(terms, (slice(None), places), values.reshape(len(features), -1))
         return result.swapaxes(0, 1).tobytes()

@@ -7,19 +7,21 @@ import functools
 import weakref
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from qdp import _native
-from qdp._errors import InvalidInputError
-from qdp._inputs import borrow_data, borrow_out
+from qdp import _methods
+from qdp._extension import native
+from qdp._inputs import arrays, borrow_data, borrow_out
 from qdp._tensor import QuantumTensor
-from qdp.encodings import EncodingMethod, _Encoding
+from qdp.encodings import EncodingMethod
 
 if TYPE_CHECKING:
     from collections.abc import Generator
 
+    from torch import Tensor
+
 #: The encoding, the qubit count, the columns, and whether nulls are zeros. All but the first are checked.
 Request: TypeAlias = tuple[EncodingMethod, int | None, list[str] | None, bool]
 
-_streams: weakref.WeakSet[_native.Stream] = weakref.WeakSet()
+_streams: weakref.WeakSet[native.Stream | native.Feed] = weakref.WeakSet()
 
 
 @atexit.register
@@ -30,32 +32,24 @@ def _close_streams() -> None:
 
 
 @functools.lru_cache(maxsize=64)
-def _named(name: str) -> _native.Encoding:
-    return _native.Encoding.named(name)
+def _named(name: str) -> native.Encoding:
+    return native.Encoding.named(name)
 
 
-def lower(method: object) -> _native.Encoding:
+def lower(method: object) -> native.Encoding:
     """The core's form of an `encoding_method`."""
-    if isinstance(method, str):
-        return _named(method)
-    if isinstance(method, _Encoding):
-        return method._lowered
-    if isinstance(method, type) and issubclass(method, _Encoding):
-        raise InvalidInputError(f"encoding_method must be an object, not a class; write {method.__name__}()")
-    raise InvalidInputError(
-        f"encoding_method must be one of {', '.join(_native.Encoding.names())}, or an object from "
-        f"qdp.encodings, not {method!r}"
-    )
+    method = method if isinstance(method, str) else _methods.checked(method)
+    return _named(method) if isinstance(method, str) else method._lowered
 
 
-def _batches(stream: _native.Stream) -> Generator[QuantumTensor, None, None]:
+def _batches(stream: native.Stream) -> Generator[QuantumTensor, None, None]:
     # No batch is held here while the caller works, so its memory is free for the next one.
     yield from map(QuantumTensor, iter(stream.next_batch, None))
 
 
 class NativeDriver:
     def __init__(self, gpu: int | None, double: bool, threads: int | None, cache_limit: int | None) -> None:
-        self._core = _native.Engine(gpu, double, threads, cache_limit)
+        self._core = native.Engine(gpu, double, threads, cache_limit)
 
     def encode(self, data: Any, request: Request, batch: bool, out: Any, validate: bool) -> QuantumTensor:
         method, qubits, columns, fill_zero = request
@@ -70,6 +64,27 @@ class NativeDriver:
         stream = self._core.stream(borrow_data(data, columns, fill_zero, True), options, size)
         _streams.add(stream)
         return _batches(stream)
+
+    def feed(
+        self, dataset: native.Dataset, method: EncodingMethod, qubits: int | None, size: int, queued: int
+    ) -> native.Feed:
+        feed = self._core.feed(dataset, (lower(method), qubits, None, False), size, queued)
+        _streams.add(feed)
+        return feed
+
+    def fill(self, x: Tensor, method: EncodingMethod, states: Tensor) -> None:
+        """The forward pass of an operator, into a tensor that it has just made."""
+        options = lower(method), states.shape[1].bit_length() - 1, None, False
+        self._core.encode(arrays.torch_values(x), options, True, arrays.torch_values(states), True)
+
+    def backward(
+        self, method: EncodingMethod, x: Tensor, states: Tensor | None, gradient: Tensor, out: Tensor
+    ) -> None:
+        options = lower(method), gradient.shape[1].bit_length() - 1, None, False
+        given, incoming, result = map(arrays.torch_values, (x, gradient, out))
+        self._core.backward(
+            options, given, None if states is None else arrays.torch_values(states), incoming, result
+        )
 
     def memory_stats(self) -> tuple[int, int, int]:
         return self._core.memory_stats()

@@ -5,13 +5,23 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from qdp import _backend
-from qdp._arguments import NULL_HANDLING, PRECISIONS, Columns, choice, column_names, qubit_count, whole
+from qdp._arguments import (
+    NULL_HANDLING,
+    PRECISIONS,
+    Columns,
+    choice,
+    column_names,
+    optional_module,
+    qubit_count,
+    whole,
+)
 from qdp._driver import NativeDriver, Request
 from qdp.encodings import EncodingMethod
 
 if TYPE_CHECKING:
     from collections.abc import Generator
 
+    from qdp._pytorch.driver import TorchDriver
     from qdp._tensor import QuantumTensor
 
 _MAX_THREADS = 1024
@@ -36,7 +46,7 @@ class QdpEngine:
     Args:
         device_id: The GPU's number.
         precision: "float32" for complex64 states, or "float64" for complex128.
-        backend: "cuda", "cpu", or "auto" for CUDA where it works.
+        backend: "cuda", "cpu", "pytorch", or "auto" for CUDA where it works and else the CPU.
         threads: Host threads. By default, as many as the process may use.
         cache_limit: The most bytes kept for reuse. By default, an eighth of the device's memory.
     """
@@ -61,9 +71,16 @@ class QdpEngine:
             "threads": threads,
             "cache_limit": cache_limit,
         }
-        self._backend = _backend.resolve(backend)
-        gpu = device_id if self._backend == "cuda" else None
-        self._driver = NativeDriver(gpu, precision == "float64", threads, cache_limit)
+        self._backend = _backend.resolve(backend).value
+        self._driver: NativeDriver | TorchDriver
+        if self._backend == "pytorch":
+            optional_module("torch", "torch")
+            from qdp._pytorch import driver
+
+            self._driver = driver.TorchDriver(device_id, precision == "float64")
+        else:
+            gpu = device_id if self._backend == "cuda" else None
+            self._driver = NativeDriver(gpu, precision == "float64", threads, cache_limit)
 
     @property
     def backend(self) -> str:

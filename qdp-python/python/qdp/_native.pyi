@@ -1,13 +1,24 @@
 from collections.abc import Callable
 from typing import Any, Self, TypeAlias, final
 
-__all__ = ["VERSION", "Array", "Encoding", "Engine", "Files", "State", "Stream", "Table", "cuda_status"]
+__all__ = [
+    "Array",
+    "Dataset",
+    "Encoding",
+    "Engine",
+    "Feed",
+    "Files",
+    "State",
+    "Stream",
+    "Table",
+    "cuda_status",
+]
 
 _Data: TypeAlias = Array | Table | Files
 _Options: TypeAlias = tuple[Encoding, int | None, list[str] | None, bool]
+_Blocks: TypeAlias = list[tuple[int, int]] | None
+_Values: TypeAlias = list[str] | tuple[str, int, bytearray]
 _Map: TypeAlias = Callable[[bytes, int], bytes]
-
-VERSION: str
 
 def cuda_status() -> tuple[int, str | None]: ...
 
@@ -30,15 +41,13 @@ class Table:
 @final
 class Files:
     def __new__(
-        cls, path: str, opener: Callable[[str, str, list[str] | None, bool], Array | Table]
+        cls, path: str, opener: Callable[[str, str, list[str] | None, bool, str | None], Array | Table]
     ) -> Self: ...
 
 @final
 class Encoding:
     @staticmethod
     def named(name: str) -> Encoding: ...
-    @staticmethod
-    def names() -> list[str]: ...
     @staticmethod
     def amplitude_embedding(pad_with: tuple[float, float] | None, normalize: bool) -> Encoding: ...
     @staticmethod
@@ -72,11 +81,29 @@ class Stream:
     def close(self) -> None: ...
 
 @final
+class Dataset:
+    def __new__(
+        cls, data: _Data, columns: list[str] | None, fill_zero: bool, label: str | None, batch: bool
+    ) -> Self: ...
+    def describe(self) -> tuple[int, int, str, bool]: ...
+    def read(self, rows: bytes, blocks: _Blocks) -> tuple[_Values, _Values | None]: ...
+
+@final
+class Feed:
+    def submit(self, rows: bytes, blocks: _Blocks) -> None: ...
+    def next_batch(self) -> tuple[State, _Values | None]: ...
+    def close(self) -> None: ...
+
+@final
 class Engine:
     def __new__(cls, gpu: int | None, double: bool, threads: int | None, cache_limit: int | None) -> Self: ...
     def encode(
         self, data: _Data, options: _Options, batch: bool, out: Array | None, validate: bool
     ) -> State: ...
     def stream(self, data: _Data, options: _Options, batch_size: int | None) -> Stream: ...
+    def feed(self, dataset: Dataset, options: _Options, batch_size: int, queued: int) -> Feed: ...
+    def backward(
+        self, options: _Options, input: Array, states: Array | None, incoming: Array, out: Array
+    ) -> None: ...
     def memory_stats(self) -> tuple[int, int, int]: ...
     def empty_cache(self) -> None: ...

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import torch
     from numpy.typing import DTypeLike, NDArray
 
-    from qdp import _native
+    from qdp._extension import native
 
 _HOST = (1, 0)
 _CUDA = 2
@@ -38,7 +38,7 @@ class QuantumTensor:
 
     __slots__ = ("__weakref__", "_state")
 
-    def __init__(self, state: _native.State) -> None:
+    def __init__(self, state: native.State) -> None:
         self._state = state
 
     @property

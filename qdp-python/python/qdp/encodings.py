@@ -6,16 +6,18 @@ objects are immutable, hashable and picklable.
 
 from __future__ import annotations
 
-import cmath
+import ast
 import functools
 import numbers
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias, cast
 
-from qdp import _data_map, _native
+from qdp import _data_map
 from qdp._arguments import MAX_QUBITS, choice, whole
 from qdp._errors import InvalidInputError
+from qdp._extension import native
 
 __all__ = [
     "AmplitudeEmbedding",
@@ -38,7 +40,7 @@ _ENTANGLEMENTS = {
 }
 
 
-def _pairs(name: str, value: Any) -> tuple[tuple[int, int], ...]:
+def _checked_pairs(name: str, value: Any) -> tuple[tuple[int, int], ...]:
     try:
         listed = [(first, second) for first, second in value]
     except (TypeError, ValueError):
@@ -52,11 +54,13 @@ def _pairs(name: str, value: Any) -> tuple[tuple[int, int], ...]:
     return tuple(pairs)
 
 
-def _finite(name: str, value: Any, kind: type) -> Any:
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, kind) or not abs(number) < 1e308 or not cmath.isfinite(number):  # type: ignore[arg-type]
+def _finite(name: str, value: Any, kind: type) -> complex:
+    """The number as a float, or as a complex number where it has an imaginary part."""
+    number: Any = value.item() if getattr(value, "ndim", None) == 0 else value
+    if not (isinstance(number, kind) and abs(cast(complex, number)) <= sys.float_info.max):
         raise InvalidInputError(f"{name} must be a finite {kind.__name__.lower()} number, not {value!r}")
-    return number
+    exact = complex(cast(complex, number))
+    return exact if exact.imag else exact.real
 
 
 def _check_map(function: object) -> None:
@@ -66,19 +70,35 @@ def _check_map(function: object) -> None:
 
 @dataclass(frozen=True)
 class _Encoding:
-    def _lower(self) -> _native.Encoding:
+    #: The object as text, from which one without a data map can be made again.
+    _literal: ClassVar[str]
+
+    def _lower(self) -> native.Encoding:
         raise NotImplementedError
 
     @functools.cached_property
-    def _lowered(self) -> _native.Encoding:
+    def _lowered(self) -> native.Encoding:
         return self._lower()
+
+    def __post_init__(self) -> None:
+        self._settle()
+
+    def _arguments(self) -> tuple[object, ...]:
+        return tuple(getattr(self, field.name) for field in fields(self))
 
     def _settle(self, **values: object) -> None:
         """Replaces arguments by their checked, hashable forms."""
         self.__dict__.update(values)
+        self.__dict__["_literal"] = repr((type(self).__name__, *self._arguments()))
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+        return type(self), self._arguments()
+
+
+def _from_literal(text: str) -> _Encoding:
+    name, *arguments = ast.literal_eval(text)
+    encoding: _Encoding = globals()[name](*arguments)
+    return encoding
 
 
 EncodingMethod: TypeAlias = str | _Encoding
@@ -101,9 +121,9 @@ class AmplitudeEmbedding(_Encoding):
         pad = None if self.pad_with is None else _finite("pad_with", self.pad_with, numbers.Complex)
         self._settle(pad_with=pad, normalize=bool(self.normalize))
 
-    def _lower(self) -> _native.Encoding:
+    def _lower(self) -> native.Encoding:
         pad = None if self.pad_with is None else (self.pad_with.real, self.pad_with.imag)
-        return _native.Encoding.amplitude_embedding(pad, self.normalize)
+        return native.Encoding.amplitude_embedding(pad, self.normalize)
 
 
 @dataclass(frozen=True)
@@ -115,16 +135,16 @@ class AngleEmbedding(_Encoding):
     def __post_init__(self) -> None:
         self._settle(rotation=choice("rotation", self.rotation, {"x": "X", "y": "Y", "z": "Z"}))
 
-    def _lower(self) -> _native.Encoding:
-        return _native.Encoding.angle_embedding(self.rotation)
+    def _lower(self) -> native.Encoding:
+        return native.Encoding.angle_embedding(self.rotation)
 
 
 @dataclass(frozen=True)
 class BasisEmbedding(_Encoding):
     """PennyLane's: the row is the bits of a basis state, the most significant first."""
 
-    def _lower(self) -> _native.Encoding:
-        return _native.Encoding.basis_embedding()
+    def _lower(self) -> native.Encoding:
+        return native.Encoding.basis_embedding()
 
 
 @dataclass(frozen=True)
@@ -138,11 +158,15 @@ class IQPEmbedding(_Encoding):
     pattern: Iterable[Iterable[int]] | None = None
 
     def __post_init__(self) -> None:
-        pattern = None if self.pattern is None else _pairs("pattern", self.pattern)
+        pattern = None if self.pattern is None else _checked_pairs("pattern", self.pattern)
         self._settle(n_repeats=whole("n_repeats", self.n_repeats, 1, _MAX_REPEATS), pattern=pattern)
 
-    def _lower(self) -> _native.Encoding:
-        return _native.Encoding.iqp_embedding(self.n_repeats, "all" if self.pattern is None else self.pattern)
+    @property
+    def _pairs(self) -> Any:
+        return "all" if self.pattern is None else self.pattern
+
+    def _lower(self) -> native.Encoding:
+        return native.Encoding.iqp_embedding(self.n_repeats, self._pairs)
 
 
 @dataclass(frozen=True)
@@ -159,9 +183,9 @@ class ZFeatureMap(_Encoding):
         _check_map(self.data_map_func)
         self._settle(reps=whole("reps", self.reps, 1, _MAX_REPEATS))
 
-    def _lower(self) -> _native.Encoding:
-        function = self.data_map_func
-        return _native.Encoding.z_feature_map(self.reps, function and _data_map.for_qubits(function))
+    def _lower(self) -> native.Encoding:
+        angles = None if self.data_map_func is None else _data_map.for_qubits(self.data_map_func)
+        return native.Encoding.z_feature_map(self.reps, angles)
 
 
 @dataclass(frozen=True)
@@ -184,16 +208,25 @@ class ZZFeatureMap(_Encoding):
             choice("entanglement", self.entanglement, _ENTANGLEMENTS)
             self._settle(entanglement=self.entanglement.lower())
         else:
-            self._settle(entanglement=_pairs("entanglement", self.entanglement))
-        alpha = float(_finite("alpha", self.alpha, numbers.Real))
+            self._settle(entanglement=_checked_pairs("entanglement", self.entanglement))
+        alpha = _finite("alpha", self.alpha, numbers.Real)
         self._settle(reps=whole("reps", self.reps, 1, _MAX_REPEATS), alpha=alpha)
 
-    def _lower(self) -> _native.Encoding:
-        named = isinstance(self.entanglement, str)
-        pairs: Any = _ENTANGLEMENTS[str(self.entanglement)] if named else self.entanglement
+    @property
+    def _pairs(self) -> Any:
+        return _ENTANGLEMENTS[self.entanglement] if isinstance(self.entanglement, str) else self.entanglement
+
+    @property
+    def _sets(self) -> int:
+        """In every second repeat, "sca" gives a data map each pair's features the other way round."""
+        return 2 if self.entanglement == "sca" else 1
+
+    def _angles(self) -> _data_map.Angles:
+        return _data_map.for_qubits_and_pairs(
+            cast(_data_map.Function, self.data_map_func), self._pairs, self._sets
+        )
+
+    def _lower(self) -> native.Encoding:
         if self.data_map_func is None:
-            return _native.Encoding.zz_feature_map(self.reps, pairs, self.alpha)
-        # In every second repeat, "sca" gives the map each pair's features the other way round.
-        sets = 2 if self.entanglement == "sca" else 1
-        angles = _data_map.for_qubits_and_pairs(self.data_map_func, pairs, sets)
-        return _native.Encoding.mapped_zz_feature_map(self.reps, self.alpha, sets, angles)
+            return native.Encoding.zz_feature_map(self.reps, self._pairs, self.alpha)
+        return native.Encoding.mapped_zz_feature_map(self.reps, self.alpha, self._sets, self._angles())

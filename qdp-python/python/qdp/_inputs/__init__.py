@@ -10,18 +10,26 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from qdp import _native
 from qdp._errors import UnsupportedTypeError
+from qdp._extension import native
 from qdp._inputs import arrays, files, sequences, tables
 
-Borrowed: TypeAlias = "_native.Array | _native.Table | _native.Files"
+Borrowed: TypeAlias = "native.Array | native.Table | native.Files"
 #: Takes the data, the columns, whether nulls are zeros, and whether flat data is a batch.
 Adapter: TypeAlias = Callable[[Any, list[str] | None, bool, bool], Borrowed]
 
 
-def _is_torch(kind: type) -> bool:
+def is_torch(kind: type) -> bool:
     """No framework is imported here: a tensor's own framework already has been."""
     return "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor)
+
+
+def is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def is_table(kind: type) -> bool:
+    return hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__arrow_c_array__")
 
 
 def _numbers(data: Any, _: object, fill_zero: bool, batch: bool) -> Borrowed:
@@ -30,12 +38,12 @@ def _numbers(data: Any, _: object, fill_zero: bool, batch: bool) -> Borrowed:
 
 @functools.lru_cache(maxsize=256)
 def _adapter(kind: type) -> Adapter:
-    if _is_torch(kind):
+    if is_torch(kind):
         return lambda data, *_: arrays.from_torch(data)
     if issubclass(kind, str | os.PathLike):
-        return lambda data, *_: _native.Files(os.path.expanduser(os.fsdecode(data)), files.open_file)
+        return lambda data, *_: native.Files(os.path.expanduser(os.fsdecode(data)), files.open_file)
     # A pyarrow array has both protocols, and only Arrow's tells of nulls and lists.
-    if hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__arrow_c_array__"):
+    if is_table(kind):
         return lambda data, columns, *_: tables.from_arrow(data, columns)
     if hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray):
         return lambda data, *_: arrays.from_dlpack(data)
@@ -47,8 +55,8 @@ def borrow_data(data: Any, columns: list[str] | None, fill_zero: bool, batch: bo
     return _adapter(kind)(data, columns, fill_zero, batch)
 
 
-def borrow_out(out: Any) -> _native.Array:
-    if _is_torch(type(out)):
+def borrow_out(out: Any) -> native.Array:
+    if is_torch(type(out)):
         return arrays.from_torch_out(out)
     if isinstance(out, np.ndarray):
         return arrays.from_numpy(out)

@@ -6,8 +6,8 @@ import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
-from qdp import _native
 from qdp._errors import InvalidInputError, QdpError, UnsupportedTypeError
+from qdp._extension import native
 
 if TYPE_CHECKING:
     import numpy as np
@@ -37,8 +37,8 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
-def from_numpy(array: NDArray[Any]) -> _native.Array:
-    return _native.Array.from_numpy(array, _dtype_name(array.dtype), not array.dtype.isnative)
+def from_numpy(array: NDArray[Any]) -> native.Array:
+    return native.Array.from_numpy(array, _dtype_name(array.dtype), not array.dtype.isnative)
 
 
 def _current_stream(data: Any, ordinal: int) -> int | None:
@@ -50,7 +50,7 @@ def _current_stream(data: Any, ordinal: int) -> int | None:
     return None
 
 
-def from_dlpack(data: Any) -> _native.Array:
+def from_dlpack(data: Any) -> native.Array:
     try:
         device, ordinal = data.__dlpack_device__()
         current = _current_stream(data, ordinal) if device in _CUDA_DEVICES else None
@@ -59,31 +59,40 @@ def from_dlpack(data: Any) -> _native.Array:
             capsule = data.__dlpack__(stream=stream, max_version=_DLPACK_VERSION)
         except TypeError:  # The protocol's way to find a producer from before version 1.
             capsule = data.__dlpack__(stream=stream)
-        return _native.Array.from_capsule(capsule, current)
+        return native.Array.from_capsule(capsule, current)
     except Exception as error:
         raise _refusal(data, error) from None
 
 
-def _borrow_torch(tensor: torch.Tensor) -> _native.Array:
+def _borrow_torch(tensor: torch.Tensor) -> native.Array:
     exchange = getattr(type(tensor), "__dlpack_c_exchange_api__", None)
     if exchange is None:
         return from_dlpack(tensor.detach())
     try:
-        return _native.Array.from_exchange(tensor, exchange)
+        return native.Array.from_exchange(tensor, exchange)
     except Exception as error:
         raise _refusal(tensor, error) from None
 
 
-def from_torch(tensor: torch.Tensor) -> _native.Array:
+def refuse_gradient(tensor: torch.Tensor) -> None:
     if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
         raise InvalidInputError(GRADIENT_REFUSAL)
+
+
+def from_torch(tensor: torch.Tensor) -> native.Array:
+    refuse_gradient(tensor)
+    return torch_values(tensor)
+
+
+def torch_values(tensor: torch.Tensor) -> native.Array:
+    """The values, whatever becomes of the gradient."""
     # DLPack knows nothing of PyTorch's lazy conjugation and negation.
     if tensor.is_neg() or tensor.is_conj():
         tensor = tensor.resolve_conj().resolve_neg()
     return _borrow_torch(tensor)
 
 
-def from_torch_out(out: torch.Tensor) -> _native.Array:
+def from_torch_out(out: torch.Tensor) -> native.Array:
     torch = sys.modules["torch"]
     if out.requires_grad and torch.is_grad_enabled():
         raise InvalidInputError("out requires grad; give a plain tensor, or use qdp.torch.encode")

@@ -65,10 +65,12 @@ def _check_title(path: str, title: list[str], first: list[str], delimiter: str) 
     )
 
 
-def _has_header(path: str, first: list[str], detected: bool, columns: list[str] | None) -> bool:
+def _has_header(
+    path: str, first: list[str], detected: bool, columns: list[str] | None, label: str | None
+) -> bool:
     """Settles the cases in which a header looks like numbers."""
-    if columns is not None:
-        return detected or set(columns).issubset(first)
+    if columns is not None or label in first:
+        return detected or set(columns or []).issubset(first)
     names = list(itertools.dropwhile(lambda cell: not cell, first))
     numbered = bool(names) and names == [str(number) for number in range(len(names))]
     if numbered and names != first:
@@ -102,21 +104,33 @@ def _check_text(path: str, table: Any, names: list[str], only_column: bool) -> l
     raise InvalidInputError(f"{path}: row {row}: column {name!r} {problem}", row)
 
 
-def _features(connection: Any, path: str, columns: list[str] | None, fill_zero: bool) -> Any:
+def _labels(table: Any, column: str, kind: str) -> Any:
+    """Class numbers stay whole numbers, and text stays text."""
+    other = f"try_cast({column} AS BIGINT) IS DISTINCT FROM {column}"
+    is_whole = kind == "DOUBLE" and not table.filter(other).limit(1).fetchall()
+    return table.select(f"{column}::BIGINT AS {column}" if is_whole else column)
+
+
+def _features(
+    connection: Any, path: str, columns: list[str] | None, fill_zero: bool, label: str | None
+) -> Any:
     pattern = "'" + glob.escape(os.path.abspath(path)).replace("'", "''") + "'"
     sniff = f"SELECT Delimiter, SkipRows, HasHeader FROM sniff_csv({pattern}, {_OPTIONS})"
     [(delimiter, skipped, detected)] = connection.execute(sniff).fetchall()
     lines = _head(path, skipped + 2)
     _check_rows(path, lines)
     first = _cells("".join(lines[skipped : skipped + 1]), delimiter)
-    header = _has_header(path, first, detected, columns)
+    header = _has_header(path, first, detected, columns, label)
     if not header and (titles := [line for line in lines[:skipped] if line.strip()]):
         _check_title(path, _cells(titles[-1], delimiter), first, delimiter)
 
     table = connection.sql(f"FROM read_csv({pattern}, header={header}, skip={skipped}, {_OPTIONS})")
     types = dict(zip(table.columns, map(str, table.types), strict=True))
     index_columns = len(list(itertools.takewhile(lambda cell: not cell, first))) if header else 0
-    names = list(types)[index_columns:] if columns is None else list(dict.fromkeys(columns))
+    if label in types and columns == [label]:
+        return _labels(table, _quoted(label), types[label])
+    others = [name for name in list(types)[index_columns:] if name != label]
+    names = others if columns is None else list(dict.fromkeys(columns))
     blanks = len(types) == 1 and not fill_zero and "DOUBLE" in types.values()
     suspects = [name for name in names if types.get(name) == "VARCHAR" or (blanks and name in types)]
     if "VARCHAR" in map(types.get, names) or not set(names).issubset(types):
@@ -128,14 +142,14 @@ def _features(connection: Any, path: str, columns: list[str] | None, fill_zero: 
     return table.select(", ".join(casts))
 
 
-def read(path: str, columns: list[str] | None, fill_zero: bool) -> Any:
+def read(path: str, columns: list[str] | None, fill_zero: bool, label: str | None) -> Any:
     """An Arrow stream of the file's feature columns."""
     duckdb = optional_module("duckdb", "csv")
     optional_module("pyarrow", "csv")
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
     try:
         connection.execute("SET enable_progress_bar = false").fetchall()
-        table = _features(connection, path, columns, fill_zero)
+        table = _features(connection, path, columns, fill_zero, label)
         return table.to_arrow_reader(max(_BATCH_VALUES // len(table.columns), 1))
     except duckdb.Error as error:
         _check_rows(path, _head(path, _SAMPLE_LINES))

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import pickle
-import zipfile
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from qdp._arguments import optional_module
 from qdp._errors import FileFormatError, InvalidInputError
 from qdp._inputs import arrays, csv, tables
 
 if TYPE_CHECKING:
-    from qdp import _native
+    from qdp._extension import native
 
 
-def _load_tensor(path: str, columns: list[str] | None) -> Any:
+def _load_tensor(path: str, columns: list[str] | None, label: str | None) -> Any:
+    import zipfile  # It is slow to import, and rarely needed.
+
     torch = optional_module("torch", "torch")
     try:
         loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
@@ -30,7 +34,7 @@ def _load_tensor(path: str, columns: list[str] | None) -> Any:
         loaded = dict(enumerate(loaded))
     if isinstance(loaded, dict):
         held = {str(key): value for key, value in loaded.items() if isinstance(value, torch.Tensor)}
-        keys = list(held) if columns is None else columns
+        keys = [key for key in held if key != label] if columns is None else columns
         if held and (len(keys) != 1 or keys[0] not in held):
             raise InvalidInputError(f"{path}: the file holds the tensors {list(held)}; name one with columns")
         loaded = held[keys[0]] if held else loaded
@@ -41,9 +45,19 @@ def _load_tensor(path: str, columns: list[str] | None) -> Any:
     return loaded.detach()
 
 
+def load_without_extension(path: Any, columns: list[str] | None) -> Any:
+    """The formats that NumPy or PyTorch reads by itself. Others are left for the extension to refuse."""
+    name = os.path.expanduser(os.fsdecode(path))
+    os.stat(name)
+    if name.lower().endswith(".npy"):
+        return np.load(name, mmap_mode="r")
+    return _load_tensor(name, columns, None) if name.lower().endswith((".pt", ".pth")) else path
+
+
 def open_file(
-    file_format: str, path: str, columns: list[str] | None, fill_zero: bool
-) -> _native.Array | _native.Table:
+    file_format: str, path: str, columns: list[str] | None, fill_zero: bool, label: str | None
+) -> native.Array | native.Table:
+    """`label` is never a feature by default. Where `columns` is that name alone, the labels are being read."""
     if file_format == "CSV":
-        return tables.from_arrow(csv.read(path, columns, fill_zero), None)
-    return arrays.from_torch(_load_tensor(path, columns))
+        return tables.from_arrow(csv.read(path, columns, fill_zero, label), None)
+    return arrays.from_torch(_load_tensor(path, columns, label))

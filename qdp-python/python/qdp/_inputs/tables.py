@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from qdp import _native
 from qdp._errors import QdpError, UnsupportedTypeError
+from qdp._extension import native
 
 
 def _chosen(table: Any, columns: list[str] | None) -> Any:
@@ -21,11 +21,11 @@ def _chosen(table: Any, columns: list[str] | None) -> Any:
     return table.loc[:, [name in wanted for name in names]] if wanted.issubset(names) else table
 
 
-def from_arrow(table: Any, columns: list[str] | None) -> _native.Table:
+def from_arrow(table: Any, columns: list[str] | None) -> native.Table:
     try:
         if hasattr(table, "__arrow_c_stream__"):
-            return _native.Table.from_stream(_chosen(table, columns).__arrow_c_stream__())
-        return _native.Table.from_array(*table.__arrow_c_array__())
+            return native.Table.from_stream(_chosen(table, columns).__arrow_c_stream__())
+        return native.Table.from_array(*table.__arrow_c_array__())
     except QdpError:
         raise
     except (ValueError, TypeError, NotImplementedError) as error:

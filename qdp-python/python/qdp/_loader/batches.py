@@ -1,0 +1,82 @@
+"""Turns windows of row numbers into batches of states and labels."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from qdp._errors import InvalidInputError
+from qdp._loader.sources import as_labels
+from qdp._tensor import QuantumTensor
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from qdp._engine import QdpEngine
+    from qdp._extension import native
+    from qdp._loader.order import Rows, Window
+    from qdp._loader.sources import Source
+    from qdp.encodings import EncodingMethod
+
+#: The states, the source's labels if it has a column of them, and the row numbers.
+Batch: TypeAlias = "tuple[QuantumTensor, NDArray[Any] | None, Rows]"
+
+#: The core is told of this many windows beyond the one that is being taken, so that it never waits for Python.
+_WINDOWS_AHEAD = 2
+
+
+def prefetched(feed: native.Feed, windows: Iterator[Window], size: int) -> Generator[Batch, None, None]:
+    """Batches that the core's threads make ahead, from this call on."""
+
+    def submit(window: Window) -> Rows:
+        feed.submit(window.rows.tobytes(), window.blocks)
+        return window.rows
+
+    def take(rows: Rows) -> Batch:
+        states, labels = feed.next_batch()
+        return QuantumTensor(states), None if labels is None else as_labels(labels), rows
+
+    def batches() -> Generator[Batch, None, None]:
+        try:
+            while waiting:
+                rows = waiting.popleft()
+                waiting.extend(itertools.islice(submitted, _WINDOWS_AHEAD - len(waiting)))
+                for start in range(0, len(rows), size):
+                    yield take(rows[start : start + size])
+        finally:
+            feed.close()
+
+    submitted = map(submit, windows)
+    waiting = collections.deque(itertools.islice(submitted, 1))
+    return batches()
+
+
+def direct(
+    engine: QdpEngine,
+    source: Source,
+    qubits: int | None,
+    method: EncodingMethod,
+    windows: Iterator[Window],
+    size: int,
+) -> Generator[Batch, None, None]:
+    """Batches that are made when they are asked for, on the caller's thread and CUDA stream."""
+    for rows, blocks in windows:
+        features, labels = (None, None) if blocks is None else source.read(rows, blocks)
+        for start in range(0, len(rows), size):
+            batch = slice(start, start + size)
+            taken = (
+                source.read(rows[batch], None)
+                if features is None
+                else (features[batch], labels if labels is None else labels[batch])
+            )
+            try:
+                yield engine.encode_batch(taken[0], qubits, method), taken[1], rows[batch]
+            except InvalidInputError as error:
+                if error.row is None:
+                    raise
+                row = int(rows[start + error.row])
+                raise InvalidInputError(
+                    str(error).replace(f"row {error.row}:", f"row {row}:", 1), row
+                ) from None

@@ -1,0 +1,132 @@
+"""Counted rows that can be read in any order: in the core where it can, and else by indexing in Python."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from qdp import _inputs, _methods, encodings
+from qdp._errors import InvalidInputError
+from qdp._extension import FAILURE, native
+from qdp._inputs import files, sequences
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from qdp._loader.order import Blocks, Rows
+    from qdp.encodings import EncodingMethod
+
+#: Rows that tell one source from another.
+_SAMPLED_ROWS = 8
+#: A synthetic source repeats itself after this many rows.
+_SYNTHETIC_ROWS = 1 << 22
+#: DLPack's device types for ordinary and pinned host memory.
+_HOST_DEVICES = (1, 3)
+
+
+def _array(values: Any) -> NDArray[Any]:
+    if isinstance(values, list):
+        return np.array(values)
+    dtype, width, raw = values
+    return np.frombuffer(raw, dtype).reshape(-1, width)
+
+
+def as_labels(values: Any) -> NDArray[Any]:
+    """What the core gives for a batch's labels, as an array that is flat where each row has one."""
+    array = _array(values)
+    return array[:, 0] if array.shape[1:] == (1,) else array
+
+
+def on_host(array: Any) -> NDArray[Any]:
+    """Any framework's array as NumPy's."""
+    if _inputs.is_torch(type(array)):
+        array = (array.float() if "bfloat16" in str(array.dtype) else array).numpy(force=True)
+    return np.asarray(
+        array.get() if hasattr(array, "__cuda_array_interface__") and hasattr(array, "get") else array
+    )
+
+
+class NativeSource:
+    """A host array, a table or files, opened by the core."""
+
+    def __init__(
+        self, data: Any, columns: list[str] | None, fill_zero: bool, label: str | None, batch: bool = True
+    ) -> None:
+        wanted = columns if columns is None or label is None else [*columns, label]
+        self.dataset = native.Dataset(
+            _inputs.borrow_data(data, wanted, fill_zero, batch), columns, fill_zero, label, batch
+        )
+        self._rows, self.row_bytes, self.access, self.is_stored = self.dataset.describe()
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def read(self, rows: Rows, blocks: Blocks | None) -> tuple[Any, NDArray[Any] | None]:
+        features, labels = self.dataset.read(rows.tobytes(), blocks)
+        return _array(features), None if labels is None else as_labels(labels)
+
+
+class IndexedSource:
+    """An array on a GPU, or any array where there is no core. Its own framework picks the rows."""
+
+    access, is_stored, row_bytes = "random", False, 0
+
+    def __init__(self, data: Any, fill_zero: bool) -> None:
+        is_tensor = hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray)
+        self._data = data if is_tensor else sequences.to_array(data, fill_zero, True)
+        if self._data.ndim == 0 or not len(self._data):
+            raise InvalidInputError("the data has no rows; give at least one")
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def read(self, rows: Rows, blocks: Blocks | None) -> tuple[Any, None]:
+        consecutive = bool((np.diff(rows) == 1).all())
+        return self._data[int(rows[0]) : int(rows[-1]) + 1] if consecutive else self._data[rows], None
+
+
+Source: TypeAlias = NativeSource | IndexedSource
+
+
+def opened(data: Any, columns: list[str] | None, fill_zero: bool, label: str | None) -> Source:
+    if FAILURE and _inputs.is_path(data) and label is None:
+        data, columns = files.load_without_extension(data, columns), None
+    is_array = not (_inputs.is_path(data) or _inputs.is_table(type(data)))
+    if is_array and (columns is not None or label is not None):
+        raise InvalidInputError(
+            "a plain array has no named columns; leave columns out, and give labels as an array"
+        )
+    if is_array and (
+        FAILURE or (hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] not in _HOST_DEVICES)
+    ):
+        return IndexedSource(data, fill_zero)
+    return NativeSource(data, columns, fill_zero, label)
+
+
+def fingerprint(source: Source, labels: NDArray[Any] | None) -> str:
+    """A hash of a few rows and their labels. It stays the same when the data moves to another path or device."""
+    last = min(len(source), _SAMPLED_ROWS) - 1 if source.access == "sequential" else len(source) - 1
+    rows = np.unique(np.linspace(0, last, _SAMPLED_ROWS).astype(np.int64))
+    features, column = source.read(rows, [(row, row + 1) for row in rows.tolist()])
+    digest = hashlib.sha256(on_host(features).astype("<c16").tobytes())
+    if (sampled := column if labels is None else labels[rows]) is not None:
+        digest.update(repr(sampled.tolist()).encode())
+    return digest.hexdigest()
+
+
+def synthetic(method: EncodingMethod, qubits: int, count: int, precision: str, seed: int) -> NDArray[Any]:
+    """Valid random rows. They are overlapping stretches of one sequence, so they take almost no memory."""
+    width, random = _methods.widths(method, qubits)[1], np.random.default_rng(seed)
+    length = width + min(count, _SYNTHETIC_ROWS) - 1
+    values: NDArray[Any]
+    if _methods.is_discrete(method):
+        values = random.integers(0, 1 << qubits if method == "basis" else 2, length)
+    elif method == encodings.AmplitudeEmbedding():
+        values = (random.choice([-1, 1], length) / math.sqrt(width)).astype(precision)
+    else:
+        values = 1 - random.random(length, np.dtype(precision))
+        values *= 1 if _methods.takes_amplitudes(method) else 2 * math.pi
+    return np.lib.stride_tricks.sliding_window_view(values, width)

@@ -1,0 +1,85 @@
+"""Brings data into the form of 2-D tensors, and checks it as the core does."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qdp import _methods, encodings
+from qdp._errors import InvalidInputError, UnsupportedTypeError
+from qdp._inputs import sequences
+from qdp._pytorch.states import widened
+from qdp.encodings import EncodingMethod
+
+_FEATURE_LIMIT = 1e100
+_NORM_TOLERANCE = 1e-5 + 1e-10
+
+
+def as_tensor(data: Any, fill_zero: bool = False, batch: bool = False) -> Tensor:
+    if isinstance(data, Tensor):
+        return data
+    if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
+        return torch.from_dlpack(data)
+    array = sequences.to_array(data, fill_zero, batch)
+    dtype = np.dtype(np.float32) if array.dtype.name == "bfloat16" else array.dtype.newbyteorder("=")
+    try:
+        return torch.from_numpy(np.require(array, dtype, ["C", "A", "W"]))
+    except TypeError:
+        raise UnsupportedTypeError(
+            f"values of type {array.dtype} cannot be encoded; convert them to floats"
+        ) from None
+
+
+def as_samples(x: Tensor, batch: bool) -> Tensor:
+    """With `batch`, the first axis is the samples. Without, flat data is one sample."""
+    if x.ndim > 2 and not batch:
+        raise InvalidInputError(
+            f"encode takes one sample or a 2-D batch, but the data has shape {list(x.shape)}; flatten the axes "
+            "after the first, as encode_batch does"
+        )
+    rows = x.flatten(1) if x.ndim > 1 else x.reshape(-1, 1) if batch else x.reshape(1, -1)
+    if rows.shape[0] == 0:
+        raise InvalidInputError("the data has no rows; give at least one")
+    return rows
+
+
+def state_dtype(x: Tensor) -> torch.dtype:
+    return torch.complex128 if x.dtype in (torch.float64, torch.complex128) else torch.complex64
+
+
+def fit(method: EncodingMethod, rows: Tensor, stated: int | None) -> int:
+    """The qubit count."""
+    if rows.is_complex() and not _methods.takes_amplitudes(method):
+        raise UnsupportedTypeError(f"{method} takes real values; only amplitude encoding takes complex ones")
+    return _methods.fit_qubits(method, rows.shape[1], stated)
+
+
+def _faults(method: EncodingMethod, x: Tensor, qubits: int) -> dict[str, Tensor]:
+    faults = {"a value is NaN or infinite; every value must be finite": ~x.isfinite().all(1)}
+    if _methods.is_discrete(method):
+        most = (1 << qubits) - 1 if method == "basis" else 1
+        message = (
+            f"the index must be a whole number from 0 to {most}"
+            if method == "basis"
+            else "a value is not a bit"
+        )
+        faults[message] = ((x < 0) | (x > most) | (x != x.round())).any(1)
+    elif _methods.takes_amplitudes(method):
+        if not getattr(method, "pad_with", None) or x.shape[1] == 1 << qubits:
+            faults["all values are zero, so there is no state"] = (x == 0).all(1)
+        if method == encodings.AmplitudeEmbedding():
+            off = (torch.linalg.vector_norm(x, dim=1) - 1).abs() > _NORM_TOLERANCE
+            faults["the norm is not 1; normalise the row, or set normalize=True"] = off
+    elif not isinstance(method, str | encodings.AngleEmbedding):
+        limit = _FEATURE_LIMIT if x.dtype == torch.float64 else math.inf
+        faults[f"a value is beyond ±{limit:g}; scale the features down"] = (x.abs() > limit).any(1)
+    return faults
+
+
+def validate(method: EncodingMethod, rows: Tensor, qubits: int, first: int = 0) -> None:
+    """Raises for the first bad row. The rows are numbered from `first`."""
+    faults = _faults(method, widened(rows.detach()), qubits)
+    for row, kind in torch.stack(list(faults.values()), 1).nonzero()[:1].tolist():
+        raise InvalidInputError(f"row {first + row}: {list(faults)[kind]}", first + row)

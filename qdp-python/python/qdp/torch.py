@@ -1,0 +1,68 @@
+"""Differentiable encoding for PyTorch, with native forward and backward passes."""
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from qdp import _backend, _methods, torch_ref
+from qdp._arguments import qubit_count
+from qdp._errors import InvalidInputError, UnsupportedTypeError
+from qdp._pytorch import operators, rows
+from qdp.encodings import EncodingMethod
+
+__all__ = ["Encoder", "encode"]
+
+
+def _refuse_gradient(method: EncodingMethod) -> None:
+    if _methods.is_discrete(method):
+        raise InvalidInputError("a basis state cannot be differentiated by its index; detach the input")
+    if getattr(method, "data_map_func", None) is not None:
+        raise InvalidInputError(
+            "a data_map_func runs in NumPy and cannot be differentiated; use the default map, or detach the input"
+        )
+
+
+def encode(x: Tensor, num_qubits: int | None = None, encoding_method: EncodingMethod = "amplitude") -> Tensor:
+    """The states of one sample or a 2-D batch, on the device of `x`. Flat basis indices are a batch.
+
+    They are complex128 for double input, and otherwise complex64. They come from PyTorch's allocator and are
+    made on its current stream. First derivatives with respect to `x` work, and so does `torch.compile`.
+    """
+    if not isinstance(x, Tensor):
+        raise UnsupportedTypeError(f"x must be a tensor, not {type(x).__name__}; QdpEngine takes other data")
+    method, qubits = _methods.checked(encoding_method), qubit_count(num_qubits)
+    if x.requires_grad and torch.is_grad_enabled():
+        _refuse_gradient(method)
+    if (
+        _backend.wants_pytorch()
+        or x.device.type not in ("cpu", "cuda", "meta")
+        or (x.is_cuda and torch.version.hip)
+    ):
+        return torch_ref.encode(x, qubits, method)
+    if forward_ad.unpack_dual(x).tangent is not None:
+        raise NotImplementedError(
+            "qdp.torch has no forward-mode derivatives; use qdp.torch_ref.encode for them"
+        )
+
+    x = rows.as_samples(x, batch=method == "basis" and x.ndim == 1)
+    if x.dtype in (torch.float16, torch.bfloat16):
+        x = x.float()
+    if getattr(method, "data_map_func", None) is not None:
+        return operators.run(x.detach(), qubits, method)
+    states: Tensor = operators.encode(x, qubits, method if isinstance(method, str) else method._literal)
+    return states
+
+
+class Encoder(torch.nn.Module):
+    """`encode` as a module. It has no parameters."""
+
+    def __init__(self, num_qubits: int | None = None, encoding_method: EncodingMethod = "amplitude") -> None:
+        super().__init__()
+        self.num_qubits = qubit_count(num_qubits)
+        self.encoding_method = _methods.checked(encoding_method)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return encode(x, self.num_qubits, self.encoding_method)
+
+    def extra_repr(self) -> str:
+        return f"num_qubits={self.num_qubits}, encoding_method={self.encoding_method!r}"

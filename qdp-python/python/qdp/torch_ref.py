@@ -1,0 +1,58 @@
+"""The six named encodings in plain, differentiable PyTorch. They need no extension and run on any device.
+
+`data` is one sample or a 2-D batch. The states are complex128 for double input, and otherwise complex64.
+"""
+
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from qdp import _methods
+from qdp._arguments import qubit_count
+from qdp._pytorch import rows, states
+from qdp.encodings import EncodingMethod
+
+__all__ = ["amplitude_encode", "angle_encode", "basis_encode", "encode", "iqp_encode", "phase_encode"]
+
+_Device: TypeAlias = torch.device | str | int | None
+
+
+def encode(
+    data: Any,
+    num_qubits: int | None,
+    encoding_method: EncodingMethod = "amplitude",
+    *,
+    device: _Device = None,
+    enable_zz: bool = True,
+) -> Tensor:
+    """The states, on `device` or else where the data is. Without `enable_zz`, "iqp" means "iqp-z"."""
+    method = _methods.checked(encoding_method)
+    method = "iqp-z" if method == "iqp" and not enable_zz else method
+    x = rows.as_tensor(data).to(device)
+    x = rows.as_samples(x, batch=method == "basis" and x.ndim == 1)
+    qubits = rows.fit(method, x, qubit_count(num_qubits))
+    if not torch.compiler.is_compiling():  # A graph cannot branch on values.
+        rows.validate(method, x, qubits)
+    return states.states(method, x, qubits, rows.state_dtype(x))
+
+
+def amplitude_encode(data: Any, num_qubits: int, *, device: _Device = None) -> Tensor:
+    return encode(data, num_qubits, "amplitude", device=device)
+
+
+def angle_encode(data: Any, num_qubits: int, *, device: _Device = None) -> Tensor:
+    return encode(data, num_qubits, "angle", device=device)
+
+
+def basis_encode(data: Any, num_qubits: int, *, device: _Device = None) -> Tensor:
+    """Flat data is a batch of indices."""
+    return encode(data, num_qubits, "basis", device=device)
+
+
+def phase_encode(data: Any, num_qubits: int, *, device: _Device = None) -> Tensor:
+    return encode(data, num_qubits, "phase", device=device)
+
+
+def iqp_encode(data: Any, num_qubits: int, *, device: _Device = None, enable_zz: bool = True) -> Tensor:
+    return encode(data, num_qubits, "iqp", device=device, enable_zz=enable_zz)
