@@ -1,5 +1,6 @@
-"""The memory that `stream` takes for files of very different sizes, each in a process of its own."""
+"""The memory that `stream` and the loader take for small and large files, each in a process of its own."""
 
+import itertools
 import json
 import os
 import re
@@ -35,7 +36,7 @@ def _write(path: Path, blocks: int) -> None:
         file.writelines([block.data] * blocks)
 
 
-def _stream(path: str, backend: str) -> dict[str, float]:
+def _measure(path: str, backend: str, reader: str) -> dict[str, float]:
     peak, done = 0, threading.Event()
 
     def watch() -> None:
@@ -48,8 +49,9 @@ def _stream(path: str, backend: str) -> dict[str, float]:
 
     watcher = threading.Thread(target=watch)
     watcher.start()
-    engine = qdp.QdpEngine(backend=backend)
-    sizes = [(len(batch), batch.nbytes) for batch in engine.stream(path)]
+    loader = qdp.QuantumDataLoader().backend(backend).source(path).shuffle()
+    engine = loader._engine()
+    sizes = [(len(batch), batch.nbytes) for batch in (engine.stream(path) if reader == "stream" else loader)]
     done.set()
     watcher.join()
     batches = engine.memory_stats().peak_bytes / sizes[0][1]
@@ -57,25 +59,21 @@ def _stream(path: str, backend: str) -> dict[str, float]:
 
 
 def table(setup: "Setup") -> list[str]:
-    lines = [
-        "### memory",
-        "",
-        "| File streamed | Peak anonymous host memory, MiB | Peak device memory, batches |",
-    ]
-    lines.append("|---|--:|--:|")
-    for suffix in (".parquet", ".npy"):
-        for blocks in (2,) if setup.quick else (16, 160):
-            path = setup.scratch / f"stream{suffix}"
-            _write(path, blocks)
-            command = [sys.executable, "-m", __name__, os.fspath(path), setup.device]
+    titles = "| File | Read by | Peak anonymous host memory, MiB | Peak device memory, batches |"
+    lines = ["### memory", "", titles, "|---|---|--:|--:|"]
+    for suffix, blocks in itertools.product((".parquet", ".npy"), (2,) if setup.quick else (16, 160)):
+        path = setup.scratch / f"stream{suffix}"
+        _write(path, blocks)
+        for reader in ("stream", "shuffled loader"):
+            command = [sys.executable, "-m", __name__, os.fspath(path), setup.device, reader]
             found = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-            path.unlink()
             if found["rows"] != blocks * BLOCK_ROWS:
                 raise RuntimeError(f"{path.name} gave {found['rows']} rows")
             size = f"{blocks * BLOCK_BYTES / 2**30:g} GiB {suffix}"
-            lines.append(f"| {size} | {found['host_mib']:.0f} | {found['batches']:.2f} |")
+            lines.append(f"| {size} | {reader} | {found['host_mib']:.0f} | {found['batches']:.2f} |")
+        path.unlink()
     return lines
 
 
 if __name__ == "__main__":
-    print(json.dumps(_stream(*sys.argv[1:])))
+    print(json.dumps(_measure(*sys.argv[1:])))

@@ -13,8 +13,8 @@ import torch
 from benchmark.model import OURS, PEERS, Result, Setup, Timing
 
 LEGEND = (
-    "Times are medians in ms. * marks a time scaled up from a subset of the rows, and - a peer that cannot run "
-    "the case (the JSON says why). The best peer is the fastest one whose result is right."
+    "Times are medians in ms. * marks a time scaled up from a subset of the rows, and - a peer that "
+    "cannot run the case (the JSON says why). The best peer is the fastest with a right result."
 )
 
 

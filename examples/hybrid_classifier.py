@@ -1,7 +1,7 @@
 """Trains a hybrid classifier on the handwritten digits, and prints its test accuracy.
 
-The loader amplitude-encodes each image on 6 qubits. A PennyLane circuit takes those states, and a linear layer
-reads its measurements.
+The loader amplitude-encodes each image on 6 qubits. A PennyLane circuit takes those states, and a linear
+layer reads its measurements.
 """
 
 import pennylane as qml

@@ -189,6 +189,7 @@ def test_ctrl_c_ends_a_long_call(run_python):
 def test_importing_is_light(run_python):
     program = """
         import sys, qdp
-        print({"torch", "jax", "pyarrow", "pandas", "duckdb"} & set(sys.modules), "libcuda" in open("/proc/self/maps").read())
+        frameworks = {"torch", "jax", "pyarrow", "pandas", "duckdb"} & set(sys.modules)
+        print(frameworks, "libcuda" in open("/proc/self/maps").read())
     """
     assert run_python(program) == "set() False"

@@ -47,6 +47,19 @@ def test_odd_widths(compare, dtype):
         compare(np.random.default_rng(0).uniform(1, 99, (3, width)).astype(dtype), qubits, "amplitude")
 
 
+@pytest.fixture
+def _one_multiprocessor(monkeypatch):
+    monkeypatch.setenv("QDP_MAX_MULTIPROCESSORS", "1")
+
+
+@pytest.mark.usefixtures("_one_multiprocessor")
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_rows_in_two_passes(compare, dtype):
+    rows = np.random.default_rng(0).uniform(1, 99, (2, 300_001)).astype(dtype)
+    for method in ("amplitude", encodings.AmplitudeEmbedding(pad_with=2j)):
+        compare(rows, 19, method)
+
+
 def test_strides(compare):
     images = np.random.default_rng(0).random((5, 4, 3))
     compare(images, 4, "amplitude", lambda array: array.transpose(2, 1, 0)[:, ::-1, 1:])

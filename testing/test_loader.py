@@ -372,7 +372,7 @@ def test_leaving_early_leaks_nothing(backend, tmp_path, taken):
 
 
 def test_at_most_four_batches_are_held(backend):
-    loader = QuantumDataLoader(0, 16, 8, 30, "angle").backend(backend)
+    loader = QuantumDataLoader(0, 16, 8, 30).backend(backend).shuffle()
     for batch in loader:
         batch.to_torch().abs().sum().item()
     assert loader._engine().memory_stats().peak_bytes < 4.01 * batch.nbytes

@@ -176,3 +176,13 @@ def test_public_files_with_bad_rows(cpu, public_data, name, column, null_handlin
     path = public_data / "parquet-testing" / f"{name}.parquet"
     with pytest.raises(qdp.InvalidInputError, match=f"{name}.parquet: {message}"):
         cpu.encode(path, None, "phase", columns=column, null_handling=null_handling)
+
+
+@pytest.mark.parametrize("claimed", [36, 38])
+def test_a_footer_that_miscounts_the_rows(cpu, tmp_path, claimed):
+    pq.write_table(list_table(np.ones((37, 2))), path := tmp_path / "a.parquet", store_schema=False)
+    # In Thrift's compact form a count is the byte 0x16 and then twice the number.
+    path.write_bytes(path.read_bytes().replace(bytes([0x16, 2 * 37]), bytes([0x16, 2 * claimed])))
+    assert pq.read_metadata(path).num_rows == claimed
+    with pytest.raises(qdp.FileFormatError, match="rows than it says"):
+        cpu.encode(path)

@@ -104,13 +104,15 @@ def test_without_the_extension(run_python):
             engine = qdp.QdpEngine()
         assert "extension cannot be loaded" in str(caught[0].message)
         numpy.save("a.npy", numpy.ones((5, 2)))
-        loader = qdp.QuantumDataLoader(batch_size=3).backend("pytorch").source("a.npy", labels=range(5)).shuffle()
+        loader = qdp.QuantumDataLoader(batch_size=3).backend("pytorch")
+        loader.source("a.npy", labels=range(5)).shuffle()
         assert sorted(numpy.concatenate([labels for _, labels in loader])) == [0, 1, 2, 3, 4]
         assert qdp.QdpBenchmark().backend("pytorch").qubits(2).batches(2).run_latency().duration_sec > 0
         assert qdp.torch.encode(torch.ones(2, requires_grad=True)).requires_grad
         try:
             qdp.QdpEngine(backend="cpu")
         except qdp.DeviceError:
-            print(engine.backend, qdp.is_cuda_available(), engine.encode("a.npy", 2, qdp.encodings.ZZFeatureMap()).shape)
+            states = engine.encode("a.npy", 2, qdp.encodings.ZZFeatureMap())
+            print(engine.backend, qdp.is_cuda_available(), states.shape)
     """
     assert run_python(program) == "pytorch False (5, 4)"

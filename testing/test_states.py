@@ -71,11 +71,16 @@ def test_amplitude_rows_of_any_width(any_engine, place, dtype):
     ("dtype", "powers"), [(np.float32, [-42, -30, 20, 37]), (np.float64, [-315, -200, 39, 307])]
 )
 @pytest.mark.parametrize("qubits", [2, 9, 17, 19])
-def test_amplitude_at_extreme_scales(any_engine, place, dtype, powers, qubits):
+@pytest.mark.parametrize("multiprocessors", ["1", "999"])
+def test_amplitude_at_extreme_scales(
+    backend, precision, place, dtype, powers, qubits, multiprocessors, monkeypatch
+):
+    monkeypatch.setenv("QDP_MAX_MULTIPROCESSORS", multiprocessors)
+    engine = qdp.QdpEngine(backend=backend, precision=precision)
     rows = (rows_for("amplitude", qubits, 5) * 10.0 ** np.array([0, *powers])[:, None]).astype(dtype)
     rescaled = np.ldexp(rows.astype(float), -np.frexp(np.abs(rows).max(1, keepdims=True))[1])
     for data in (rows, place(rows)):
-        assert_states(any_engine.encode(data), "amplitude", rescaled)
+        assert_states(engine.encode(data), "amplitude", rescaled)
 
 
 @pytest.mark.parametrize("method", ["angle", "phase", "iqp-z", "iqp"])

@@ -75,7 +75,8 @@ def test_exit_with_a_half_read_stream(backend, run_python):
     program = f"""
         import numpy, qdp
         method = qdp.encodings.ZZFeatureMap(data_map_func=lambda x: float(x[0]))
-        batches = qdp.QdpEngine(backend="{backend}").stream(numpy.ones((10**5, 3)), 3, method, batch_size=1000)
+        engine = qdp.QdpEngine(backend="{backend}")
+        batches = engine.stream(numpy.ones((10**5, 3)), 3, method, batch_size=1000)
         first = next(batches)
         print(first.shape)
     """

@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def bound(encode: Callable[[Any], Tensor], rows: Tensor) -> Callable[[], Tensor]:
-    """A call with the rows in the first form that the peer takes. Converting them is not counted against it."""
+    """A call with the rows in the first form that the peer takes. Converting them is not timed."""
     for form in (rows, rows.squeeze(1), rows.double()):
         try:
             encode(form)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 
 def _package(method: Any, device: str) -> Any:
@@ -17,7 +17,7 @@ def _package(method: Any, device: str) -> Any:
 
 def encoder(method: Any, qubits: int, precision: str, device: str) -> Callable[[Any], Tensor]:
     engine = _package(method, device).QdpEngine(0, precision=precision)
-    return lambda data: torch.from_dlpack(engine.encode(data, qubits, method))
+    return lambda data: from_dlpack(engine.encode(data, qubits, method))
 
 
 def loader(method: str, qubits: int, size: int, total: int, path: Path, device: str) -> Iterable[Any]:

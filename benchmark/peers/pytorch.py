@@ -1,4 +1,4 @@
-"""The encodings as an expert writes them in PyTorch. Tables that depend only on the qubit count are made once."""
+"""The encodings as an expert writes them in PyTorch. Tables for a qubit count are made only once."""
 
 import functools
 import math

@@ -83,7 +83,9 @@ PIXELS = [
 def _random_rows(count: int, width: int, dtype: str) -> Rows:
     random = np.random.default_rng(0)
     if dtype == "uint8":  # As in scanned digits, four pixels in five are blank.
-        return random.integers(0, 256, (count, width), np.uint8) * (random.random((count, width)) < 0.2)
+        return np.where(
+            random.random((count, width)) < 0.2, random.integers(0, 256, (count, width), np.uint8), 0
+        )
     return random.random((count, width), dtype)  # type: ignore[call-overload,no-any-return]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.dlpack import from_dlpack
 
 import qdp
 import qdp.torch
@@ -25,12 +26,13 @@ BATCH = 64
 GRADIENT_TOLERANCE = 1e-4
 
 
-def _epoch(setup: Setup, method: str, qubits: int, with_model: bool) -> Workload:
+def _epoch(setup: Setup, method: str, qubits: int, with_model: bool, pinned: bool) -> Workload:
     """Float64 rows, which Mahout needs. All are in host memory when the clock starts."""
     count = BATCH * (
         4 if setup.quick else max(min(100, (1 << 20 if setup.device == "cuda" else 1 << 17) >> qubits), 4)
     )
     rows, path = rows_for(method, qubits, count), setup.scratch / "epoch.npy"
+    tensor = torch.from_numpy(rows).pin_memory() if pinned else torch.from_numpy(rows)
     layer = torch.nn.Linear(1 << qubits, 16, device=setup.device)
 
     def consume(batches: Iterable[Tensor]) -> Tensor:
@@ -43,13 +45,12 @@ def _epoch(setup: Setup, method: str, qubits: int, with_model: bool) -> Workload
         return collections.deque(map(step, batches), maxlen=1)[0]
 
     def ours() -> Contender:
-        loader = qdp.QuantumDataLoader(0, qubits, BATCH, None, method).backend(setup.device).source(rows)
+        loader = qdp.QuantumDataLoader(0, qubits, BATCH, None, method).backend(setup.device).source(tensor)
         return Contender(lambda: consume(batch.to_torch() for batch in loader))
 
     def expert(compiled: bool) -> Contender:
-        """Whole batches are sliced from a pinned tensor, and copied without a wait."""
-        tensor = torch.from_numpy(rows)
-        data = TensorDataset(tensor.pin_memory() if setup.device == "cuda" else tensor)
+        """Whole batches are sliced from the tensor, and copied without a wait."""
+        data = TensorDataset(tensor)
         loader = DataLoader(
             data, None, sampler=[slice(start, start + BATCH) for start in range(0, count, BATCH)]
         )
@@ -61,9 +62,10 @@ def _epoch(setup: Setup, method: str, qubits: int, with_model: bool) -> Workload
     def with_mahout() -> Contender:
         """Its loader reads the whole file when an iterator is made, which is not timed."""
         np.save(path, rows)
-        loader, made = mahout.loader(method, qubits, BATCH, count // BATCH, path, setup.device), []
+        loader = mahout.loader(method, qubits, BATCH, count // BATCH, path, setup.device)
+        made: list[Iterator[Any]] = []
         return Contender(
-            lambda: consume(map(torch.from_dlpack, made.pop())), before=lambda: made.append(iter(loader))
+            lambda: consume(map(from_dlpack, made.pop())), before=lambda: made.append(iter(loader))
         )
 
     contenders = {
@@ -77,11 +79,15 @@ def _epoch(setup: Setup, method: str, qubits: int, with_model: bool) -> Workload
 
 
 def loaders(setup: Setup) -> Iterator[Case]:
-    for method in ("amplitude", "angle"):
+    for method, pinned in [("amplitude", False), ("amplitude", True), ("angle", False)]:
+        if pinned and setup.device != "cuda":
+            continue
         for qubits in [8] if setup.quick else range(10, 19, 2):
             for title, with_model in (("encode only", False), ("end to end", True)):
-                prepare = functools.partial(_epoch, setup, method, qubits, with_model)
-                yield Case(f"{method}, {qubits} qubits, {title}", prepare, Target("peer", 1))
+                prepare = functools.partial(_epoch, setup, method, qubits, with_model, pinned)
+                yield Case(
+                    f"{method}{', pinned' * pinned}, {qubits} qubits, {title}", prepare, Target("peer", 1)
+                )
 
 
 def _forward_and_backward(setup: Setup, method: Any, qubits: int) -> Workload:
@@ -94,7 +100,7 @@ def _forward_and_backward(setup: Setup, method: Any, qubits: int) -> Workload:
 
     ends = x.detach()[[0, -1]].double().requires_grad_()
     [exact] = torch.autograd.grad(
-        oracle.states(method, ends, qubits, setup.device), ends, incoming[[0, -1]].cdouble()
+        oracle.states(method, ends, qubits, setup.device), ends, incoming[[0, -1]].to(torch.complex128)
     )
     contenders = {
         OURS: lambda: both(lambda x: qdp.torch.encode(x, qubits, method)),

@@ -64,6 +64,9 @@ INLINE void store(Complex<double>* to, Unit<double> u) {
   __stcs(reinterpret_cast<double2*>(to), make_double2(u.z[0].re, u.z[0].im));
 }
 
+INLINE void store(Complex<float>* to, Complex<float> z) { __stcs(reinterpret_cast<float2*>(to), make_float2(z.re, z.im)); }
+INLINE void store(Complex<double>* to, Complex<double> z) { store(to, Unit<double>{{z}}); }
+
 INLINE void report(const Batch& batch, u64 row, Fault fault) {
   if (!batch.report) return;
   const u64 word = (batch.first_row + row) << 2 | fault;

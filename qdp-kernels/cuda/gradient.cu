@@ -35,8 +35,8 @@ struct Segment {
   // A small state is continued with zeros.
   template <class Real>
   INLINE Complex<Real> load(const void* values, int j) const {
-    const u32 at = 32 * j + lane;
-    return at >> bits ? Complex<Real>{0, 0} : static_cast<const Complex<Real>*>(values)[(number << bits) + at];
+    const Complex<Real>* own = static_cast<const Complex<Real>*>(values) + (number << bits) + lane;
+    return bits == SEGMENT_BITS || 32 * j + lane < 1 << bits ? own[32 * j] : Complex<Real>{0, 0};
   }
 };
 
@@ -199,25 +199,33 @@ INLINE void phase_totals(const Batch& batch, const Phase& p, const Gradient& q) 
 template <class Real, int PARTS>
 INLINE void normalise_gradient(const Batch& batch, const Normalise& p, const Gradient& q) {
   constexpr int COUNT = 64 / (PARTS * sizeof(Real)), SUMS = sizeof(Real) == 8 ? 4 : 2;
-  constexpr double UP = 0x1p600, DOWN = 0x1p-600;
-  __shared__ double partial[2][SUMS][MAX_CLUSTER];
+  constexpr double UP = Norm<double>::UP, DOWN = Norm<double>::DOWN;
+  __shared__ double partial[SUMS][THREADS / 32];
+  __shared__ ClusterSum<SUMS> cluster;
   const u32 lanes = 1 << p.lane_bits, member = blockIdx.x & (p.team - 1);
   const u64 row = u64(blockIdx.x / p.team) * (THREADS >> p.lane_bits) + (threadIdx.x >> p.lane_bits);
   const u64 width = row < batch.rows ? batch.width : 0;
   const Real* incoming = static_cast<const Real*>(q.incoming) + 2 * (row << batch.qubits);
   const auto first = [&](int tile) { return (u64(tile) * p.team + member) * lanes * COUNT + (threadIdx.x & (lanes - 1)); };
+  // Calls use(j, part, columns from the first, whether the row has it). Full tiles get constant offsets.
+  const auto each_value = [&](int tile, auto use) {
+    const auto all = [&](u32 step, u64 left) {
+#pragma unroll
+      for (int j = 0; j < COUNT; ++j)
+        for (int part = 0; part < PARTS; ++part) use(j, part, j * step, j * step < left);
+    };
+    const u64 left = width - min(width, first(tile));
+    if (lanes == THREADS && left > (COUNT - 1) * THREADS) all(THREADS, ~0ull);
+    else all(lanes, u32(min(left, 1ull << 30)));
+  };
   Real x[COUNT][PARTS], g[COUNT][PARTS];
   const auto load = [&](int tile) {
     const Real* from = reinterpret_cast<const Real*>(batch.input) + (row * width + first(tile)) * PARTS;
     const Real* with = incoming + 2 * first(tile);
-    const int given = min(max(i64(width - first(tile)), i64(0)), i64(1) << 30);
-#pragma unroll
-    for (int j = 0; j < COUNT; ++j) {
-      for (int part = 0; part < PARTS; ++part) {
-        x[j][part] = int(j * lanes) < given ? from[j * lanes * PARTS + part] : 0;
-        g[j][part] = int(j * lanes) < given ? with[j * lanes * 2 + part] : 0;
-      }
-    }
+    each_value(tile, [&](int j, int part, u32 at, bool given) {
+      x[j][part] = given ? from[at * PARTS + part] : 0;
+      g[j][part] = given ? with[at * 2 + part] : 0;
+    });
   };
 
   double sums[SUMS] = {};
@@ -226,7 +234,7 @@ INLINE void normalise_gradient(const Batch& batch, const Normalise& p, const Gra
     sums[1] += value * value;
     if constexpr (SUMS == 4) sums[2] += (value * UP) * (value * UP), sums[3] += (value * DOWN) * (value * DOWN);
   };
-  if (p.team > 1) cluster_ready();
+  if (p.team > 1) cluster.prepare(p.team, 0);
   for (int tile = 0; tile < p.tiles; ++tile) {
     load(tile);
 #pragma unroll
@@ -238,8 +246,8 @@ INLINE void normalise_gradient(const Batch& batch, const Normalise& p, const Gra
       if (column >= width && !(column >> batch.qubits)) add(p.pad[0], incoming[2 * column]), add(p.pad[1], incoming[2 * column + 1]);
     }
   }
-  for (int s = 0; s < SUMS; ++s) sums[s] = block_sum(sums[s], lanes, partial[0][s]);
-  if (p.team > 1) cluster_sum(sums, p.team, partial[1]);
+  for (int s = 0; s < SUMS; ++s) sums[s] = block_sum(sums[s], lanes, partial[s]);
+  if (p.team > 1) cluster.add(sums, p.team, 0);
 
   double inverse = rsqrt(sums[1]);
   if constexpr (SUMS == 4) inverse = sums[1] < 1e-280 ? rsqrt(sums[2]) * UP : sums[1] > 1e280 ? rsqrt(sums[3]) * DOWN : inverse;
@@ -247,11 +255,9 @@ INLINE void normalise_gradient(const Batch& batch, const Normalise& p, const Gra
   for (int tile = p.tiles - 1; tile >= 0; --tile) {
     if (tile + 1 < p.tiles) load(tile);
     Real* out = static_cast<Real*>(batch.output) + (row * width + first(tile)) * PARTS;
-#pragma unroll
-    for (int j = 0; j < COUNT; ++j) {
-      for (int part = 0; part < PARTS; ++part)
-        if (first(tile) + j * lanes < width) out[j * lanes * PARTS + part] = (g[j][part] - x[j][part] * scale * along) * scale;
-    }
+    each_value(tile, [&](int j, int part, u32 at, bool given) {
+      if (given) out[at * PARTS + part] = (g[j][part] - x[j][part] * scale * along) * scale;
+    });
   }
 }
 

@@ -25,6 +25,12 @@ struct Pass {
 };
 static_assert(sizeof(Pass) == 240);
 
+// Where a thread's register 0 stands in the tile. Register j is 2^position further for each step of j.
+template <int R>
+INLINE u32 first_of(u32 position) {
+  return (threadIdx.x & ((1 << position) - 1)) | (threadIdx.x >> position) << (position + R);
+}
+
 // With WHOLE, the states have R qubits, so each thread makes one.
 template <class Real, int R, bool WHOLE>
 struct Registers {
@@ -34,8 +40,7 @@ struct Registers {
   Z z[COUNT];
   u32 position;
 
-  // Where register 0 stands in the tile. Register j is 2^position further for each step of j.
-  INLINE u32 first() const { return (threadIdx.x & ((1 << position) - 1)) | (threadIdx.x >> position) << (position + R); }
+  INLINE u32 first() const { return first_of<R>(position); }
 
   INLINE ThreadPhase<Real, R> phase_of(const Batch& batch, const Phase& p, Window window, u32 set, u32 summed, Turn* shared) const {
     if constexpr (WHOLE) return {batch, p, set};
@@ -51,7 +56,8 @@ struct Registers {
     for (int e = 0; e < MAX_SUMMED_BITS; ++e) {
       if (WHOLE || e >= pass.summed) break;
       Turn with_threads = 0;
-      for (u32 t = 0; t < outside - R; ++t) with_threads += (threadIdx.x >> t & 1) * phase.terms[triangle(outside + e) + R + t];
+#pragma unroll
+      for (u32 t = 0; t < MAX_THREAD_BITS; ++t) with_threads += (threadIdx.x >> t & 1) * phase.terms[triangle(outside + e) + R + t];
       rise[e] = phase.fields[outside + e] + p.pair[2] * with_threads + (Turn(blockIdx.x >> e) << (8 * sizeof(Turn) - 1));
     }
 
@@ -126,7 +132,8 @@ struct Registers {
   }
 };
 
-template <class Real, int R, bool WHOLE>
+// Without PHASES, no step applies a phase. Leaving that code out spares registers.
+template <class Real, int R, bool WHOLE, bool PHASES>
 INLINE void layers(const Batch& batch, const Phase& p, const Pass& pass) {
   using Z = Complex<Real>;
   extern __shared__ __align__(16) char shared[];
@@ -144,25 +151,49 @@ INLINE void layers(const Batch& batch, const Phase& p, const Pass& pass) {
     const Step step = pass.steps[s];
     if (step.position != tile.position) tile.exchange(step.position, reinterpret_cast<Z*>(shared));
     tile.butterflies(step.butterflies);
-    if (step.set != NO_PHASE) tile.apply(batch, p, pass, step.set, turns);
+    if (PHASES && step.set != NO_PHASE) tile.apply(batch, p, pass, step.set, turns);
   }
-  tile.with_memory(batch, batch.output, pass.window, [](const Z& held, Z& stored) { stored = held; });
+  tile.with_memory(batch, batch.output, pass.window, [](const Z& held, Z& stored) { store(&stored, held); });
 }
 
-#define LAYERS(name, Real, R, WHOLE, BLOCKS)                                 \
-  extern "C" __global__ void __launch_bounds__(1 << MAX_THREAD_BITS, BLOCKS) \
+// One phase layer and no transform, for states of at least 2R qubits. Nothing is held, so many blocks fit.
+template <class Real, int R>
+INLINE void single_layer(const Batch& batch, const Phase& p, const Pass& pass) {
+  extern __shared__ __align__(16) char shared[];
+  const u32 position = pass.steps[0].position;
+  const ThreadPhase<Real, R> phase(batch, p, pass.window, position, 0, 0, reinterpret_cast<typename Turns<Real>::Turn*>(shared));
+  const Tile tile(batch, pass.window.bits);
+  const u32 first = first_of<R>(position);
+  if (first >= tile.amplitudes()) return;
+  char* at = reinterpret_cast<char*>(static_cast<Complex<Real>*>(batch.output) + tile.start + first);
+  const u32 step = sizeof(Complex<Real>) << position;
+  const Real scale = pass.first_scale;
+  phase.visit(phase.constant, phase.linear, [&](int, auto turn) {
+    *reinterpret_cast<Complex<Real>*>(at) = Turns<Real>::rotation(turn) * scale;
+    at += step;
+  });
+}
+
+#define LAYERS(name, THREAD_BITS, BLOCKS, ...)                               \
+  extern "C" __global__ void __launch_bounds__(1 << THREAD_BITS, BLOCKS)     \
       layers_##name(PARAM Batch batch, PARAM Phase phase, PARAM Pass pass) { \
-    layers<Real, R, WHOLE>(batch, phase, pass);                              \
+    __VA_ARGS__(batch, phase, pass);                                         \
   }
 
-LAYERS(whole_1_f32, float, 1, true, 2)
-LAYERS(whole_2_f32, float, 2, true, 2)
-LAYERS(whole_3_f32, float, 3, true, 2)
-LAYERS(whole_4_f32, float, 4, true, 1)
-LAYERS(whole_5_f32, float, 5, true, 1)
-LAYERS(tiled_5_f32, float, 5, false, 1)
-LAYERS(whole_1_f64, double, 1, true, 2)
-LAYERS(whole_2_f64, double, 2, true, 1)
-LAYERS(whole_3_f64, double, 3, true, 1)
-LAYERS(whole_4_f64, double, 4, true, 1)
-LAYERS(tiled_4_f64, double, 4, false, 1)
+LAYERS(whole_1_f32, 8, 4, layers<float, 1, true, true>)
+LAYERS(whole_2_f32, 8, 4, layers<float, 2, true, true>)
+LAYERS(whole_3_f32, 8, 4, layers<float, 3, true, true>)
+LAYERS(whole_4_f32, 8, 2, layers<float, 4, true, true>)
+LAYERS(whole_5_f32, 8, 2, layers<float, 5, true, true>)
+LAYERS(single_5_f32, 8, 4, single_layer<float, 5>)
+LAYERS(narrow_5_f32, 7, 5, layers<float, 5, false, false>)
+LAYERS(plain_5_f32, MAX_THREAD_BITS, 1, layers<float, 5, false, false>)
+LAYERS(general_5_f32, MAX_THREAD_BITS, 1, layers<float, 5, false, true>)
+LAYERS(whole_1_f64, 8, 4, layers<double, 1, true, true>)
+LAYERS(whole_2_f64, 8, 2, layers<double, 2, true, true>)
+LAYERS(whole_3_f64, 8, 2, layers<double, 3, true, true>)
+LAYERS(whole_4_f64, 8, 2, layers<double, 4, true, true>)
+LAYERS(single_4_f64, 8, 3, single_layer<double, 4>)
+LAYERS(narrow_4_f64, 7, 5, layers<double, 4, false, false>)
+LAYERS(plain_4_f64, MAX_THREAD_BITS, 1, layers<double, 4, false, false>)
+LAYERS(general_4_f64, MAX_THREAD_BITS, 1, layers<double, 4, false, true>)

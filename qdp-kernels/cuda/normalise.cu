@@ -3,110 +3,18 @@
 #include "normalise.cuh"
 #include "sums.cuh"
 
-// COUNT units' worth of input in registers. `Work` holds any input value; PARTS is 2 for complex input.
-template <class Work, class Real, int PARTS, int COUNT>
-struct Held {
-  static constexpr int AMPLITUDES = Unit<Real>::AMPLITUDES;
-  static constexpr int VALUES = AMPLITUDES * PARTS;
-  struct alignas(VALUES * sizeof(Work) < 16 ? VALUES * sizeof(Work) : 16) Pack {
-    Work x[VALUES];
-  };
-  Pack units[COUNT];
-
-  // Unit j starts at from + j * step, and the input has its first `given(j)` amplitudes.
-  template <class Given>
-  INLINE void load(const Batch& batch, const Normalise& p, const char* from, i64 step, Given given) {
-    const auto scalars = [&](auto type) {
-#pragma unroll
-      for (int j = 0; j < COUNT; ++j) {
-#pragma unroll
-        for (int v = 0; v < VALUES; ++v) {
-          const char* at = from + v / PARTS * batch.column_stride + v % PARTS * sizeof(type);
-          units[j].x[v] = v / PARTS < given(j) ? widen<Work, decltype(type)>(at) : 0;
-        }
-        from += step;
-      }
-    };
-    if (p.packed) {
-#pragma unroll
-      for (int j = 0; j < COUNT; ++j, from += step) units[j] = given(j) > 0 ? *reinterpret_cast<const Pack*>(from) : Pack{};
-    } else if constexpr (PARTS == 1) {
-      with_real_type<Work>(batch.dtype, scalars);
-    } else if (batch.dtype == C64) {
-      scalars(float{});
-    } else {
-      scalars(Work{});
-    }
-  }
-
-  INLINE void multiply(int j, Work factor) {
-    for (int v = 0; v < VALUES; ++v) units[j].x[v] *= factor;
-  }
-
-  INLINE double add_squares(int j, double sum) const {
-    for (int v = 0; v < VALUES; ++v) sum = fma(double(units[j].x[v]), double(units[j].x[v]), sum);
-    return sum;
-  }
-
-  // Padding other than zero comes with `Work` = double only.
-  INLINE Unit<Real> scaled(int j, int given, Work scale, Complex<Real> pad) const {
-    Unit<Real> unit;
-    for (int a = 0; a < AMPLITUDES; ++a) {
-      unit.z[a] = {Real(units[j].x[a * PARTS] * scale), PARTS == 2 ? Real(units[j].x[a * PARTS + PARTS - 1] * scale) : 0};
-      if (sizeof(Work) == 8 && a >= given) unit.z[a] = pad;
-    }
-    return unit;
-  }
-};
-
-// A row's squared norm. Where that would leave the range of `Work`, the row is summed once more after
-// multiplying it by a power of two, `boost`.
-template <class Work>
-struct Norm {
-  static constexpr bool WIDE = sizeof(Work) == 8;
-  Work boost = 1;
-  double squared;
-
-  INLINE void set(const Batch& batch, const Normalise& p, double sum) {
-    squared = sum;
-    const u64 padded = (1ull << batch.qubits) - batch.width;
-    if (WIDE && padded) {
-      const double re = p.pad[0] * boost, im = p.pad[1] * boost;
-      squared += (re * re + im * im) * double(padded);
-    }
-  }
-
-  INLINE bool needs_boost() {
-    if (boost != 1 || (squared > (WIDE ? 1e-280 : 1e-60) && squared < (WIDE ? 1e280 : 1e60))) return false;
-    boost = squared < 1 ? Work(WIDE ? 0x1p600 : 0x1p80) : Work(WIDE ? 0x1p-600 : 0x1p-80);
-    return true;
-  }
-
-  INLINE void check(const Batch& batch, const Normalise& p, u64 row) const {
-    if (!isfinite(squared)) report(batch, row, NOT_FINITE);
-    else if (squared == 0) report(batch, row, ZERO_NORM);
-    else if (p.tolerance > 0 && (boost != 1 || fabs(sqrt(squared) - 1) > p.tolerance)) report(batch, row, NOT_UNIT);
-  }
-
-  INLINE Work scale(const Normalise& p) const { return p.tolerance > 0 ? 1 : rsqrt(squared); }
-
-  template <class Real>
-  INLINE Complex<Real> pad(const Normalise& p, Work scale) const {
-    return {Real(p.pad[0] * boost * scale), Real(p.pad[1] * boost * scale)};
-  }
-};
-
 // The sum over a team that is no cluster. Rounds alternate between two sets of slots, and a sum's sign bit, which
 // is otherwise unused, tells this round's value from the one of two rounds ago.
 INLINE double team_sum(const Normalise& p, double own, u32 round, double* partial) {
   constexpr u64 SIGN = 1ull << 63;
   const u64 tag = round & 2 ? 0 : SIGN;
   volatile u64* slots = p.exchange + (round & 1) * gridDim.x;
+  const u32 leader = blockIdx.x / p.team * p.team;
   if (threadIdx.x == 0) slots[blockIdx.x] = (__double_as_longlong(own) & ~SIGN) | tag;
   double sum = 0;
   for (u32 member = threadIdx.x; member < p.team; member += THREADS) {
     u64 bits;
-    do bits = slots[(blockIdx.x & -p.team) + member];
+    do bits = slots[leader + member];
     while ((bits & SIGN) != tag);
     sum += __longlong_as_double(bits & ~SIGN);
   }
@@ -144,16 +52,18 @@ INLINE void normalise_short(const Batch& batch, const Normalise& p) {
   }
 }
 
-// Longer rows: a thread holds 128 bytes of one row. Where a team's registers cannot hold the row, each
-// block sums its tiles first to last and stores them last to first, so that it reads again what L2 saw last.
+// Longer rows: a thread holds 128 bytes of one row. A block with several tiles sums them first to last and
+// stores them last to first. It stashes them in shared memory where there is room, and else reads them again.
 template <class Work, class Real, int PARTS>
 INLINE void normalise_long(const Batch& batch, const Normalise& p) {
   constexpr int AMPLITUDES = Unit<Real>::AMPLITUDES;
   constexpr int COUNT = 128 / (AMPLITUDES * PARTS * sizeof(Work));
-  __shared__ double partial[2][MAX_CLUSTER];
+  __shared__ double partial[2][THREADS / 32];
+  __shared__ ClusterSum<1> cluster;
+  extern __shared__ __align__(16) char shared[];
   Held<Work, Real, PARTS, COUNT> held;
   const u32 lanes = 1 << p.lane_bits, block_rows = THREADS >> p.lane_bits;
-  const u32 member = blockIdx.x & (p.team - 1), lane = threadIdx.x & (lanes - 1);
+  const u32 member = blockIdx.x % p.team, lane = threadIdx.x & (lanes - 1);
   const int step = lanes * AMPLITUDES;
   const int stored = min((1ull << batch.qubits) / step, u64(COUNT));
   const bool clustered = p.team > 1 && !p.exchange;
@@ -168,17 +78,27 @@ INLINE void normalise_long(const Batch& batch, const Normalise& p) {
     for (int tile = 0; tile >= 0;) {
       const i64 column = (i64(tile) * p.team + member) * step * COUNT + lane * AMPLITUDES;
       const int given = live ? max(min(i64(batch.width) - column, i64(1) << 30), i64(0)) : 0;
-      held.load(batch, p, batch.input + i64(row) * batch.row_stride + column * batch.column_stride,
-                step * batch.column_stride, [&](int j) { return given - j * step; });
-      if (norm.boost != 1) {
+      auto* stash = reinterpret_cast<typename decltype(held)::Pack*>(shared) + tile * COUNT * THREADS + threadIdx.x;
+      if (!summing && tile < p.stashed) {
 #pragma unroll
-        for (int j = 0; j < COUNT; ++j) held.multiply(j, norm.boost);
+        for (int j = 0; j < COUNT; ++j) held.units[j] = stash[j * THREADS];
+      } else {
+        held.load(batch, p, batch.input + i64(row) * batch.row_stride + column * batch.column_stride,
+                  step * batch.column_stride, [&](int j) { return given - j * step; });
+        if (norm.boost != 1) {
+#pragma unroll
+          for (int j = 0; j < COUNT; ++j) held.multiply(j, norm.boost);
+        }
       }
 
       if (summing) {
-        if (clustered && tile == 0) cluster_ready();
+        if (clustered && tile == 0) cluster.prepare(p.team, round);
 #pragma unroll
         for (int j = 0; j < COUNT; ++j) sum = held.add_squares(j, sum);
+        if (tile < p.stashed) {
+#pragma unroll
+          for (int j = 0; j < COUNT; ++j) stash[j * THREADS] = held.units[j];
+        }
         if (tile + 1 < p.tiles) {
           ++tile;
           continue;
@@ -186,7 +106,7 @@ INLINE void normalise_long(const Batch& batch, const Normalise& p) {
         sum = block_sum(sum, lanes, partial[0]);
         if (clustered) {
           double sums[] = {sum};
-          cluster_sum(sums, p.team, partial + 1);
+          cluster.add(sums, p.team, round++);
           sum = sums[0];
         } else if (p.team > 1) {
           sum = team_sum(p, sum, round++, partial[1]);
@@ -200,7 +120,7 @@ INLINE void normalise_long(const Batch& batch, const Normalise& p) {
         summing = false;
       }
 
-      if (live) {
+      if (live && column >> batch.qubits == 0) {
         const Work scale = norm.scale(p);
         const Complex<Real> pad = norm.template pad<Real>(p, scale);
         Complex<Real>* out = static_cast<Complex<Real>*>(batch.output) + (row << batch.qubits) + column;
@@ -213,13 +133,76 @@ INLINE void normalise_long(const Batch& batch, const Normalise& p) {
   }
 }
 
-#define NORMALISE(name, Work, Real, PARTS)                                                                          \
-  extern "C" __global__ void __launch_bounds__(THREADS) normalise_short_##name(PARAM Batch batch, PARAM Normalise p) { \
-    normalise_short<Work, Real, PARTS>(batch, p);                                                                   \
-  }                                                                                                                 \
-  extern "C" __global__ void __launch_bounds__(THREADS, 3) normalise_long_##name(PARAM Batch batch, PARAM Normalise p) { \
-    normalise_long<Work, Real, PARTS>(batch, p);                                                                    \
+// Rows that the chip cannot hold take two launches. This is a thread's part of a tile in either.
+template <class Work, class Real, int PARTS>
+struct HugeTile {
+  static constexpr int AMPLITUDES = Unit<Real>::AMPLITUDES, COUNT = 128 / (AMPLITUDES * PARTS * sizeof(Work));
+  static constexpr int STEP = THREADS * AMPLITUDES;
+  Held<Work, Real, PARTS, COUNT> held;
+  i64 column;
+  int given;
+
+  INLINE HugeTile(const Batch& batch, const Normalise& p, u64 row, u64 tile) : column(tile * STEP * COUNT + threadIdx.x * AMPLITUDES) {
+    given = max(min(i64(batch.width) - column, i64(1) << 30), i64(0));
+    held.load(batch, p, batch.input + i64(row) * batch.row_stride + column * batch.column_stride,
+              STEP * batch.column_stride, [&](int j) { return given - j * STEP; });
   }
+};
+
+// Each of a row's `team` blocks sums its tiles' squares: as they are, boosted up, and boosted down.
+template <class Work, class Real, int PARTS>
+INLINE void normalise_sums(const Batch& batch, const Normalise& p) {
+  constexpr double UP = Norm<Work>::UP, DOWN = Norm<Work>::DOWN;
+  __shared__ double partial[3][THREADS / 32];
+  const u32 row = blockIdx.x / p.team, member = blockIdx.x % p.team;
+  double sums[3] = {};
+  for (u32 tile = 0; tile < p.tiles; ++tile) {
+    const HugeTile<Work, Real, PARTS> part(batch, p, row, u64(tile) * p.team + member);
+#pragma unroll
+    for (int j = 0; j < part.COUNT; ++j) {
+      sums[0] = part.held.add_squares(j, sums[0]);
+      if (Norm<Work>::WIDE) sums[1] = part.held.add_squares(j, sums[1], UP), sums[2] = part.held.add_squares(j, sums[2], DOWN);
+    }
+  }
+  // The square of a float cannot leave the range of a double.
+  if (!Norm<Work>::WIDE) sums[1] = sums[0] * UP * UP, sums[2] = sums[0] * DOWN * DOWN;
+  for (int s = 0; s < 3; ++s) {
+    const double sum = block_sum(sums[s], THREADS, partial[s]);
+    if (threadIdx.x == 0) p.exchange[(row * 3ull + s) * p.team + member] = __double_as_longlong(sum);
+  }
+}
+
+// Each block scales one tile. They go backwards, so that the first find their input in L2.
+template <class Work, class Real, int PARTS>
+INLINE void normalise_scale(const Batch& batch, const Normalise& p) {
+  __shared__ double partial[2][THREADS / 32];
+  const u32 block = gridDim.x - 1 - blockIdx.x, row = block / (p.team * p.tiles), tile = block % (p.team * p.tiles);
+  const auto share = [&](int s) { return threadIdx.x < p.team ? __longlong_as_double(p.exchange[(row * 3ull + s) * p.team + threadIdx.x]) : 0; };
+  const double own = share(0);
+  HugeTile<Work, Real, PARTS> part(batch, p, row, tile);
+  Norm<Work> norm;
+  norm.set(batch, p, block_sum(own, THREADS, partial[0]));
+  if (norm.needs_boost()) {
+    norm.set(batch, p, block_sum(share(norm.boost > 1 ? 1 : 2), THREADS, partial[1]));
+#pragma unroll
+    for (int j = 0; j < part.COUNT; ++j) part.held.multiply(j, norm.boost);
+  }
+  if (tile == 0 && threadIdx.x == 0) norm.check(batch, p, row);
+  const Work scale = norm.scale(p);
+  const Complex<Real> pad = norm.template pad<Real>(p, scale);
+  Complex<Real>* out = static_cast<Complex<Real>*>(batch.output) + (u64(row) << batch.qubits) + part.column;
+#pragma unroll
+  for (int j = 0; j < part.COUNT; ++j) store(out + j * part.STEP, part.held.scaled(j, part.given - j * part.STEP, scale, pad));
+}
+
+#define KERNEL(form, BLOCKS, name, ...)                                    \
+  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)            \
+      normalise_##form##_##name(PARAM Batch batch, PARAM Normalise p) {    \
+    normalise_##form<__VA_ARGS__>(batch, p);                               \
+  }
+
+#define NORMALISE(...) \
+  KERNEL(short, 4, __VA_ARGS__) KERNEL(long, 3, __VA_ARGS__) KERNEL(sums, 4, __VA_ARGS__) KERNEL(scale, 3, __VA_ARGS__)
 
 NORMALISE(f32_f32, float, float, 1)
 NORMALISE(f64_f32, double, float, 1)

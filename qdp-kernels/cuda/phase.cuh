@@ -1,11 +1,11 @@
 // Quadratic phases, made on chip from a row's features.
 //
-// Angles are integer fractions of a turn, so sums wrap exactly and in any order. The index bits of a
-// state are renumbered as variables: first those that a thread's registers span, then those that the
-// block's threads span, then the rest, which the block's number fixes.
+// The index bits of a state are renumbered as variables: first those that a thread's registers span, then those
+// that the block's threads span, then the rest, which the block's number fixes. Few blocks fit on a
+// multiprocessor, so the latency of this set-up counts for more than its instructions.
 #pragma once
 
-#include "batch.cuh"
+#include "turns.cuh"
 
 // With y the index bits and u a term's angle, the phase is the sum of
 //   u (single[0] + single[1] y_i)                       over the qubits, and
@@ -21,39 +21,6 @@ struct Phase {
 };
 static_assert(sizeof(Phase) == 824);
 
-static __device__ __noinline__ double principal_angle(double angle) { return atan2(sin(angle), cos(angle)); }
-
-INLINE double fraction_of_turn(double angle) {
-  constexpr double HEAD = 0.15915494309189535, TAIL = -9.839338337591243e-18;  // 1 / 2 pi
-  if (fabs(angle) > 0x1p40) angle = principal_angle(angle);
-  return fma(angle, TAIL, fma(angle, HEAD, -rint(angle * HEAD)));
-}
-
-template <class Real>
-struct Turns;
-
-template <>
-struct Turns<float> {
-  using Turn = u32;
-  static INLINE Turn of(double angle) { return __double2ll_rn(fraction_of_turn(angle) * 0x1p32); }
-  static INLINE Complex<float> rotation(Turn turn) {
-    Complex<float> z;
-    __sincosf(float(int(turn)) * float(3.141592653589793 * 0x1p-31), &z.im, &z.re);
-    return z;
-  }
-};
-
-template <>
-struct Turns<double> {
-  using Turn = u64;
-  static INLINE Turn of(double angle) { return u64(__double2ll_rn(fraction_of_turn(angle) * 0x1p63)) << 1; }
-  static INLINE Complex<double> rotation(Turn turn) {
-    Complex<double> z;
-    sincospi(double(i64(turn)) * 0x1p-63, &z.im, &z.re);
-    return z;
-  }
-};
-
 // Which index bits a block's tile spans: the lowest `low`, and `bits - low` more from `start` up.
 struct Window {
   u32 bits, low, start;
@@ -68,6 +35,7 @@ struct Window {
 
 constexpr int MAX_THREAD_BITS = 9;
 constexpr int MAX_SUMMED_BITS = 3;
+constexpr int PREFETCHED_BLOCKS = 2048;  // a few times as many as run at once
 
 __host__ __device__ constexpr u32 triangle(u32 a) { return a * (a + 1) / 2; }
 
@@ -114,6 +82,14 @@ struct ThreadPhase {
   INLINE ThreadPhase(const Batch& batch, const Phase& p, Window window, u32 position, u32 set, u32 summed, Turn* shared) {
     const u32 n = batch.qubits, count = triangle(n), stride = (count + 2 * n) | 1;
     const Tile tile(batch, window.bits);
+    // Everything waits for the input, so it is called for before the work on indices, and so is a later block's.
+    // Where many blocks share a row, it is in the cache anyway.
+    if (n <= window.bits + MAX_SUMMED_BITS && threadIdx.x < tile.rows * batch.width && batch.row_stride == batch.width * batch.column_stride) {
+      const char* own = batch.input + i64(tile.first_row * batch.width + threadIdx.x) * batch.column_stride;
+      const u64 ahead = u64(PREFETCHED_BLOCKS) << window.bits >> n;
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(own));
+      if (tile.first_row + ahead + tile.rows <= batch.rows) asm volatile("prefetch.global.L2 [%0];" ::"l"(own + i64(ahead) * batch.row_stride));
+    }
     const auto feature = [&](u32 a) {
       u32 bit;
       if (a < window.bits) bit = window.index_bit(a < R ? position + a : a - R < position ? a - R : a);
@@ -121,28 +97,45 @@ struct ThreadPhase {
       return p.reversed ? n - 1 - bit : bit;
     };
 
-    // A thread keeps to one term and goes through the rows.
-    const u32 row_step = max(blockDim.x / count, 1u);
-    for (u32 at = threadIdx.x; at < row_step * count; at += blockDim.x) {
-      const u32 term = at % count, a = u32((__fsqrt_rn(8 * term + 1) - 1) * 0.5f), b = term - triangle(a);
-      const u32 i = min(feature(a), feature(b)), j = max(feature(a), feature(b));
-      const u32 pair = pair_position(n, i, j);
+    struct Term {
+      u32 column, other;
+      bool derived;
+      Turn uses;
+    };
+    const auto locate = [&](u32 term) {
+      // The 2 in place of 1 keeps an approximate root on the right side of a whole number.
+      const u32 a = u32(((8 * term + 2) * rsqrtf(8 * term + 2) - 1) * 0.5f), b = term - triangle(a);
+      const u32 i = min(feature(a), feature(b)), j = max(feature(a), feature(b)), pair = pair_position(n, i, j);
       const bool derived = a != b && !p.listed;
-      const u32 column = set * count + (a == b || derived ? i : n + pair);
-      const Turn uses = derived ? p.uses[pair] : 1;
-      constexpr int AHEAD = 4;
-      for (u32 r = at / count; r < tile.rows; r += AHEAD * row_step) {
-        double x[AHEAD];
+      return Term{set * count + (a == b || derived ? i : n + pair), j, derived, derived ? p.uses[pair] : Turn(1)};
+    };
+    const auto turn_of = [&](Term term, u64 row, double x) {
+      double angle = checked_angle(batch, row, x);
+      if (term.derived) angle = (p.shift - angle) * (p.shift - checked_angle(batch, row, read(batch, row, term.other)));
+      return term.uses * Turns<Real>::of(p.scale * angle);
+    };
+    if (n >= window.bits) {
+      for (u32 at = threadIdx.x; at < count; at += blockDim.x) {
+        const Term term = locate(at);
+        shared[at] = turn_of(term, tile.first_row, read(batch, tile.first_row, term.column));
+      }
+    } else {
+      // A thread keeps to one term and goes through the rows.
+      const u32 row_step = max(blockDim.x / count, 1u);
+      for (u32 at = threadIdx.x; at < row_step * count; at += blockDim.x) {
+        const Term term = locate(at % count);
+        constexpr int AHEAD = 4;
+        for (u32 r = at / count; r < tile.rows; r += AHEAD * row_step) {
+          double x[AHEAD];
 #pragma unroll
-        for (int k = 0; k < AHEAD; ++k)
-          if (r + k * row_step < tile.rows) x[k] = read(batch, tile.first_row + r + k * row_step, column);
+          for (int k = 0; k < AHEAD; ++k)
+            if (r + k * row_step < tile.rows) x[k] = read(batch, tile.first_row + r + k * row_step, term.column);
 #pragma unroll
-        for (int k = 0; k < AHEAD; ++k) {
-          if (r + k * row_step >= tile.rows) break;
-          const u64 row = tile.first_row + r + k * row_step;
-          double angle = checked_angle(batch, row, x[k]);
-          if (derived) angle = (p.shift - angle) * (p.shift - checked_angle(batch, row, read(batch, row, j)));
-          shared[(r + k * row_step) * stride + term] = uses * Turns<Real>::of(p.scale * angle);
+          for (int k = 0; k < AHEAD; ++k) {
+            const u32 own = r + k * row_step;
+            if (own >= tile.rows) break;
+            shared[own * stride + at % count] = turn_of(term, tile.first_row + own, x[k]);
+          }
         }
       }
     }
@@ -174,14 +167,21 @@ struct ThreadPhase {
     terms = shared + min(threadIdx.x >> thread_bits, tile.rows - 1) * stride;
     fields = terms + count;
     constant = 0;
+    if (thread_bits >= 5) {
+      const u32 lane = threadIdx.x % 32;
+      constant = turn_sum((lane < n ? fields[n + lane] : 0) + (lane + 32 < n ? fields[n + lane + 32] : 0));
+    } else {
 #pragma unroll 4
-    for (u32 a = 0; a < n; ++a) constant += fields[n + a];
+      for (u32 a = 0; a < n; ++a) constant += fields[n + a];
+    }
+    // With few branches the loads overlap. Those beyond the row's terms count for nothing, and stay within the
+    // spare words that the host adds to the shared memory.
     Turn among_threads = 0, with_threads[R] = {};
 #pragma unroll
     for (int t = 0; t < MAX_THREAD_BITS; ++t) {
-      if (t >= thread_bits) break;
+      if ((t == 5 || t == 8) && t >= thread_bits) break;
       const Turn* coupled = terms + triangle(R + t);
-      const Turn on = threadIdx.x >> t & 1;
+      const Turn on = t < thread_bits && threadIdx.x >> t & 1;
       Turn lower = 0;
 #pragma unroll
       for (int s = 0; s < t; ++s) lower += (threadIdx.x >> s & 1) * coupled[R + s];

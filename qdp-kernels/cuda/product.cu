@@ -2,6 +2,13 @@
 // the low index bits and one for the high, and then spends one multiplication on each amplitude.
 #include "product.cuh"
 
+// The qubit of feature k, which is taken as zero where the row has none.
+template <class Real>
+INLINE void feature_qubit(const Batch& batch, const Product& p, u64 row, u32 k, Complex<Real>* qubit) {
+  const auto up = rotation<Real>(p.scale * (k < batch.width ? checked_angle(batch, row, read(batch, row, k)) : 0));
+  make_qubit<Real>(p, up, p.symmetric ? up.conj() : Complex<Real>{1, 0}, qubit);
+}
+
 template <class Real>
 INLINE void product(const Batch& batch, const Product& p) {
   using Z = Complex<Real>;
@@ -16,10 +23,7 @@ INLINE void product(const Batch& batch, const Product& p) {
     const u32 reciprocal = (1 << 18) / n + 1;  // divides exactly below 2^12
     for (u32 at = threadIdx.x; at < tile.rows * n; at += THREADS) {
       const u32 r = at * reciprocal >> 18, k = at - r * n;
-      const u64 row = tile.first_row + r;
-      const double x = k < batch.width ? checked_angle(batch, row, read(batch, row, k)) : 0;
-      const Z up = rotation<Real>(p.scale * x);
-      make_qubit<Real>(p, up, p.symmetric ? up.conj() : Z{1, 0}, qubits + (r * n + (p.reversed ? n - 1 - k : k)) * 2);
+      feature_qubit(batch, p, tile.first_row + r, k, qubits + (r * n + (p.reversed ? n - 1 - k : k)) * 2);
     }
   }
   __syncthreads();
@@ -48,6 +52,51 @@ INLINE void product(const Batch& batch, const Product& p) {
   }
 }
 
+constexpr int WHOLE_UNITS = 8;
+
+// States of up to WHOLE_UNITS units, for which tables would cost more than they save. A thread makes a whole
+// state, and the block passes them through shared memory to store them side by side.
+template <class Real>
+INLINE void whole_product(const Batch& batch, const Product& p) {
+  using Z = Complex<Real>;
+  constexpr int STEP = Unit<Real>::AMPLITUDES, MOST_QUBITS = STEP == 2 ? 4 : 3;
+  struct alignas(16) Aligned {
+    Unit<Real> unit;
+  };
+  __shared__ Aligned units[THREADS * (WHOLE_UNITS + 1)];
+  const u32 n = batch.qubits, unit_bits = n - (STEP - 1);
+  const Tile tile(batch, p.tile_bits);
+  const u64 row = tile.first_row + min(threadIdx.x, tile.rows - 1);
+  Z z[WHOLE_UNITS * STEP] = {{1, 0}};
+#pragma unroll
+  for (int bit = 0; bit < MOST_QUBITS; ++bit) {
+    if (bit < n) {
+      Z qubit[2];
+      feature_qubit(batch, p, row, p.reversed ? n - 1 - bit : bit, qubit);
+#pragma unroll
+      for (int j = 0; j < WHOLE_UNITS * STEP / 2; ++j)
+        if (j < 1 << bit) z[j + (1 << bit)] = z[j] * qubit[1], z[j] = z[j] * qubit[0];
+    }
+  }
+#pragma unroll
+  for (int u = 0; u < WHOLE_UNITS; ++u) {
+    Aligned value;
+    for (int a = 0; a < STEP; ++a) value.unit.z[a] = z[u * STEP + a];
+    if (u >> unit_bits == 0) units[(threadIdx.x << unit_bits) + threadIdx.x + u] = value;
+  }
+  __syncthreads();
+  for (u32 at = threadIdx.x; at < tile.rows << unit_bits; at += THREADS) {
+    const Aligned value = units[at + (at >> unit_bits)];
+    store(static_cast<Z*>(batch.output) + tile.start + at * STEP, value.unit);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 4) product_whole_f32(PARAM Batch batch, PARAM Product p) {
+  whole_product<float>(batch, p);
+}
+extern "C" __global__ void __launch_bounds__(THREADS, 3) product_whole_f64(PARAM Batch batch, PARAM Product p) {
+  whole_product<double>(batch, p);
+}
 extern "C" __global__ void __launch_bounds__(THREADS, 6) product_f32(PARAM Batch batch, PARAM Product p) {
   product<float>(batch, p);
 }

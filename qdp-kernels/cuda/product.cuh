@@ -5,13 +5,14 @@
 
 struct Product {
   double mix[4][2];
+  float narrow_mix[4][2];
   double scale;
   u32 layers;
   u32 symmetric;
   u32 reversed;
   u32 tile_bits;
 };
-static_assert(sizeof(Product) == 88);
+static_assert(sizeof(Product) == 120);
 
 static __device__ __noinline__ Complex<double> exact_rotation(double angle) {
   Complex<double> z;
@@ -51,12 +52,16 @@ struct Dual {
 template <class Real, class Number>
 INLINE void make_qubit(const Product& p, Number up, Number down, Number* qubit) {
   Number zero = down, one = up;
+#pragma unroll 1
   for (u32 layer = 1; layer < p.layers; ++layer) {
     const Number sum = (zero + one) * Real(0.7071067811865476), difference = (zero - one) * Real(0.7071067811865476);
     zero = sum * down;
     one = difference * up;
   }
-  const auto mix = [&](int m) { return Complex<Real>{Real(p.mix[m][0]), Real(p.mix[m][1])}; };
+  const auto mix = [&](int m) {
+    if constexpr (sizeof(Real) == 4) return Complex<Real>{p.narrow_mix[m][0], p.narrow_mix[m][1]};
+    else return Complex<Real>{p.mix[m][0], p.mix[m][1]};
+  };
   qubit[0] = zero * mix(0) + one * mix(1);
   qubit[1] = zero * mix(2) + one * mix(3);
 }

@@ -23,35 +23,45 @@ INLINE double block_sum(double sum, u32 lanes, double* partial) {
 
 constexpr int MAX_CLUSTER = 16;
 
-// Says that this block runs and that its `partial` is free. It must come before each `cluster_share`.
-INLINE void cluster_ready() {
-#if __CUDA_ARCH__ >= 900
-  __cluster_barrier_arrive_relaxed();
-#endif
-}
-
-// Puts each block's `own` values at partial[value][block], in all `team` blocks of the cluster.
+// Sums of COUNT values over the blocks of a cluster. It lives in shared memory. Each block sends its values to
+// all others, and a barrier that counts their bytes spares the fence that a cluster barrier would need.
 template <int COUNT>
-INLINE void cluster_share(const double (&own)[COUNT], u32 team, double (*partial)[MAX_CLUSTER]) {
+struct ClusterSum {
+  double values[MAX_CLUSTER][COUNT];
+  u64 arrived;
+
+  // The whole block calls this before each `add`, as early as it can. Rounds count from zero.
+  INLINE void prepare(u32 team, u32 round) {
 #if __CUDA_ARCH__ >= 900
-  __cluster_barrier_wait();
-  if (threadIdx.x < team) {
-    for (int v = 0; v < COUNT; ++v)
-      *static_cast<double*>(__cluster_map_shared_rank(partial[v] + __clusterRelativeBlockRank(), threadIdx.x)) = own[v];
+    if (threadIdx.x == 0) {
+      const u32 barrier = __cvta_generic_to_shared(&arrived);
+      if (round == 0) asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(barrier) : "memory");
+      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier), "r"(team * COUNT * 8) : "memory");
+    }
+    __syncwarp();
+    __cluster_barrier_arrive_relaxed();
+#endif
   }
-  __cluster_barrier_arrive();
-  __cluster_barrier_wait();
+
+  // Replaces the block's values by their sums.
+  INLINE void add(double (&sums)[COUNT], u32 team, u32 round) {
+#if __CUDA_ARCH__ >= 900
+    __cluster_barrier_wait();
+    const u32 barrier = __cvta_generic_to_shared(&arrived);
+    const auto remote = [](u32 address) {
+      asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(threadIdx.x));
+      return address;
+    };
+    for (int v = 0; v < COUNT && threadIdx.x < team; ++v) {
+      const u32 slot = remote(__cvta_generic_to_shared(&values[__clusterRelativeBlockRank()][v]));
+      asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f64 [%0], %1, [%2];" ::"r"(slot), "d"(sums[v]), "r"(remote(barrier)) : "memory");
+    }
+    for (u32 done = 0; !done;) {
+      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }" : "=r"(done) : "r"(barrier), "r"(round & 1) : "memory");
+    }
+    for (int v = 0; v < COUNT; ++v) sums[v] = warp_sum(values[threadIdx.x & (team - 1)][v], team);
 #else
-  __trap();
+    __trap();
 #endif
-}
-
-// Replaces each block's values by their sums over the cluster.
-template <int COUNT>
-INLINE void cluster_sum(double (&sums)[COUNT], u32 team, double (*partial)[MAX_CLUSTER]) {
-  cluster_share(sums, team, partial);
-  for (int v = 0; v < COUNT; ++v) {
-    sums[v] = 0;
-    for (u32 member = 0; member < team; ++member) sums[v] += partial[v][member];
   }
-}
+};

@@ -16,6 +16,8 @@ pub fn image() -> &'static [u8] {
 pub const THREADS: u32 = 256;
 /// A block of [`Kernel::OneHot`] writes 2 to this power amplitudes.
 pub const ONE_HOT_TILE_BITS: u32 = 11;
+/// The largest state of [`Kernel::WholeProduct`], which gives each thread one.
+pub const WHOLE_PRODUCT_BYTES: usize = 128;
 /// Rows that each thread of [`Kernel::NormaliseShort`] takes part in.
 pub const SHORT_ROWS: u32 = 4;
 /// Bytes of input that each thread of [`Kernel::NormaliseLong`] holds.
@@ -24,6 +26,7 @@ pub const HELD_BYTES: u32 = 128;
 pub const MAX_CLUSTER: usize = 16;
 /// A block of [`Kernel::Layers`] has at most 2 to this power threads.
 pub const MAX_THREAD_BITS: u32 = 9;
+pub const NARROW_THREAD_BITS: u32 = 7;
 /// The most bits that the complex64 [`Kernel::Layers`] can transform by summing over them.
 pub const MAX_SUMMED_BITS: u32 = 3;
 
@@ -33,6 +36,32 @@ pub const SEGMENT_BITS: u32 = 10;
 pub const MOMENTS: usize = 56;
 /// Bytes of input that each thread holds in the backward pass of the normalise family.
 pub const GRADIENT_HELD_BYTES: usize = 64;
+
+/// The forms of the phase-layers kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum LayersForm {
+    /// A thread's registers hold a whole state.
+    Whole,
+    General,
+    /// No step applies a phase.
+    Plain,
+    /// The same, in blocks of at most 2 to the power [`NARROW_THREAD_BITS`] threads, of which more fit.
+    Narrow,
+    /// One layer, stored as it is made.
+    Single,
+}
+
+impl LayersForm {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Whole => "whole",
+            Self::General => "general",
+            Self::Plain => "plain",
+            Self::Narrow => "narrow",
+            Self::Single => "single",
+        }
+    }
+}
 
 /// The kernels of the backward passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,16 +88,18 @@ impl GradientStage {
 }
 
 /// A kernel of the image. `real` names the output's float type and `held` the type that holds input.
-/// With `whole`, a thread's registers hold a whole state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kernel {
     Check,
     Gather,
     OneHot { real: &'static str },
     Product { real: &'static str },
+    WholeProduct { real: &'static str },
     NormaliseShort { held: &'static str, real: &'static str },
     NormaliseLong { held: &'static str, real: &'static str },
-    Layers { whole: bool, register_bits: u32, real: &'static str },
+    NormaliseSums { held: &'static str, real: &'static str },
+    NormaliseScale { held: &'static str, real: &'static str },
+    Layers { form: LayersForm, register_bits: u32, real: &'static str },
     Gradient { stage: GradientStage, real: &'static str },
 }
 
@@ -85,14 +116,14 @@ impl Kernel {
             Self::Gather => "gather".into(),
             Self::Gradient { stage, real } => format!("gradient_{}_{real}", stage.name()),
             Self::OneHot { real } => format!("one_hot_{real}"),
+            Self::WholeProduct { real } => format!("product_whole_{real}"),
             Self::Product { real } => format!("product_{real}"),
             Self::NormaliseShort { held, real } => format!("normalise_short_{held}_{real}"),
             Self::NormaliseLong { held, real } => format!("normalise_long_{held}_{real}"),
-            Self::Layers { whole: true, register_bits, real } => {
-                format!("layers_whole_{register_bits}_{real}")
-            }
-            Self::Layers { whole: false, register_bits, real } => {
-                format!("layers_tiled_{register_bits}_{real}")
+            Self::NormaliseSums { held, real } => format!("normalise_sums_{held}_{real}"),
+            Self::NormaliseScale { held, real } => format!("normalise_scale_{held}_{real}"),
+            Self::Layers { form, register_bits, real } => {
+                format!("layers_{}_{register_bits}_{real}", form.name())
             }
         }
     }

@@ -39,6 +39,7 @@ pub struct Gather {
 #[repr(C)]
 pub struct Product {
     pub mix: [[f64; 2]; 4],
+    pub narrow_mix: [[f32; 2]; 4],
     pub scale: f64,
     pub layers: u32,
     pub symmetric: u32,
@@ -55,6 +56,7 @@ pub struct Normalise {
     pub team: u32,
     pub tiles: u32,
     pub packed: u32,
+    pub stashed: u32,
 }
 
 #[repr(C)]
@@ -111,8 +113,8 @@ pub struct Gradient {
 const _: () = {
     assert!(size_of::<Batch>() == 80);
     assert!(size_of::<Gather>() == 800);
-    assert!(size_of::<Product>() == 88);
-    assert!(size_of::<Normalise>() == 48);
+    assert!(size_of::<Product>() == 120);
+    assert!(size_of::<Normalise>() == 56);
     assert!(size_of::<Phase>() == 824);
     assert!(size_of::<Pass>() == 240);
     assert!(size_of::<Gradient>() == 40);

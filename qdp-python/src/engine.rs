@@ -67,10 +67,10 @@ impl Engine {
         dataset: &Bound<Dataset>,
         options: Options,
         batch_size: usize,
-        queued: usize,
+        prefetch: usize,
     ) -> PyResult<Feed> {
         let (py, dataset, request) = (dataset.py(), dataset.get().0.clone(), request(options));
-        detached(py, || qdp_core::Feed::start(self.0.clone(), dataset, &request, batch_size, queued))
+        detached(py, || qdp_core::Feed::start(&self.0, &dataset, &request, batch_size, prefetch))
             .map(Feed::new)
     }
 

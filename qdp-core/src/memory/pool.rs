@@ -89,8 +89,7 @@ pub(crate) struct Pool<M: Memory> {
 
 pub(crate) fn out_of_memory(memory: &impl Memory, needed: u128) -> Error {
     let message = format_args!(
-        "this needs {} of {}, but {} are free; use stream() to work in batches, or encode_pages() where a \
-         single state is too large",
+        "this needs {} of {}, but {} are free; use stream() to work in batches, or fewer qubits",
         Size(needed),
         memory.name(),
         Size(memory.available() as u128),

@@ -5,7 +5,6 @@ import typing as _typing
 
 from qdp import encodings
 from qdp._backend import Backend, force_backend, get_backend, is_cuda_available
-from qdp._benchmark import LatencyResult, QdpBenchmark, ThroughputResult
 from qdp._engine import MemoryStats, QdpEngine
 from qdp._errors import (
     DeviceError,
@@ -15,8 +14,11 @@ from qdp._errors import (
     QdpError,
     UnsupportedTypeError,
 )
-from qdp._loader.loader import QuantumDataLoader
 from qdp._tensor import QuantumTensor
+
+if _typing.TYPE_CHECKING:
+    from qdp._benchmark import LatencyResult, QdpBenchmark, ThroughputResult
+    from qdp._loader.loader import QuantumDataLoader
 
 __all__ = [
     "Backend",
@@ -41,7 +43,7 @@ __all__ = [
 
 # Pickles and tracebacks name the public path, so that private modules may move.
 for _name in __all__:
-    if isinstance(globals()[_name], type):
+    if isinstance(globals().get(_name), type):
         globals()[_name].__module__ = __name__
 
 
@@ -51,4 +53,14 @@ def __getattr__(name: str) -> _typing.Any:
         return _importlib.import_module("importlib.metadata").version(__name__)
     if name in ("torch", "torch_ref"):
         return _importlib.import_module(f"{__name__}.{name}")
+    if name in __all__:
+        builders = _importlib.import_module(f"{__name__}._benchmark")
+        for each in set(__all__) - set(globals()):
+            globals()[each] = getattr(builders, each)
+            globals()[each].__module__ = __name__
+        return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -52,8 +52,8 @@ class QdpBenchmark:
         return self
 
     def prefetch(self, n: int) -> Self:
-        """Finished batches that may wait to be taken."""
-        self._loader._queued = whole("prefetch", n, 0, _MAX_PREFETCH)
+        """Batches that are under way at once. The default is two."""
+        self._loader._prefetch = whole("prefetch", n, 0, _MAX_PREFETCH)
         return self
 
     def dtype(self, name: str) -> Self:

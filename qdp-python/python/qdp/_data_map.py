@@ -97,7 +97,7 @@ def for_qubits_and_pairs(function: Function, pairs: str | Sequence[tuple[int, in
         result[:, :, :width] = _singles(function, features)
         for terms, ordered in zip(result, (each, each[:, ::-1]) if len(each) else (), strict=False):
             values = _evaluate(function, features[:, ordered].reshape(-1, 2))
-            np.add.at(terms, (slice(None), places), values.reshape(len(features), -1))
+            np.add.at(terms.T, places, values.reshape(len(features), -1).T)
         return result.swapaxes(0, 1).tobytes()
 
     return angles

@@ -66,9 +66,9 @@ class NativeDriver:
         return _batches(stream)
 
     def feed(
-        self, dataset: native.Dataset, method: EncodingMethod, qubits: int | None, size: int, queued: int
+        self, dataset: native.Dataset, method: EncodingMethod, qubits: int | None, size: int, prefetch: int
     ) -> native.Feed:
-        feed = self._core.feed(dataset, (lower(method), qubits, None, False), size, queued)
+        feed = self._core.feed(dataset, (lower(method), qubits, None, False), size, prefetch)
         _streams.add(feed)
         return feed
 

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from qdp import _backend, _methods, torch_ref
 from qdp._arguments import qubit_count
@@ -18,7 +17,7 @@ def _refuse_gradient(method: EncodingMethod) -> None:
         raise InvalidInputError("a basis state cannot be differentiated by its index; detach the input")
     if getattr(method, "data_map_func", None) is not None:
         raise InvalidInputError(
-            "a data_map_func runs in NumPy and cannot be differentiated; use the default map, or detach the input"
+            "a data_map_func runs in NumPy and cannot be differentiated; leave it out, or detach x"
         )
 
 
@@ -39,15 +38,13 @@ def encode(x: Tensor, num_qubits: int | None = None, encoding_method: EncodingMe
         or (x.is_cuda and torch.version.hip)
     ):
         return torch_ref.encode(x, qubits, method)
-    if forward_ad.unpack_dual(x).tangent is not None:
-        raise NotImplementedError(
-            "qdp.torch has no forward-mode derivatives; use qdp.torch_ref.encode for them"
-        )
 
     x = rows.as_samples(x, batch=method == "basis" and x.ndim == 1)
     if x.dtype in (torch.float16, torch.bfloat16):
         x = x.float()
     if getattr(method, "data_map_func", None) is not None:
+        if torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
+            _refuse_gradient(method)
         return operators.run(x.detach(), qubits, method)
     states: Tensor = operators.encode(x, qubits, method if isinstance(method, str) else method._literal)
     return states

@@ -181,9 +181,15 @@ impl Context {
         // SAFETY: the module is never unloaded, and each call writes at most one value.
         unsafe {
             cuda!(cuModuleGetFunction(&mut handle, self.module as sys::CUmodule, name.as_ptr()))?;
-            if matches!(kernel, Kernel::Layers { .. }) {
+            if matches!(kernel, Kernel::Layers { .. } | Kernel::NormaliseLong { .. }) {
+                let mut fixed = 0;
+                cuda!(cuFuncGetAttribute(
+                    &mut fixed,
+                    CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+                    handle
+                ))?;
                 let shared = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-                cuda!(cuFuncSetAttribute(handle, shared, self.limits.shared_bytes as i32))?;
+                cuda!(cuFuncSetAttribute(handle, shared, self.limits.shared_bytes as i32 - fixed))?;
             }
             cuda!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut resident, handle, THREADS as i32, 0))?;
             // A GPU that is newer than the image runs its oldest PTX, which has no clusters.

@@ -2,7 +2,7 @@
 //! gives the same bits in any batch. Every function here needs the context to be current.
 
 use qdp_kernels::params::{self, Batch, MAX_AXES};
-use qdp_kernels::{HELD_BYTES, Kernel, ONE_HOT_TILE_BITS, SHORT_ROWS, THREADS};
+use qdp_kernels::{HELD_BYTES, Kernel, ONE_HOT_TILE_BITS, SHORT_ROWS, THREADS, WHOLE_PRODUCT_BYTES};
 
 use super::context::{Context, Launch, argument};
 use super::driver::cuda;
@@ -17,6 +17,8 @@ use crate::{Array, Dtype, Error, Precision, Result};
 const PRODUCT_SHARED_BYTES: usize = 16 << 10;
 /// Its blocks write at most 2 to this power amplitudes.
 const PRODUCT_TILE_BITS: u32 = 12;
+/// Shared memory that a block takes besides what it is launched with.
+const RESERVED_SHARED_BYTES: usize = 2 << 10;
 
 fn float_name(precision: Precision) -> &'static str {
     match precision {
@@ -121,6 +123,11 @@ impl<'a> Launcher<'a> {
 
     fn product(&self, family: &Product) -> Result<()> {
         let n = self.plan.qubits;
+        if self.plan.state_bytes() <= WHOLE_PRODUCT_BYTES {
+            let tile_bits = n + THREADS.ilog2();
+            let launch = Launch::new(Kernel::WholeProduct { real: self.real }, tiles(self.batch, tile_bits));
+            return self.run(&launch, &parameters::product(family, tile_bits), &());
+        }
         let shared = |tile_bits: u32| {
             let entries = 2 * n as usize + (2 << n.min(tile_bits).div_ceil(2));
             (entries << tile_bits.saturating_sub(n)) * self.amplitude_bytes()
@@ -160,17 +167,42 @@ impl<'a> Launcher<'a> {
         let row_tiles = units.div_ceil(lanes * held_units);
         let mut launch = Launch::new(kernel, batch.rows.div_ceil(block_rows));
         let mut params = params::Normalise { packed: packed.into(), ..parameters::normalise(family, lanes) };
-        // A block that covers two tiles reads one of them again, from L2. With more, that misses too often.
+        let function = self.cuda.context.function(kernel)?;
+        let tile_bytes = (HELD_BYTES * THREADS) as usize;
+        let room = (self.cuda.limits.shared_bytes / function.resident).saturating_sub(RESERVED_SHARED_BYTES)
+            / tile_bytes;
+        let mut share = |team: usize| {
+            let tiles = row_tiles.div_ceil(team);
+            let stashed = room.min(tiles - 1);
+            (params.team, params.tiles, params.stashed) = (team as u32, tiles as u32, stashed as u32);
+            stashed * tile_bytes
+        };
+
+        // With more than two tiles to each of its blocks, a cluster is slower than a team.
         let cluster = self.cuda.cluster_for(kernel, row_tiles)?;
         if row_tiles <= 2 * cluster {
-            (params.team, params.tiles) = (cluster as u32, (row_tiles / cluster) as u32);
-            (launch.blocks, launch.cluster) = (launch.blocks * cluster, cluster as u32);
+            (launch.blocks, launch.cluster, launch.shared_bytes) =
+                (launch.blocks * cluster, cluster as u32, share(cluster));
             return self.run(&launch, &params, &());
         }
 
         // A team's blocks wait for each other, so no more are launched than can run at once.
-        let capacity = self.cuda.context.function(kernel)?.resident * self.cuda.limits.multiprocessors;
-        let team = (row_tiles / 2).min(1 << capacity.ilog2());
+        let capacity = function.resident * self.cuda.limits.multiprocessors;
+        let team = row_tiles.div_ceil(room.max(1) + 1);
+        if team > capacity {
+            // The chip cannot hold the row, and two plain passes are faster than a team that reads it again.
+            let team = row_tiles.min(THREADS as usize);
+            let sums = self.cuda.take_for(self.stream, batch.rows * 3 * team * 8)?;
+            (params.exchange, params.team, params.tiles) =
+                (sums.address(), team as u32, (row_tiles / team) as u32);
+            self.run(&Launch::new(Kernel::NormaliseSums { held, real }, batch.rows * team), &params, &())?;
+            return self.run(
+                &Launch::new(Kernel::NormaliseScale { held, real }, batch.rows * row_tiles),
+                &params,
+                &(),
+            );
+        }
+        launch.shared_bytes = share(team);
         launch.blocks = team * batch.rows.min(capacity / team);
         launch.cooperative = true;
         let exchange = self.cuda.take_for(self.stream, 2 * 8 * launch.blocks)?;
@@ -178,8 +210,7 @@ impl<'a> Launcher<'a> {
         unsafe {
             cuda!(cuMemsetD8Async(exchange.address() as u64, 0, 2 * 8 * launch.blocks, self.stream.raw()))?
         };
-        (params.exchange, params.team, params.tiles) =
-            (exchange.address(), team as u32, (row_tiles / team) as u32);
+        params.exchange = exchange.address();
         self.run(&launch, &params, &())
     }
 
@@ -187,13 +218,13 @@ impl<'a> Launcher<'a> {
     pub fn circuit(&self, circuit: &Circuit, phase: &params::Phase) -> Result<()> {
         let schedule =
             schedule::choose(circuit, self.plan.qubits, self.plan.precision, self.cuda.limits.shared_bytes);
-        let kernel = Kernel::Layers {
-            whole: schedule.is_whole(),
-            register_bits: schedule.register_bits,
-            real: self.real,
-        };
         schedule.passes.iter().try_for_each(|pass| {
             let threads = 1 << (pass.window.bits - schedule.register_bits);
+            let kernel = Kernel::Layers {
+                form: schedule.form(pass),
+                register_bits: schedule.register_bits,
+                real: self.real,
+            };
             let launch = Launch::new(kernel, tiles(self.batch, pass.window.bits));
             self.run(&Launch { threads, shared_bytes: schedule.shared_bytes(pass), ..launch }, phase, pass)
         })

@@ -41,12 +41,14 @@ pub(super) fn normalise(family: &Normalise, lanes: usize) -> params::Normalise {
         team: 1,
         tiles: 1,
         packed: 0,
+        stashed: 0,
     }
 }
 
 pub(super) fn product(family: &Product, tile_bits: u32) -> params::Product {
     params::Product {
         mix: family.mix.map(|z| [z.re, z.im]),
+        narrow_mix: family.mix.map(|z| [z.re as f32, z.im as f32]),
         scale: family.scale,
         layers: family.layers,
         symmetric: family.symmetric.into(),

@@ -1,22 +1,29 @@
 //! Plans the passes of the phase-layers kernel: which index bits each tile spans, and the steps inside it.
 
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
 use qdp_kernels::params::{MAX_STEPS, NO_PHASE, Pass, Step, Window};
-use qdp_kernels::{MAX_SUMMED_BITS, MAX_THREAD_BITS};
+use qdp_kernels::{LayersForm, MAX_SUMMED_BITS, MAX_THREAD_BITS, NARROW_THREAD_BITS};
 
 use crate::Precision;
 use crate::encoding::{Layers, term_count};
 
 /// A block has at least 2 to this power threads.
 const MIN_THREAD_BITS: u32 = 6;
-/// With 2 to this power threads, two blocks share a multiprocessor and hide each other's waits.
-const USUAL_THREAD_BITS: u32 = 8;
+/// A block that runs no transform has at most 2 to this power threads.
+const SINGLE_THREAD_BITS: u32 = 8;
 /// A tile that strides through a state is made of runs of at least this many bytes.
 const RUN_BYTES: usize = 128;
 
-/// Times as multiples of a fill, measured on an H100. Only their order matters.
+/// Loads of angles may run this many words past a row's.
+const SPARE_WORDS: usize = 128;
+
+/// Times as multiples of a fill on an H200. Only their order matters.
 const PASS_COST: f32 = 2.15;
-const SUMMED_TERM_COST: f32 = 0.2;
-const LARGE_TILE_COST: f32 = 0.35;
+const SUMMED_TERM_COST: f32 = 0.22;
+/// For each doubling of a block beyond a narrow one: where it makes phases, and where it waits for memory.
+const WIDENING_COST: [f32; 2] = [0.5, 0.15];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operation {
@@ -53,35 +60,48 @@ fn mask(bits: u32) -> u64 {
     (1 << bits) - 1
 }
 
+/// The bits of the tiles for the low index bits and for the others, and the bits that are summed over.
+type Tiling = (u32, u32, u32);
+
 /// The fastest schedule whose tiles fit in `shared_bytes`.
 pub(super) fn choose(circuit: &Circuit, qubits: u32, precision: Precision, shared_bytes: usize) -> Schedule {
+    /// Comparing the tilings takes longer than a small batch does.
+    static CHOSEN: Mutex<BTreeMap<[usize; 5], Tiling>> = Mutex::new(BTreeMap::new());
     let amplitude_bytes = precision.dtype().size();
     let register_bits = qubits.min(if precision == Precision::F32 { 5 } else { 4 });
     let empty = || Schedule { register_bits, passes: Vec::new(), qubits, amplitude_bytes };
-    let fitting = |thread_bits: u32| {
-        (0..=register_bits + thread_bits)
-            .rfind(|&bits| empty().exchange_bytes(bits) <= shared_bytes)
-            .expect("a tile fits")
-    };
-    let (usual, largest) = (fitting(USUAL_THREAD_BITS), fitting(MAX_THREAD_BITS));
-    if qubits <= usual || circuit.operations.is_empty() {
-        let least = register_bits + MIN_THREAD_BITS;
-        return empty().filled(circuit, qubits.max(least).min(usual), usual, 0);
+    let narrow = register_bits + NARROW_THREAD_BITS;
+    if qubits <= narrow || circuit.operations.is_empty() {
+        let bits = qubits.clamp(register_bits + MIN_THREAD_BITS, register_bits + SINGLE_THREAD_BITS);
+        return empty().filled(circuit, (bits, bits, 0));
     }
 
-    let max_summed =
-        if precision == Precision::F32 && circuit.source.is_none() { MAX_SUMMED_BITS } else { 0 };
-    let options = (usual..=largest)
-        .flat_map(|bits| (0..=max_summed.min(qubits - bits)).map(move |summed| (bits, summed)));
-    let costed = options.map(|(bits, summed)| {
-        let schedule = empty().filled(circuit, bits, usual, summed);
-        let large = schedule.passes.iter().filter(|pass| pass.window.bits > usual).count();
-        let cost = PASS_COST * schedule.passes.len() as f32
-            + SUMMED_TERM_COST * mask(summed) as f32
-            + LARGE_TILE_COST * large as f32;
-        (cost, schedule)
-    });
-    costed.min_by(|a, b| a.0.total_cmp(&b.0)).expect("the usual tile is an option").1
+    let fastest = || {
+        let sizes = || {
+            (narrow..=register_bits + MAX_THREAD_BITS)
+                .filter(|&bits| bits <= qubits && empty().exchange_bytes(bits) <= shared_bytes)
+        };
+        let max_summed =
+            if precision == Precision::F32 && circuit.source.is_none() { MAX_SUMMED_BITS } else { 0 };
+        let tilings = sizes().flat_map(|low| {
+            sizes().flat_map(move |high| {
+                (0..=max_summed.min(qubits - low)).map(move |summed| (low, high, summed))
+            })
+        });
+        let cost = |pass: &Pass| {
+            let widening =
+                WIDENING_COST[usize::from(pass.generate == 0)] * (pass.window.bits - narrow) as f32;
+            PASS_COST + SUMMED_TERM_COST * mask(pass.summed) as f32 + widening
+        };
+        let costed = tilings
+            .map(|tiling| (empty().filled(circuit, tiling).passes.iter().map(cost).sum::<f32>(), tiling));
+        costed.min_by(|a, b| a.0.total_cmp(&b.0)).expect("a narrow tile fits").1
+    };
+    let start = usize::from(circuit.source.is_some())
+        + 2 * usize::from(circuit.operations[0] == Operation::Transform);
+    let key = [circuit.operations.len(), start, qubits as usize, amplitude_bytes, shared_bytes];
+    let tiling = *CHOSEN.lock().entry(key).or_insert_with(fastest);
+    empty().filled(circuit, tiling)
 }
 
 impl Schedule {
@@ -89,23 +109,33 @@ impl Schedule {
         ((1 << tile_bits) + (1 << tile_bits >> self.register_bits)) * self.amplitude_bytes
     }
 
-    /// Each thread holds a whole state, and keeps its row's angles to itself.
-    pub fn is_whole(&self) -> bool {
-        self.qubits == self.register_bits
+    /// The leanest form of the kernel that can run the pass.
+    pub fn form(&self, pass: &Pass) -> LayersForm {
+        match &pass.steps[..pass.step_count as usize] {
+            _ if self.qubits == self.register_bits => LayersForm::Whole,
+            steps if steps.iter().any(|step| step.set != NO_PHASE) => LayersForm::General,
+            [Step { butterflies: 0, .. }] if pass.generate == 1 => LayersForm::Single,
+            _ if pass.window.bits <= self.register_bits + NARROW_THREAD_BITS => LayersForm::Narrow,
+            _ => LayersForm::Plain,
+        }
     }
 
     /// The angles of a tile's rows and its exchanges take turns in the same shared memory.
     pub fn shared_bytes(&self, pass: &Pass) -> usize {
-        let row_words =
-            if self.is_whole() { 0 } else { (term_count(self.qubits) + 2 * self.qubits as usize) | 1 };
-        let angles = (row_words << pass.window.bits.saturating_sub(self.qubits)) * self.amplitude_bytes / 2;
+        let row_words = if self.form(pass) == LayersForm::Whole {
+            0
+        } else {
+            (term_count(self.qubits) + 2 * self.qubits as usize) | 1
+        };
+        let angles = ((row_words << pass.window.bits.saturating_sub(self.qubits)) + SPARE_WORDS)
+            * self.amplitude_bytes
+            / 2;
         let steps = &pass.steps[..pass.step_count as usize];
         let exchanges = steps.iter().any(|step| step.position != steps[0].position);
         angles.max(if exchanges { self.exchange_bytes(pass.window.bits) } else { 0 })
     }
 
-    /// Schedules the circuit with tiles of `low_bits` for the low index bits and of `high_bits` for the others.
-    fn filled(mut self, circuit: &Circuit, low_bits: u32, high_bits: u32, summed: u32) -> Self {
+    fn filled(mut self, circuit: &Circuit, (low_bits, high_bits, summed): Tiling) -> Self {
         let (n, r) = (self.qubits, self.register_bits);
         let low = Window { bits: low_bits, low: low_bits, start: low_bits };
         // The highest position of the low tile, kept inside a row where the row is long enough.

@@ -109,7 +109,12 @@ impl Group {
                 (BATCH_BYTES / features.layout.row_bytes()).max(1),
             )?,
         };
-        slot.insert(batches).read(rows, features, sink)
+        let (batches, end) = (slot.insert(batches), rows.end);
+        batches.read(rows, features, sink)?;
+        if end == table.rows(self.index) && batches.rows(end + 1)? > end {
+            return Err(Error::damaged("it has more rows than it says"));
+        }
+        Ok(())
     }
 }
 

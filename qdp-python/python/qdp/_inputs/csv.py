@@ -18,7 +18,8 @@ from qdp._errors import FileFormatError, InvalidInputError
 #: Lines that DuckDB looks at, and a few more for a title and a header.
 _SAMPLE_LINES = 20_500
 _BATCH_VALUES = 1 << 21
-#: Whole numbers are read as doubles, since a later row may have a fraction. No line is a comment: "#N/A" is a cell.
+#: Whole numbers are read as doubles, since a later row may have a fraction.
+#: No line is a comment: "#N/A" is a cell.
 _OPTIONS = "auto_type_candidates=['BOOLEAN', 'DOUBLE', 'VARCHAR'], comment='', hive_partitioning=false"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _DECIMAL_COMMAS = re.compile(r'(?=.*\d,\d)(?=.*([;\t]|"-?\d+,\d+"))[-+\deE.,;"\s]+')
@@ -59,9 +60,9 @@ def _check_title(path: str, title: list[str], first: list[str], delimiter: str) 
     if len(title) == 1 and not (delimiter == "," and len(first) == 2 and first[1].isdigit()):
         return
     raise FileFormatError(
-        f"{path}: the line {delimiter.join(title)!r:.60} has {len(title)} fields, but the rows have {len(first)}. "
-        "If it is a title, remove it; if it is the header, the rows have decimal commas or an unnamed index "
-        "column, so save the file without them"
+        f"{path}: the line {delimiter.join(title)!r:.60} has {len(title)} fields, but the rows have "
+        f"{len(first)}. If it is a title, remove it; if it is the header, the rows have decimal commas or an "
+        "unnamed index column, so save the file without them"
     )
 
 
@@ -77,9 +78,9 @@ def _has_header(
         return True
     if numbered or (detected and any(map(_NUMBER.fullmatch, first))):
         raise FileFormatError(
-            f"{path}: the first line, {','.join(first)!r:.60}, could be a header, such as pandas writes, or a "
-            f"row. If it is a header, name the features, as in columns={names[:2]}; if it is a row of numbers, "
-            "save the file with a header of words"
+            f"{path}: the first line, {','.join(first)!r:.60}, could be a header, such as pandas writes, or "
+            f"a row. If it is a header, name the features, as in columns={names[:2]}; if it is a row of "
+            "numbers, save the file with a header of words"
         )
     return detected
 
@@ -127,7 +128,7 @@ def _features(
     table = connection.sql(f"FROM read_csv({pattern}, header={header}, skip={skipped}, {_OPTIONS})")
     types = dict(zip(table.columns, map(str, table.types), strict=True))
     index_columns = len(list(itertools.takewhile(lambda cell: not cell, first))) if header else 0
-    if label in types and columns == [label]:
+    if label is not None and label in types and columns == [label]:
         return _labels(table, _quoted(label), types[label])
     others = [name for name in list(types)[index_columns:] if name != label]
     names = others if columns is None else list(dict.fromkeys(columns))

@@ -57,7 +57,7 @@ def load_without_extension(path: Any, columns: list[str] | None) -> Any:
 def open_file(
     file_format: str, path: str, columns: list[str] | None, fill_zero: bool, label: str | None
 ) -> native.Array | native.Table:
-    """`label` is never a feature by default. Where `columns` is that name alone, the labels are being read."""
+    """`label` is never a feature by default. With that name alone in `columns`, the labels are read."""
     if file_format == "CSV":
         return tables.from_arrow(csv.read(path, columns, fill_zero, label), None)
     return arrays.from_torch(_load_tensor(path, columns, label))

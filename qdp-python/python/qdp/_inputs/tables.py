@@ -30,6 +30,6 @@ def from_arrow(table: Any, columns: list[str] | None) -> native.Table:
         raise
     except (ValueError, TypeError, NotImplementedError) as error:
         raise UnsupportedTypeError(
-            f"this {type(table).__name__} cannot be read as Arrow data: {error}; make its columns numeric, or "
-            "choose others with columns"
+            f"this {type(table).__name__} cannot be read as Arrow data: {error}; make its columns numeric, "
+            "or choose others with columns"
         ) from error

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 #: The states, the source's labels if it has a column of them, and the row numbers.
 Batch: TypeAlias = "tuple[QuantumTensor, NDArray[Any] | None, Rows]"
 
-#: The core is told of this many windows beyond the one that is being taken, so that it never waits for Python.
+#: The core is told of this many windows beyond the current one, so that it never waits for Python.
 _WINDOWS_AHEAD = 2
 
 

@@ -21,7 +21,8 @@ from qdp._arguments import (
 from qdp._driver import NativeDriver
 from qdp._engine import QdpEngine
 from qdp._errors import InvalidInputError
-from qdp._loader import batches, sources
+from qdp._loader import sources
+from qdp._loader.batches import Batch, direct, prefetched
 from qdp._loader.order import Order, Window
 from qdp.encodings import EncodingMethod
 
@@ -73,7 +74,7 @@ class QuantumDataLoader:
         self._precision, self._fill_zero = "float32", False
         self._shuffle, self._drop_last = False, False
         self._buffer_rows: int | None = None
-        self._rank, self._world_size, self._queued = 0, 1, 1
+        self._rank, self._world_size, self._prefetch = 0, 1, 2
         #: The epoch, whether the user counts epochs, the batches that have been yielded, and those to skip.
         self._epoch, self._epoch_is_set, self._position, self._resume = 0, False, 0, 0
         #: What has been opened, with the settings that it was opened for and the process that did so.
@@ -139,7 +140,7 @@ class QuantumDataLoader:
         return self if total_batches is None else self.batches(total_batches, self._size)
 
     def shuffle(self, buffer_rows: int | None = None) -> Self:
-        """A new order in each epoch. `buffer_rows` bounds the rows that are mixed where a file is streamed."""
+        """A new order in each epoch. `buffer_rows` bounds the rows that are mixed in a streamed file."""
         self._buffer_rows = None if buffer_rows is None else whole("buffer_rows", buffer_rows, 1)
         self._shuffle = True
         return self
@@ -156,7 +157,7 @@ class QuantumDataLoader:
         return self
 
     def set_epoch(self, n: int) -> Self:
-        """Chooses the epoch's order. Until this is first called, each finished pass moves on to the next epoch."""
+        """Chooses the epoch's order. Until this is first called, each finished pass moves on by itself."""
         n = whole("epoch", n, 0)
         if n != self._epoch:
             self._position = self._resume = 0
@@ -250,15 +251,15 @@ class QuantumDataLoader:
 
         engine, qubits = self._engine(), self._stated_qubits()
         if isinstance(source, sources.NativeSource) and isinstance(engine._driver, NativeDriver):
-            feed = engine._driver.feed(source.dataset, self._method, qubits, self._size, self._queued)
-            made = batches.prefetched(feed, windows, self._size)
+            feed = engine._driver.feed(source.dataset, self._method, qubits, self._size, self._prefetch)
+            made = prefetched(feed, windows, self._size)
         else:
-            made = batches.direct(engine, source, qubits, self._method, windows, self._size)
+            made = direct(engine, source, qubits, self._method, windows, self._size)
         self._position, self._resume = self._resume, 0
         return self._count(made, self._given.labels if self._given else None)
 
-    def _count(self, made: Generator[batches.Batch, None, None], array: NDArray[Any] | None) -> Iterator[Any]:
-        def item(batch: batches.Batch) -> Any:
+    def _count(self, made: Generator[Batch, None, None], array: NDArray[Any] | None) -> Iterator[Any]:
+        def item(batch: Batch) -> Any:
             states, labels, rows = batch
             self._position += 1
             return (
@@ -300,8 +301,8 @@ class QuantumDataLoader:
         version = d.get("version") if isinstance(d, Mapping) else None
         if version != _CHECKPOINT_VERSION:
             raise InvalidInputError(
-                f"this is not a loader checkpoint of version {_CHECKPOINT_VERSION} (its version is {version!r}); "
-                "give what state_dict() returned, or update qdp"
+                f"this is not a loader checkpoint of version {_CHECKPOINT_VERSION} (its version is "
+                f"{version!r}); give what state_dict() returned, or update qdp"
             )
         for name, value in self._identity().items():
             if d.get(name) != value:

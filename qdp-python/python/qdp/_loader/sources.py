@@ -107,7 +107,7 @@ def opened(data: Any, columns: list[str] | None, fill_zero: bool, label: str | N
 
 
 def fingerprint(source: Source, labels: NDArray[Any] | None) -> str:
-    """A hash of a few rows and their labels. It stays the same when the data moves to another path or device."""
+    """A hash of a few rows and their labels. It is the same at any path and on any device."""
     last = min(len(source), _SAMPLED_ROWS) - 1 if source.access == "sequential" else len(source) - 1
     rows = np.unique(np.linspace(0, last, _SAMPLED_ROWS).astype(np.int64))
     features, column = source.read(rows, [(row, row + 1) for row in rows.tolist()])

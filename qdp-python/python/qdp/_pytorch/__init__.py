@@ -1,1 +1,1 @@
-"""The encodings in plain PyTorch, and the back end that runs on them. Importing a module here imports torch."""
+"""The encodings in plain PyTorch, and the back end that runs on them. Each module here imports torch."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from qdp import _inputs, _methods
 from qdp._errors import DeviceError, InvalidInputError, OutOfMemoryError
@@ -93,12 +94,12 @@ class TorchDriver:
                 return torch.empty(shape, dtype=self._dtype, device=self.device)
             except RuntimeError as error:
                 raise OutOfMemoryError(
-                    f"this needs {shape[0] * shape[1] * self._dtype.itemsize} bytes on {self.device}, which are "
-                    f"not free ({error}); use stream() to work in batches"
+                    f"this needs {shape[0] * shape[1] * self._dtype.itemsize} bytes on {self.device}, which "
+                    f"are not free ({error}); use stream() to work in batches"
                 ) from None
         if isinstance(out, np.ndarray) and not out.flags.writeable:
             raise InvalidInputError("out is read-only; give a writable tensor")
-        result = out if isinstance(out, Tensor) else torch.from_dlpack(out)
+        result = out if isinstance(out, Tensor) else from_dlpack(out)
         if result.device != self.device:
             raise DeviceError(f"out is on {result.device}, but the result is on {self.device}")
         if (result.shape, result.dtype, result.requires_grad) != (shape, self._dtype, False):

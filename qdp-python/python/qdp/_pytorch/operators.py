@@ -4,6 +4,7 @@ An operator's arguments must be plain values, so an encoding travels as its name
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -15,7 +16,7 @@ from qdp._pytorch import rows
 from qdp.encodings import EncodingMethod
 
 #: A call waits for its check of the values, which a CUDA graph cannot hold.
-_TAGS = (torch.Tag.cudagraph_unsafe,)
+_TAGS = (torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag)
 
 
 @functools.cache
@@ -42,42 +43,65 @@ def run(x: Tensor, qubits: int | None, method: EncodingMethod) -> Tensor:
     return states
 
 
-@torch.library.custom_op("qdp::encode", mutates_args=(), tags=_TAGS)
-def encode(x: Tensor, qubits: int | None, method: str) -> Tensor:
+def _forward(x: Tensor, qubits: int | None, method: str) -> Tensor:
     return run(x, qubits, _method(method))
 
 
-@encode.register_fake
-def _(x: Tensor, qubits: int | None, method: str) -> Tensor:
-    return _empty_states(x, qubits, _method(method))
-
-
-@torch.library.custom_op("qdp::encode_backward", mutates_args=(), tags=_TAGS)
-def encode_backward(gradient: Tensor, x: Tensor, states: Tensor | None, method: str) -> Tensor:
+def _backward(gradient: Tensor, x: Tensor, states: Tensor | None, method: str) -> Tensor:
     out = x.new_empty(x.shape)
     driver = _driver(x.device, gradient.dtype)
     driver.backward(_method(method), x.contiguous(), states, gradient.contiguous(), out)
     return out
 
 
-@encode_backward.register_fake
-def _(gradient: Tensor, x: Tensor, states: Tensor | None, method: str) -> Tensor:
-    return x.new_empty(x.shape)
+# `torch.library.custom_op` would wrap each call in ten times as much Python as the call itself has.
+_library = torch.library.Library("qdp", "DEF")
+_library.define("encode(Tensor x, int? qubits, str method) -> Tensor", tags=_TAGS)
+_library.define(
+    "encode_backward(Tensor gradient, Tensor x, Tensor? states, str method) -> Tensor", tags=_TAGS
+)
+encode = torch.ops.qdp.encode.default
+_encode_backward = torch.ops.qdp.encode_backward.default
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, int | None, str], output: Tensor) -> None:
-    x, _, ctx.method = inputs
-    from_states = isinstance(_method(ctx.method), encodings.IQPEmbedding | encodings.ZZFeatureMap)
-    ctx.save_for_backward(x, output if from_states else None)
+class _Encode(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, qubits: int | None, method: str) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            states = encode(x, qubits, method)
+        ctx.method = method
+        from_states = isinstance(_method(method), encodings.IQPEmbedding | encodings.ZZFeatureMap)
+        ctx.save_for_backward(x, states if from_states else None)
+        return states
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return _encode_backward(gradient, *ctx.saved_tensors, ctx.method), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
+        raise NotImplementedError(
+            "qdp.torch has no forward-mode derivatives; use qdp.torch_ref.encode for them"
+        )
 
 
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-    return encode_backward(gradient, *ctx.saved_tensors, ctx.method), None, None
+class _EncodeBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return _encode_backward(*arguments)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> NoReturn:
+        raise NotImplementedError("qdp.torch has no second derivatives; use qdp.torch_ref.encode for them")
 
 
-def _second_derivative(ctx: Any, gradient: Tensor) -> NoReturn:
-    raise NotImplementedError("qdp.torch has no second derivatives; use qdp.torch_ref.encode for them")
+def _register(name: str, kernel: Callable[..., Tensor], fake: Callable[..., Tensor], function: Any) -> None:
+    for device in ("CPU", "CUDA"):
+        _library.impl(name, kernel, device)
+    _library.impl(name, function.apply, "Autograd")
+    torch.library.register_fake(f"qdp::{name}", fake, lib=_library)
 
 
-encode.register_autograd(_backward, setup_context=_save)
-encode_backward.register_autograd(_second_derivative)
+_register("encode", _forward, lambda x, qubits, method: _empty_states(x, qubits, _method(method)), _Encode)
+_register("encode_backward", _backward, lambda gradient, x, *_: x.new_empty(x.shape), _EncodeBackward)

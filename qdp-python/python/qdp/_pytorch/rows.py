@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from qdp import _methods, encodings
 from qdp._errors import InvalidInputError, UnsupportedTypeError
@@ -21,7 +22,7 @@ def as_tensor(data: Any, fill_zero: bool = False, batch: bool = False) -> Tensor
     if isinstance(data, Tensor):
         return data
     if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
-        return torch.from_dlpack(data)
+        return from_dlpack(data)
     array = sequences.to_array(data, fill_zero, batch)
     dtype = np.dtype(np.float32) if array.dtype.name == "bfloat16" else array.dtype.newbyteorder("=")
     try:
@@ -36,8 +37,8 @@ def as_samples(x: Tensor, batch: bool) -> Tensor:
     """With `batch`, the first axis is the samples. Without, flat data is one sample."""
     if x.ndim > 2 and not batch:
         raise InvalidInputError(
-            f"encode takes one sample or a 2-D batch, but the data has shape {list(x.shape)}; flatten the axes "
-            "after the first, as encode_batch does"
+            f"encode takes one sample or a 2-D batch, but the data has shape {list(x.shape)}; flatten the "
+            "axes after the first, as encode_batch does"
         )
     rows = x.flatten(1) if x.ndim > 1 else x.reshape(-1, 1) if batch else x.reshape(1, -1)
     if rows.shape[0] == 0:

@@ -69,7 +69,7 @@ def _transform(state: Tensor) -> Tensor:
     for bit in range(state.shape[1].bit_length() - 1):
         zero, one = state.view(len(state), -1, 2, 1 << bit).unbind(2)
         state = torch.stack([zero + one, zero - one], 2).flatten(1)
-    return state * state.shape[1] ** -0.5
+    return state / math.sqrt(state.shape[1])
 
 
 def _quadratic(form: Tensor, constant: Tensor, dtype: torch.dtype) -> Tensor:
@@ -83,7 +83,7 @@ def _quadratic(form: Tensor, constant: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _layers(phases: list[Tensor], repeats: int) -> Tensor:
-    state = phases[0] * phases[0].shape[1] ** -0.5
+    state = phases[0] / math.sqrt(phases[0].shape[1])
     for repeat in range(1, repeats):
         state = _transform(state) * phases[repeat % len(phases)]
     return state

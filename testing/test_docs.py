@@ -1,0 +1,57 @@
+"""The examples in the documentation and in `examples` run, and so does the benchmark."""
+
+import json
+import re
+import runpy
+import sys
+
+import pytest
+
+import qdp
+from benchmark.__main__ import main as benchmark
+from testing.conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+def test_page(page, backend, monkeypatch):
+    monkeypatch.setattr("qdp._backend._forced", qdp.Backend(backend))
+    exec(compile(code_of(page), page.name, "exec"), {})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists()
+
+
+def test_digits(capsys):
+    runpy.run_path(ROOT / "examples" / "digits.py")
+    assert "shape (1797, 64)" in capsys.readouterr().out
+
+
+def test_the_hybrid_classifier_learns(backend, run_python):
+    script = str(ROOT / "examples" / "hybrid_classifier.py")
+    program = f"import qdp, runpy; qdp.force_backend('{backend}'); runpy.run_path({script!r})"
+    assert float(run_python(program).removeprefix("test accuracy ")) > 0.9
+
+
+def test_every_contender_of_the_benchmark_is_right(tmp_path, monkeypatch):
+    monkeypatch.setattr("benchmark.runner.SECONDS", 0)
+    monkeypatch.setattr("benchmark.runner.REPEATS", (1, 1))
+    monkeypatch.setattr(sys, "argv", ["benchmark", "--quick", "--device", "cpu", "--cases", "qubits|rows"])
+    assert not benchmark()
+    results = json.loads((tmp_path / "results" / "benchmark.json").read_text())["results"]
+    assert all(result["timings"]["pytorch"]["ms"] for result in results)
+    assert not any(timing["wrong"] for result in results for timing in result["timings"].values())
+    assert (tmp_path / "results" / "benchmark.png").exists()
