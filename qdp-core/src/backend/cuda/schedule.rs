@@ -195,6 +195,7 @@ impl Schedule {
         let taken = run.div_ceil(run.div_ceil(widest));
         // The registers must not straddle the gap, so a narrow window takes in bits that are already done.
         let width = taken.max(self.register_bits);
+        let bits = bits.min(lowest + taken);
         Window { bits, low: bits - width, start: lowest + taken - width }
     }
 
@@ -232,54 +233,4 @@ impl Schedule {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::encoding::{Encoding, Family, Pairs, qiskit};
-
-    /// Follows a schedule, and checks that each transform mixes each bit once and that the kernel's rules hold.
-    fn follow(family: &Layers, n: u32, precision: Precision, shared_bytes: usize) {
-        let schedule = choose(&Circuit::of(family, n), n, precision, shared_bytes);
-        let r = schedule.register_bits;
-        let (mut layers, mut mixed) = (1, 0);
-        for pass in &schedule.passes {
-            let Window { bits, low, start } = pass.window;
-            assert!(
-                schedule.shared_bytes(pass) <= shared_bytes && (5..=MAX_THREAD_BITS).contains(&(bits - r))
-            );
-            assert!(low == bits || (low <= start && start + bits - low <= n));
-            mixed |= mask(pass.summed) << bits;
-            let steps = &pass.steps[..pass.step_count as usize];
-            assert!(pass.generate == 0 || steps[0].position + r <= n);
-            for step in steps {
-                assert!(
-                    step.position + r <= bits
-                        && if low == bits {
-                            step.position == 0 || step.position >= r
-                        } else {
-                            step.position >= low
-                        }
-                );
-                let these = u64::from(step.butterflies) << step.position << (start - low);
-                assert_eq!(mixed & these, 0);
-                mixed |= these;
-                if step.set != NO_PHASE {
-                    assert!(mixed == mask(n) && step.position + r <= n);
-                    (layers, mixed) = (layers + 1, 0);
-                }
-            }
-        }
-        assert_eq!((layers, mixed), (family.repeats, if family.closing_transform { mask(n) } else { 0 }));
-    }
-
-    #[test]
-    fn every_schedule_is_the_circuit() {
-        let maps = [1, 2, 3, 20].map(|reps| qiskit::zz_feature_map(reps, Pairs::All, 2.0));
-        for encoding in maps.into_iter().chain([Encoding::named("iqp")]) {
-            let Family::Layers(family) = encoding.unwrap().family else { unreachable!() };
-            for (n, shared_kib) in (1..=40).flat_map(|n| [(n, 64), (n, 99), (n, 227)]) {
-                follow(&family, n, Precision::F32, shared_kib << 10);
-                follow(&family, n, Precision::F64, shared_kib << 10);
-            }
-        }
-    }
-}
+mod tests;

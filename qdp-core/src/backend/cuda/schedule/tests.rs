@@ -1,0 +1,64 @@
+
+use super::*;
+use crate::encoding::{Encoding, Family, Pairs, qiskit};
+
+/// Follows a schedule, and checks that each transform mixes each bit once and that the kernel's rules hold.
+fn follow(circuit: &Circuit, n: u32, precision: Precision, shared_bytes: usize) {
+    let schedule = choose(circuit, n, precision, shared_bytes);
+    let r = schedule.register_bits;
+    let (mut done, mut mixed) = (Vec::new(), 0);
+    for pass in &schedule.passes {
+        let Window { bits, low, start } = pass.window;
+        assert!(schedule.shared_bytes(pass) <= shared_bytes && (5..=MAX_THREAD_BITS).contains(&(bits - r)));
+        assert!(low == bits || (low <= start && start + bits - low <= n));
+        mixed |= mask(pass.summed) << bits;
+        let steps = &pass.steps[..pass.step_count as usize];
+        assert!(pass.generate == 0 || steps[0].position + r <= n);
+        for step in steps {
+            assert!(
+                step.position + r <= bits
+                    && if low == bits {
+                        step.position == 0 || step.position >= r
+                    } else {
+                        step.position >= low
+                    }
+            );
+            let these = u64::from(step.butterflies) << step.position << (start - low);
+            assert_eq!(mixed & these, 0);
+            mixed |= these;
+            if mixed == mask(n) {
+                done.push(Operation::Transform);
+                mixed = 0;
+            }
+            if step.set != NO_PHASE {
+                assert!(mixed == 0 && step.position + r <= n);
+                done.push(Operation::Phase(step.set));
+            }
+        }
+    }
+    assert!(mixed == 0 && done == circuit.operations);
+}
+
+fn follow_everywhere(circuit: impl Fn(u32) -> Circuit) {
+    for (n, shared_kib) in (1..=40).flat_map(|n| [(n, 64), (n, 99), (n, 163), (n, 227)]) {
+        follow(&circuit(n), n, Precision::F32, shared_kib << 10);
+        follow(&circuit(n), n, Precision::F64, shared_kib << 10);
+    }
+}
+
+#[test]
+fn every_forward_schedule_is_the_circuit() {
+    let maps = [1, 2, 3, 4, 5, 8, 21].map(|reps| qiskit::zz_feature_map(reps, Pairs::All, 2.0));
+    for encoding in maps.into_iter().chain([Encoding::named("iqp")]) {
+        let Family::Layers(family) = encoding.unwrap().family else { unreachable!() };
+        follow_everywhere(|n| Circuit::of(&family, n));
+    }
+}
+
+#[test]
+fn every_backward_schedule_is_the_circuit() {
+    let whole = [Operation::Phase(0), Operation::Transform, Operation::Phase(0)];
+    for operations in [&whole[..], &whole[1..], &whole[..2]] {
+        follow_everywhere(|_| Circuit { source: Some(8), operations: operations.into(), scales: (1.0, 1.0) });
+    }
+}
