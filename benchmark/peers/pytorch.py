@@ -46,7 +46,7 @@ def _amplitude(qubits: int, like: Tensor) -> Encode:
 
 def _basis(qubits: int, like: Tensor) -> Encode:
     def encode(x: Tensor) -> Tensor:
-        return like.new_zeros(len(x), 2 << qubits).scatter_(1, 2 * x, 1).view(len(x), -1, 2)
+        return like.new_zeros(len(x), 2 << qubits).scatter_(1, 2 * x, 1.0).view(len(x), -1, 2)
 
     return encode
 

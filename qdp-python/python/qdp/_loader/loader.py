@@ -112,7 +112,7 @@ class QuantumDataLoader:
         return self
 
     def backend(self, name: str) -> Self:
-        self._backend = choice("backend", name, _backend.NAMES) or "auto"
+        self._backend = str(choice("backend", name, _backend.NAMES) or "auto")
         return self
 
     def source(self, data: Any, *, columns: Columns = None, labels: Any = None) -> Self:
@@ -318,4 +318,9 @@ class QuantumDataLoader:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_opened": {}}
+        """The settings and the position, with no private class in them."""
+        return self.__dict__ | {"_given": self._given and vars(self._given), "_opened": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(vars(QuantumDataLoader()) | state)
+        self._given = state["_given"] and _Given(**state["_given"])

@@ -1,4 +1,3 @@
-
 use super::*;
 use crate::encoding::{Encoding, Family, Pairs, qiskit};
 
