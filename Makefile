@@ -6,7 +6,7 @@ ARGS ?=
 # The Python of the host that a bundle is for.
 BUNDLE_PYTHON ?= 3.12
 PEER_WHEELS = qumat-qdp qiskit pennylane rustworkx 'autograd<1.9' autoray==0.8.4 appdirs cachetools tomlkit \
-	diastatic-malt gast astunparse termcolor dill stevedore
+	diastatic-malt gast astunparse termcolor dill stevedore qiskit-machine-learning tqdm
 
 .PHONY: run test test-gpu sanitize benchmark lint wheel bundle fuzz build
 
@@ -38,9 +38,10 @@ test: $(READY)
 	cargo test --release --workspace --exclude qdp-fuzz --locked
 	$(RUN) -m pytest --numprocesses logical --maxprocesses 8 $(ARGS)
 
+# Clippy has the kernels compiled again, and one architecture is enough for it.
 lint: $(READY)
 	cargo fmt --all --check
-	cargo clippy --release --workspace --all-targets --locked -- -D warnings
+	QDP_CUDA_ARCHS=90 cargo clippy --release --workspace --all-targets --locked -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy

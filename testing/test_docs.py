@@ -36,7 +36,7 @@ def test_links(page):
 
 
 def test_digits(capsys):
-    runpy.run_path(ROOT / "examples" / "digits.py")
+    runpy.run_path(str(ROOT / "examples" / "digits.py"))
     assert "shape (1797, 64)" in capsys.readouterr().out
 
 
@@ -52,6 +52,17 @@ def test_every_contender_of_the_benchmark_is_right(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["benchmark", "--quick", "--device", "cpu", "--cases", "qubits|rows"])
     assert not benchmark()
     results = json.loads((tmp_path / "results" / "benchmark.json").read_text())["results"]
-    assert all(result["timings"]["pytorch"]["ms"] for result in results)
+    assert all(sum(bool(timing["ms"]) for timing in result["timings"].values()) > 1 for result in results)
     assert not any(timing["wrong"] for result in results for timing in result["timings"].values())
     assert (tmp_path / "results" / "benchmark.png").exists()
+
+
+def test_the_kernel_svm(tmp_path, capsys):
+    runpy.run_path(str(ROOT / "examples" / "kernel_svm.py"))
+    assert float(capsys.readouterr().out.split()[2].rstrip(";")) > 0.9
+    assert (tmp_path / "bandwidth.png").exists()
+
+
+def test_handing_states_over(capsys):
+    runpy.run_path(str(ROOT / "examples" / "hand_over.py"))
+    assert len(re.findall(r"0\.(36|3599)", capsys.readouterr().out)) >= 3

@@ -1,7 +1,12 @@
 """The engine's arguments, errors, memory and threads."""
 
 import pickle
+import re
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -193,3 +198,25 @@ def test_importing_is_light(run_python):
         print(frameworks, "libcuda" in open("/proc/self/maps").read())
     """
     assert run_python(program) == "set() False"
+
+
+def test_a_containers_memory_limit(tmp_path):
+    """Made-up limit files stand in for the cgroup's, in a mount namespace that only the child sees."""
+    if not shutil.which("unshare") or subprocess.run(["unshare", "-m", "true"]).returncode:
+        pytest.skip("needs the right to make a mount namespace")
+    limits = {"memory.max": 1 << 30, "memory.limit_in_bytes": 1 << 30, "memory.stat": "anon 0\ntotal_rss 0"}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controller, group = line.split(":", 2)
+        own = Path(controller, group.lstrip("/"))
+        for folder in (own, *own.parents):
+            (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+            for name, value in (limits | {"memory.current": 0, "memory.usage_in_bytes": 0}).items():
+                (tmp_path / folder / name).write_text(f"{value}\n")
+    program = "import qdp; qdp.QdpEngine(backend='cpu').encode([1], 28)"
+    script = 'mount --bind "$0" /sys/fs/cgroup && exec "$1" -c "$2"'
+    done = subprocess.run(
+        ["unshare", "-m", "sh", "-c", script, tmp_path, sys.executable, program],
+        capture_output=True,
+        text=True,
+    )
+    assert re.search(r"OutOfMemoryError: this needs 2147483648 bytes .* but 1073741824 bytes", done.stderr)

@@ -330,6 +330,11 @@ def test_every_encoding(backend, precision, method):
     assert result.vectors_per_sec == pytest.approx(10 / result.duration_sec)
 
 
+def test_synthetic_rows_that_cannot_fit():
+    with pytest.raises(qdp.OutOfMemoryError, match="fewer qubits"):
+        iter(QuantumDataLoader(num_qubits=40))
+
+
 def test_lengths():
     assert len(QuantumDataLoader()) == 100
     assert next(iter(QuantumDataLoader(batch_size=1))).num_qubits == 16

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from benchmark.model import Case, Setup
-from benchmark.suites import loading, resident, training
+from benchmark.suites import kernels, loading, resident, training
 
 SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     "complex64": resident.single,
@@ -14,4 +14,5 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     "end-to-end": loading.end_to_end,
     "loader": training.loaders,
     "gradients": training.gradients,
+    "kernels": kernels.gram_matrices,
 }

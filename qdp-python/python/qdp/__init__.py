@@ -18,6 +18,7 @@ from qdp._tensor import QuantumTensor
 
 if _typing.TYPE_CHECKING:
     from qdp._benchmark import LatencyResult, QdpBenchmark, ThroughputResult
+    from qdp._kernel.matrix import fidelity_kernel
     from qdp._loader.loader import QuantumDataLoader
 
 __all__ = [
@@ -36,10 +37,19 @@ __all__ = [
     "ThroughputResult",
     "UnsupportedTypeError",
     "encodings",
+    "fidelity_kernel",
     "force_backend",
     "get_backend",
     "is_cuda_available",
 ]
+
+_LAZY = {
+    "LatencyResult": "_benchmark",
+    "QdpBenchmark": "_benchmark",
+    "QuantumDataLoader": "_loader.loader",
+    "ThroughputResult": "_benchmark",
+    "fidelity_kernel": "_kernel.matrix",
+}
 
 # Pickles and tracebacks name the public path, so that private modules may move.
 for _name in __all__:
@@ -51,12 +61,13 @@ def __getattr__(name: str) -> _typing.Any:
     """What is slow to import is imported when it is first used."""
     if name == "__version__":
         return _importlib.import_module("importlib.metadata").version(__name__)
-    if name in ("torch", "torch_ref"):
+    if name in ("sklearn", "torch", "torch_ref"):
         return _importlib.import_module(f"{__name__}.{name}")
-    if name in __all__:
-        builders = _importlib.import_module(f"{__name__}._benchmark")
-        for each in set(__all__) - set(globals()):
-            globals()[each] = getattr(builders, each)
+    if name in _LAZY:
+        module = _importlib.import_module(f"{__name__}.{_LAZY[name]}")
+        # A class must have its public path before any of its objects is pickled.
+        for each in _LAZY.keys() & vars(module):
+            globals()[each] = vars(module)[each]
             globals()[each].__module__ = __name__
         return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

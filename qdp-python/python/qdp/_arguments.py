@@ -52,10 +52,10 @@ def column_names(columns: Columns) -> list[str] | None:
     return [str(name) for name in (columns if several else [columns])]  # type: ignore[union-attr]
 
 
-def optional_module(name: str, extra: str) -> ModuleType:
+def optional_module(name: str, extra: str, package: str | None = None) -> ModuleType:
     """Imports an optional dependency, or says how to install it."""
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        message = f"this needs {name}; run `pip install {name}`, or install qdp with its `{extra}` extra"
+        message = f"this needs {name}; run `pip install {package or name}`, or install qdp's `{extra}` extra"
         raise ImportError(message, name=name) from error

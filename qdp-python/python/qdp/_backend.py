@@ -25,6 +25,11 @@ def is_cuda_available() -> bool:
     return FAILURE is None and native.cuda_status()[0] > 0
 
 
+def cuda_fault() -> str | None:
+    """Why CUDA does not work although it might. A missing driver is no fault."""
+    return FAILURE or native.cuda_status()[1]
+
+
 def _automatic() -> tuple[Backend, str | None]:
     """The back end, and the fault that kept a faster one from being taken."""
     if _forced is not None:

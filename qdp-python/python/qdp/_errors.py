@@ -12,6 +12,10 @@ class InvalidInputError(QdpError, ValueError):
         super().__init__(message)
         self.row = row
 
+    def _at(self, row: int) -> "InvalidInputError":
+        """The same error, for a source in which its row has another number."""
+        return InvalidInputError(str(self).replace(f"row {self.row}:", f"row {row}:", 1), row)
+
 
 class UnsupportedTypeError(QdpError, TypeError):
     """Data or a dtype that cannot be encoded."""

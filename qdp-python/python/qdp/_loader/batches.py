@@ -76,7 +76,4 @@ def direct(
             except InvalidInputError as error:
                 if error.row is None:
                     raise
-                row = int(rows[start + error.row])
-                raise InvalidInputError(
-                    str(error).replace(f"row {error.row}:", f"row {row}:", 1), row
-                ) from None
+                raise error._at(int(rows[start + error.row])) from None

@@ -20,7 +20,7 @@ from qdp._arguments import (
 )
 from qdp._driver import NativeDriver
 from qdp._engine import QdpEngine
-from qdp._errors import InvalidInputError
+from qdp._errors import InvalidInputError, OutOfMemoryError
 from qdp._loader import sources
 from qdp._loader.batches import Batch, direct, prefetched
 from qdp._loader.order import Order, Window
@@ -199,7 +199,10 @@ class QuantumDataLoader:
             self._precision,
             self._seed,
         )
-        return self._kept("source", recipe, lambda: self._open(_Given(sources.synthetic(*recipe))))
+        try:
+            return self._kept("source", recipe, lambda: self._open(_Given(sources.synthetic(*recipe))))
+        except MemoryError as error:
+            raise OutOfMemoryError(f"the synthetic rows do not fit ({error}); use fewer qubits") from None
 
     def _open(self, given: _Given) -> sources.Source:
         source = sources.opened(given.data, given.columns, self._fill_zero, given.label)

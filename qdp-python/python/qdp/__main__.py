@@ -1,0 +1,7 @@
+"""`python -m qdp`."""
+
+import sys
+
+from qdp._command import main
+
+sys.exit(main())

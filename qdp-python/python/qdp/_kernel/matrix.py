@@ -1,0 +1,148 @@
+"""The kernel matrix, a tile at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from qdp import _backend, _inputs, _methods
+from qdp._arguments import optional_module, whole
+from qdp._engine import QdpEngine
+from qdp._errors import InvalidInputError, OutOfMemoryError
+from qdp._inputs import arrays
+from qdp._kernel.factors import Factors, fidelities
+from qdp._loader import sources
+from qdp._progress import progress_bar
+from qdp.encodings import EncodingMethod
+
+_MAX_QUBITS = 1000
+#: A block of rows is held while narrower tiles go by. Narrow tiles waste little of a symmetric matrix.
+_BLOCK_ROWS, _TILE_ROWS = 1 << 14, 512
+#: Of the free memory, a block may take half and a tile an eighth. On the host, larger blocks gain nothing.
+_BLOCK_SHARE, _TILE_SHARE, _HOST_BYTES = 2, 8, 4 << 30
+
+_precision_lock = threading.RLock()
+
+
+def default_engine(precision: str = "float32", device_id: int = 0) -> QdpEngine:
+    """The products need PyTorch on a GPU."""
+    on_cpu = _backend.get_backend() == "cuda" and importlib.util.find_spec("torch") is None
+    return QdpEngine(device_id, precision, "cpu" if on_cpu else "auto")
+
+
+def _free_bytes(engine: QdpEngine) -> int:
+    if engine.backend != "cpu" and (torch := optional_module("torch", "torch")).cuda.is_available():
+        return int(torch.cuda.mem_get_info(engine.device_id)[0]) + engine.memory_stats().cached_bytes
+    return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4, _HOST_BYTES)
+
+
+@contextlib.contextmanager
+def _full_precision(engine: QdpEngine) -> Iterator[None]:
+    """Keeps PyTorch from using TF32, which is a setting of the whole process."""
+    if engine.backend == "cpu":
+        yield
+        return
+    products = optional_module("torch", "torch").backends.cuda.matmul
+    with _precision_lock:
+        before, products.fp32_precision = products.fp32_precision, "ieee"
+        try:
+            yield
+        finally:
+            products.fp32_precision = before
+
+
+def _rows(source: sources.Source, start: int, stop: int) -> Any:
+    rows = source.read(np.arange(start, stop), [(start, stop)])[0]
+    return rows.reshape(stop - start, -1)
+
+
+def _tiles(rows: int, columns: int | None, block: int, tile: int) -> Iterator[tuple[range, list[range]]]:
+    """Each block of rows with its tiles of columns. Without `columns`, they cover the upper triangle."""
+    for start in range(0, rows, block):
+        held = range(start, min(start + block, rows))
+        spans = [held, range(held.stop, rows)] if columns is None else [range(columns)]
+        yield held, [span[at : at + tile] for span in spans for at in range(0, len(span), tile)]
+
+
+def gram(
+    x: sources.Source,
+    y: sources.Source | None,
+    method: EncodingMethod,
+    qubits: int | None,
+    engine: QdpEngine,
+    progress: bool,
+    allocate: Callable[[tuple[int, int], str], Any] = np.empty,
+) -> Any:
+    """The matrix, in the host array that `allocate(shape, dtype)` gives."""
+    other = x if y is None else y
+    width, other_width = (_rows(source, 0, 1).shape[1] for source in (x, other))
+    if width != other_width:
+        raise InvalidInputError(f"x has rows of {width} values and y of {other_width}; they must be alike")
+    qubits = None if qubits is None else whole("num_qubits", qubits, 1, _MAX_QUBITS)
+    factors = Factors(engine, _methods.checked(method), width, qubits)
+    try:
+        result = allocate((len(x), len(other)), engine.precision)
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the matrix does not fit in host memory ({error}); give fewer rows") from None
+    fitting = _free_bytes(engine) // factors.row_bytes
+    sizes = min(max(fitting // _BLOCK_SHARE, 1), _BLOCK_ROWS), min(max(fitting // _TILE_SHARE, 1), _TILE_ROWS)
+    plan = list(_tiles(len(x), None if y is None else len(y), *sizes))
+
+    def make(source: sources.Source, rows: range) -> list[Any]:
+        return factors.of(_rows(source, rows.start, rows.stop), rows.start)
+
+    def fill(held: range, left: list[Any], tile: range) -> None:
+        inside = y is None and tile.start in held
+        own = slice(tile.start - held.start, tile.stop - held.start)
+        right = [factor[own] for factor in left] if inside else make(other, tile)
+        with _full_precision(engine):
+            values = sources.on_host(
+                fidelities([factor[: own.stop] for factor in left] if inside else left, right)
+            )
+        values = np.minimum(values, 1)
+        if inside:
+            upper = np.triu(values[own], 1)
+            values[own] = upper + upper.T + np.eye(len(tile))
+        places = slice(held.start, held.start + len(values)), slice(tile.start, tile.stop)
+        result[places] = values
+        if y is None:
+            result[places[::-1]] = values.T
+
+    with progress_bar(progress, sum(len(tiles) for _, tiles in plan), "tile") as advance:
+        for held, tiles in plan:
+            left = make(x, held)
+            for tile in tiles:
+                fill(held, left, tile)
+                advance(1)
+            del left  # Two blocks would not fit.
+    return result
+
+
+def fidelity_kernel(
+    x: Any,
+    y: Any = None,
+    encoding_method: EncodingMethod = "amplitude",
+    *,
+    num_qubits: int | None = None,
+    engine: QdpEngine | None = None,
+    progress: bool = False,
+) -> Any:
+    """The matrix |⟨ψ(x_i)|ψ(y_j)⟩|², in the engine's precision: a tensor if `x` is one, else a NumPy array.
+
+    `x` and `y` are anything that `encode_batch` takes. Without `y` the matrix is that of `x` with itself:
+    exactly symmetric, with a unit diagonal. The states need not fit in memory together.
+    """
+    is_tensor = _inputs.is_torch(type(x))
+    for data in (x, y):
+        if _inputs.is_torch(type(data)):
+            arrays.refuse_gradient(data)
+    engine = engine or default_engine(device_id=(is_tensor and x.device.index) or 0)
+    opened = sources.opened(x, None, False, None), None if y is None else sources.opened(y, None, False, None)
+    result = gram(*opened, encoding_method, num_qubits, engine, progress)
+    return optional_module("torch", "torch").from_numpy(result).to(x.device) if is_tensor else result

@@ -1,0 +1,175 @@
+"""Fidelity kernels, and their scikit-learn transformer."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_iris
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
+from sklearn.svm import SVC
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import qdp
+from qdp import encodings
+from qdp.sklearn import QuantumKernel
+from testing import oracle
+from testing.samples import METHODS, rows_for
+from testing.writers import WRITERS, list_table
+
+
+def exact(method, x, y, qubits):
+    return (oracle.states(method, x, qubits) @ oracle.states(method, y, qubits).mH).abs().numpy() ** 2
+
+
+@pytest.mark.parametrize("method", METHODS, ids=str)
+@pytest.mark.parametrize("free", [1 << 30, 20_000, 1])
+def test_every_encoding_in_tiles_of_any_size(any_engine, method, free, monkeypatch):
+    monkeypatch.setattr("qdp._kernel.matrix._free_bytes", lambda engine: free)
+    x, y = rows_for(method, 6, 23), rows_for(method, 6, 9)
+    tolerance = 3e-6 if any_engine.precision == "float32" else 1e-12
+    square, oblong = (
+        qdp.fidelity_kernel(x, other, method, num_qubits=6, engine=any_engine) for other in (None, y)
+    )
+    assert square.dtype == oblong.dtype == any_engine.precision
+    assert np.array_equal(square, square.T)
+    assert (square.diagonal() == 1).all()
+    assert np.abs(square - exact(method, x, x, 6)).max() < tolerance
+    assert np.abs(oblong - exact(method, x, y, 6)).max() < tolerance
+
+
+@pytest.mark.parametrize("runs_on", ["cpu", "pytorch", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_sources(runs_on, tmp_path):
+    rows, engine = rows_for("iqp", 3, 12), qdp.QdpEngine(backend=runs_on)
+    WRITERS["list.parquet"](rows, tmp_path / "a.parquet")
+    tensor = torch.tensor(rows, device="cuda" if runs_on == "cuda" else "cpu")
+    for data in (
+        rows.tolist(),
+        rows.reshape(12, 2, 3),
+        list_table(rows).to_reader(),
+        tmp_path / "a.parquet",
+        tensor,
+    ):
+        matrix = qdp.fidelity_kernel(data, encoding_method="iqp", engine=engine)
+        assert isinstance(matrix, torch.Tensor if data is tensor else np.ndarray)
+        assert np.allclose(matrix.tolist(), exact("iqp", rows, rows, 3), atol=3e-6)
+    assert matrix.device == tensor.device
+
+
+def test_hundreds_of_qubits(engine):
+    x = rows_for("angle", 301, 5, reach=0.05)
+    expected = (np.cos(x[:, None] - x) ** 2).prod(2)
+    assert np.allclose(qdp.fidelity_kernel(x, None, "angle", engine=engine), expected, atol=1e-4)
+    assert np.allclose(qdp.fidelity_kernel([[3, 4]], [[1, 0]], num_qubits=300, engine=engine), 0.36)
+    indices = np.array([2**62, 2**62 + 1])
+    assert qdp.fidelity_kernel(indices, indices, "basis", num_qubits=300, engine=engine).tolist() == [
+        [1, 0],
+        [0, 1],
+    ]
+
+
+@pytest.mark.parametrize("method", ["amplitude", *map(encodings.AmplitudeEmbedding, (0, 0.3 - 1j))], ids=str)
+def test_short_complex_amplitudes(engine, method):
+    x = rows_for("angle", 10, 6).view(complex)
+    assert np.allclose(
+        qdp.fidelity_kernel(x, None, method, num_qubits=7, engine=engine), exact(method, x, x, 7), atol=3e-6
+    )
+
+
+@pytest.mark.parametrize("method", ["amplitude", "angle", "basis", "iqp"])
+def test_a_bad_row_is_named(engine, method, monkeypatch):
+    monkeypatch.setattr("qdp._kernel.matrix._free_bytes", lambda engine: 3000)
+    x = rows_for(method, 3, 50).astype(float)
+    x[41, -1] = np.nan
+    with pytest.raises(qdp.InvalidInputError, match="row 41:") as caught:
+        qdp.fidelity_kernel(x, None, method, num_qubits=3, engine=engine)
+    assert caught.value.row == 41
+
+
+def test_bad_arguments():
+    for arguments, message in [
+        (([[1, 2]], [[1, 2, 3]]), "must be alike"),
+        (([[1, 2]], None, "iqp"), "no qubit count"),
+        ((torch.ones(2, 2, requires_grad=True),), "requires grad"),
+    ]:
+        with pytest.raises(qdp.InvalidInputError, match=message):
+            qdp.fidelity_kernel(*arguments)
+
+
+def test_a_progress_bar_on_request(capsys):
+    for progress in (False, True):
+        qdp.fidelity_kernel([[1, 2]], progress=progress)
+        assert ("100%" in capsys.readouterr().err) == progress
+
+
+@pytest.mark.gpu
+def test_tf32_does_not_reach_the_products(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    x = rows_for("iqp", 8, 256, reach=0.2)
+    assert np.abs(qdp.fidelity_kernel(x, None, "iqp") - exact("iqp", x, x, 8)).max() < 3e-6
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def test_qiskits_kernel(engine):
+    kernels = pytest.importorskip("qiskit_machine_learning.kernels")
+    from qiskit.circuit.library import zz_feature_map
+
+    x, y = rows_for("angle", 4, 7), rows_for("angle", 4, 5)
+    theirs = kernels.FidelityStatevectorKernel(feature_map=zz_feature_map(4)).evaluate(x, y)
+    assert np.allclose(qdp.fidelity_kernel(x, y, encodings.ZZFeatureMap(), engine=engine), theirs, atol=3e-6)
+
+
+def test_pennylanes_kernel(engine):
+    qml = pytest.importorskip("pennylane")
+
+    @qml.qnode(qml.device("default.qubit", wires=3))
+    def overlap(a, b):
+        qml.IQPEmbedding(a, range(3), 2)
+        qml.adjoint(qml.IQPEmbedding)(b, range(3), 2)
+        return qml.probs()
+
+    x, y = rows_for("angle", 3, 4), rows_for("angle", 3, 3)
+    theirs = qml.kernels.kernel_matrix(x, y, lambda a, b: overlap(a, b)[0])
+    assert np.allclose(qdp.fidelity_kernel(x, y, encodings.IQPEmbedding(2), engine=engine), theirs, atol=3e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "c", "scores"),
+    [("linearly_separable_10d", 10, [1, 49 / 60]), ("mnist_3-5_10d-250", 1, [0.992, 0.952])],
+)
+def test_the_scores_of_bowles_ahmed_and_schuld(public_data, precision, name, c, scores):
+    """arXiv 2403.07059."""
+    sets = [
+        np.loadtxt(public_data / "qml-benchmarks" / f"{name}_{part}.csv", delimiter=",")
+        for part in ("train", "test")
+    ]
+    kernel = QuantumKernel(encodings.IQPEmbedding(), precision=precision)
+    model = make_pipeline(MinMaxScaler((-np.pi / 2, np.pi / 2)), kernel, SVC(kernel="precomputed", C=c))
+    model.fit(sets[0][:, :-1], sets[0][:, -1])
+    assert [model.score(rows[:, :-1], rows[:, -1]) for rows in sets] == scores
+
+
+def test_a_row_of_zeros_is_like_no_other():
+    with pytest.warns(RuntimeWarning, match="row 1 is all zeros"):
+        assert QuantumKernel().fit_transform([[1, 1], [0, 0]]).tolist() == [[1, 0], [0, 0]]
+
+
+@pytest.mark.filterwarnings("ignore:row .* is all zeros")
+@parametrize_with_checks([QuantumKernel(), QuantumKernel("angle", precision="float64")])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_a_parallel_search_and_a_pickle():
+    x, y = load_iris(return_X_y=True)
+    grid = {
+        "quantumkernel__scale": [0.1, 9],
+        "quantumkernel__encoding_method": ["angle", encodings.ZZFeatureMap(1)],
+    }
+    search = GridSearchCV(
+        make_pipeline(QuantumKernel(), SVC(kernel="precomputed")), grid, cv=3, n_jobs=2
+    ).fit(x, y)
+    assert search.best_score_ > 0.9
+    assert np.array_equal(pickle.loads(pickle.dumps(search)).predict(x), search.predict(x))
