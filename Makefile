@@ -15,7 +15,7 @@ ifeq ($(wildcard wheels),)
 VENV = $(CURDIR)/.venv
 BIN = $(VENV)/bin
 RUN = $(BIN)/python
-READY = .venv/dev build
+READY = .venv/all build
 export VIRTUAL_ENV = $(VENV)
 export PYO3_PYTHON = $(RUN)
 export PATH := $(BIN):$(PATH)
@@ -24,7 +24,7 @@ $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(RUN) -m pip install --quiet uv
 
-.venv/run .venv/dev: pyproject.toml constraints.txt | $(BIN)/uv
+.venv/run .venv/all: pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --constraint constraints.txt --group $(@F)
 	touch $@
 
