@@ -18,6 +18,8 @@ from qdp._errors import FileFormatError, InvalidInputError
 #: Lines that DuckDB looks at, and a few more for a title and a header.
 _SAMPLE_LINES = 20_500
 _BATCH_VALUES = 1 << 21
+#: Each of DuckDB's threads holds a few buffers of the file, so both are bounded. A line may have 2 MB.
+_MAX_THREADS, _BUFFER_BYTES = 4, 8 << 20
 #: Whole numbers are read as doubles, since a later row may have a fraction.
 #: No line is a comment: "#N/A" is a cell.
 _OPTIONS = "auto_type_candidates=['BOOLEAN', 'DOUBLE', 'VARCHAR'], comment='', hive_partitioning=false"
@@ -125,7 +127,8 @@ def _features(
     if not header and (titles := [line for line in lines[:skipped] if line.strip()]):
         _check_title(path, _cells(titles[-1], delimiter), first, delimiter)
 
-    table = connection.sql(f"FROM read_csv({pattern}, header={header}, skip={skipped}, {_OPTIONS})")
+    settled = f"header={header}, skip={skipped}, buffer_size={_BUFFER_BYTES}"
+    table = connection.sql(f"FROM read_csv({pattern}, {settled}, {_OPTIONS})")
     types = dict(zip(table.columns, map(str, table.types), strict=True))
     index_columns = len(list(itertools.takewhile(lambda cell: not cell, first))) if header else 0
     if label is not None and label in types and columns == [label]:
@@ -147,7 +150,10 @@ def read(path: str, columns: list[str] | None, fill_zero: bool, label: str | Non
     """An Arrow stream of the file's feature columns."""
     duckdb = optional_module("duckdb", "csv")
     optional_module("pyarrow", "csv")
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+    threads = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
+    connection = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "temp_directory": "", "threads": threads}
+    )
     try:
         connection.execute("SET enable_progress_bar = false").fetchall()
         table = _features(connection, path, columns, fill_zero, label)
