@@ -1,5 +1,8 @@
 """The exceptions."""
 
+import contextlib
+from collections.abc import Callable, Iterator
+
 
 class QdpError(RuntimeError):
     """The base of qdp's errors. An engine still works after any of them."""
@@ -11,10 +14,6 @@ class InvalidInputError(QdpError, ValueError):
     def __init__(self, message: str, row: int | None = None) -> None:
         super().__init__(message)
         self.row = row
-
-    def _at(self, row: int) -> "InvalidInputError":
-        """The same error, for a source in which its row has another number."""
-        return InvalidInputError(str(self).replace(f"row {self.row}:", f"row {row}:", 1), row)
 
 
 class UnsupportedTypeError(QdpError, TypeError):
@@ -31,3 +30,15 @@ class OutOfMemoryError(QdpError, MemoryError):
 
 class DeviceError(QdpError):
     """No usable GPU, data on the wrong device, a CUDA failure, or CUDA after `fork`."""
+
+
+@contextlib.contextmanager
+def renumbering(source_row: Callable[[int], int]) -> Iterator[None]:
+    """Gives a bad row of a batch the number that it has in the whole source."""
+    try:
+        yield
+    except InvalidInputError as error:
+        if error.row is None:
+            raise
+        row = int(source_row(error.row))
+        raise InvalidInputError(str(error).replace(f"row {error.row}:", f"row {row}:", 1), row) from None

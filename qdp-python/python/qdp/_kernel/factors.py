@@ -15,7 +15,7 @@ import numpy as np
 
 from qdp import _methods, encodings
 from qdp._engine import QdpEngine
-from qdp._errors import InvalidInputError, UnsupportedTypeError
+from qdp._errors import InvalidInputError, UnsupportedTypeError, renumbering
 from qdp._loader.sources import on_host
 from qdp.encodings import EncodingMethod
 
@@ -58,20 +58,16 @@ class Factors:
 
     def of(self, rows: Any, first: int) -> list[Any]:
         """The rows are numbered from `first` in errors."""
-        try:
+        with renumbering(lambda row: first + row):
             return self._make(rows)
-        except InvalidInputError as error:
-            raise error._at(first + error.row) if error.row is not None else error from None
 
     def _states(self, rows: Any, qubits: int | None, method: EncodingMethod) -> Any:
         states = self._engine.encode_batch(rows, qubits, method)
         return states.to_numpy() if self._engine.backend == "cpu" else states.to_torch()
 
     def _groups(self, rows: Any) -> list[Any]:
-        try:
+        with renumbering(lambda value: value // self._width):
             qubits = self._states(rows.reshape(-1, 1), 1, self._method).reshape(len(rows), -1, 2)
-        except InvalidInputError as error:
-            raise error._at(error.row // self._width) if error.row is not None else error from None
         groups = (range(start, min(start + _GROUP, self._width)) for start in range(0, self._width, _GROUP))
         return [functools.reduce(_outer, (qubits[:, k] for k in group)) for group in groups]
 

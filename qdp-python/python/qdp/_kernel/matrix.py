@@ -58,8 +58,7 @@ def _full_precision(engine: QdpEngine) -> Iterator[None]:
 
 
 def _rows(source: sources.Source, start: int, stop: int) -> Any:
-    rows = source.read(np.arange(start, stop), [(start, stop)])[0]
-    return rows.reshape(stop - start, -1)
+    return sources.stretch(source, start, stop).reshape(stop - start, -1)
 
 
 def _tiles(rows: int, columns: int | None, block: int, tile: int) -> Iterator[tuple[range, list[range]]]:

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from qdp._errors import InvalidInputError
+from qdp._errors import renumbering
 from qdp._loader.sources import as_labels
 from qdp._tensor import QuantumTensor
 
@@ -71,9 +71,5 @@ def direct(
                 if features is None
                 else (features[batch], labels if labels is None else labels[batch])
             )
-            try:
+            with renumbering(rows[batch].item):
                 yield engine.encode_batch(taken[0], qubits, method), taken[1], rows[batch]
-            except InvalidInputError as error:
-                if error.row is None:
-                    raise
-                raise error._at(int(rows[start + error.row])) from None

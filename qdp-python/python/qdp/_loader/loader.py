@@ -231,7 +231,8 @@ class QuantumDataLoader:
 
     def __len__(self) -> int:
         """Batches in an epoch."""
-        return min(len(self._order()), self._total or len(self._order()))
+        count = len(self._order())
+        return min(count, self._total or count)
 
     def __bool__(self) -> bool:
         """Testing a loader's truth must not open its source."""

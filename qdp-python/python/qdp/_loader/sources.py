@@ -106,6 +106,11 @@ def opened(data: Any, columns: list[str] | None, fill_zero: bool, label: str | N
     return NativeSource(data, columns, fill_zero, label)
 
 
+def stretch(source: Source, start: int, stop: int) -> Any:
+    """The features of consecutive rows."""
+    return source.read(np.arange(start, stop), [(start, stop)])[0]
+
+
 def fingerprint(source: Source, labels: NDArray[Any] | None) -> str:
     """A hash of a few rows and their labels. It is the same at any path and on any device."""
     last = min(len(source), _SAMPLED_ROWS) - 1 if source.access == "sequential" else len(source) - 1

@@ -14,7 +14,7 @@ from qdp import _inputs, _methods
 from qdp._errors import DeviceError, InvalidInputError, OutOfMemoryError
 from qdp._extension import FAILURE
 from qdp._inputs import arrays, files
-from qdp._loader.sources import NativeSource
+from qdp._loader.sources import NativeSource, stretch
 from qdp._pytorch import rows, states
 from qdp._tensor import QuantumTensor
 
@@ -75,8 +75,7 @@ def _opened(data: Any, columns: list[str] | None, fill_zero: bool, batch: bool) 
 def _stretch(source: Tensor | NativeSource, start: int, count: int) -> Tensor:
     if isinstance(source, Tensor):
         return source[start : start + count]
-    end = min(start + count, len(source))
-    return torch.from_numpy(source.read(np.arange(start, end), [(start, end)])[0])
+    return torch.from_numpy(stretch(source, start, min(start + count, len(source))))
 
 
 class TorchDriver:
