@@ -8,15 +8,18 @@ import warnings
 from pathlib import Path
 
 import qdp
-from benchmark import memory, report, runner
+from benchmark import memory, report, runner, scaling, sweep
 from benchmark.model import PEERS, Setup
 from benchmark.suites import SUITES
+
+#: Suites that make a table of their own.
+TABLES = {"sweep": sweep.table, "ray": scaling.table, "memory": memory.table}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmark", description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], help="by default the GPU, if there is one")
-    parser.add_argument("--suites", nargs="+", choices=[*SUITES, "memory"], default=[*SUITES, "memory"])
+    parser.add_argument("--suites", nargs="+", choices=[*SUITES, *TABLES], default=[*SUITES, *TABLES])
     parser.add_argument("--cases", default="", metavar="REGEX", help="run only the cases whose names match")
     parser.add_argument(
         "--peers", nargs="*", choices=PEERS, help="by default all; in quick mode, all but compiled"
@@ -41,9 +44,10 @@ def main() -> int:
                 if re.search(options.cases, case.name):
                     results.append(runner.run(suite, case, setup))
                     print(report.row(results[-1], peers), flush=True)
-        if "memory" in options.suites and re.search(options.cases, "memory"):
-            notes = memory.table(setup)
-            print("", *notes, sep="\n")
+        for name, table in TABLES.items():
+            if name in options.suites and re.search(options.cases, name):
+                notes += [*(lines := table(setup)), ""]
+                print("", *lines, sep="\n", flush=True)
     report.write(results, notes, setup, options.output)
     print(f"\n{report.LEGEND}\nThe reports are in {options.output}.")
     return any(result.failed for result in results)

@@ -8,6 +8,8 @@ from typing import Any, Literal
 import torch
 
 OURS = "qdp"
+#: `encode`, where the case is about another of our paths. It is no peer.
+STANDARD = "standard"
 PEERS = ("pytorch", "compiled", "mahout", "pennylane", "qiskit")
 
 
@@ -90,7 +92,7 @@ class Result:
     def speedup(self) -> float | None:
         """Against the fastest peer whose result is right."""
         ours = self.timings[OURS].ms
-        peers = [t.ms for name, t in self.timings.items() if name != OURS and t.ms and not t.wrong]
+        peers = [t.ms for name, t in self.timings.items() if name in PEERS and t.ms and not t.wrong]
         return min(peers) / ours if ours and peers else None
 
     @property

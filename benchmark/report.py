@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from benchmark.model import OURS, PEERS, Result, Setup, Timing
+from benchmark.model import OURS, PEERS, STANDARD, Result, Setup, Timing
 
 LEGEND = (
     "Times are medians in ms. * marks a time scaled up from a subset of the rows, and - a peer that "
@@ -92,7 +92,9 @@ def write(results: list[Result], notes: list[str], setup: Setup, folder: Path) -
     lines = [", ".join(f"{name} {value}" for name, value in facts.items()) + ".", "", LEGEND]
     for suite, group in itertools.groupby(results, lambda result: result.suite):
         members = list(group)
-        peers = tuple(name for name in PEERS if any(name in result.timings for result in members))
+        peers = tuple(
+            name for name in (STANDARD, *PEERS) if any(name in result.timings for result in members)
+        )
         lines += ["", f"### {suite}", "", header(peers), *(row(result, peers) for result in members)]
     (folder / "benchmark.md").write_text("\n".join([*lines, "", *notes]).rstrip() + "\n")
     records = [dataclasses.asdict(result) | {"met": result.met} for result in results]

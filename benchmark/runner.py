@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import torch
 
-from benchmark.model import OURS, Case, Contender, Result, Setup, Timing, Workload
+from benchmark.model import PEERS, Case, Contender, Result, Setup, Timing, Workload
 
 #: A peer may be far less accurate than we allow ourselves before it counts as wrong.
 PEER_TOLERANCE = 0.02
@@ -40,7 +40,7 @@ def _time(name: str, make: Callable[[], Contender], workload: Workload, setup: S
     except Exception as refusal:
         return Timing(refusal=f"{type(refusal).__name__}: {refusal}"[:200])
     return Timing(
-        ms, error, error > (workload.tolerance if name == OURS else PEER_TOLERANCE), contender.share
+        ms, error, error > (PEER_TOLERANCE if name in PEERS else workload.tolerance), contender.share
     )
 
 
@@ -51,7 +51,7 @@ def run(suite: str, case: Case, setup: Setup) -> Result:
         workload.floor()
         result.floor_ms = median_ms(Contender(workload.floor), setup) * workload.floor_factor
     for name, make in workload.contenders.items():
-        if name == OURS or name in setup.peers:
+        if name not in PEERS or name in setup.peers:
             result.timings[name] = _time(name, make, workload, setup)
     del workload
     gc.collect(1)

@@ -12,6 +12,8 @@ from testing import oracle
 
 #: The oracle is asked for about this many amplitudes, in rows spread from the first to the last.
 CHECKED_AMPLITUDES = 1 << 18
+#: Norms are taken of so many amplitudes at a time, since they are first widened.
+NORMED_AMPLITUDES = 1 << 27
 
 
 def checker(method: Any, rows: Any, qubits: int, device: str) -> Callable[[Tensor], float]:
@@ -27,7 +29,8 @@ def checker(method: Any, rows: Any, qubits: int, device: str) -> Callable[[Tenso
         if len(states) > len(rows):
             return math.inf
         chosen, exact = expected(len(states))
-        norms = torch.linalg.vector_norm(torch.view_as_real(states), dim=(1, 2), dtype=torch.float64)
+        parts = torch.view_as_real(states).split(max(NORMED_AMPLITUDES >> qubits, 1))
+        norms = torch.cat([torch.linalg.vector_norm(part, dim=(1, 2), dtype=torch.float64) for part in parts])
         return max(oracle.error(states[chosen], exact), float((norms - 1).abs().nan_to_num(math.inf).max()))
 
     return error

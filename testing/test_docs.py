@@ -52,7 +52,10 @@ def test_every_contender_of_the_benchmark_is_right(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["benchmark", "--quick", "--device", "cpu", "--cases", "qubits|rows"])
     assert not benchmark()
     results = json.loads((tmp_path / "results" / "benchmark.json").read_text())["results"]
-    assert all(sum(bool(timing["ms"]) for timing in result["timings"].values()) > 1 for result in results)
+    assert all(
+        sum(bool(timing["ms"]) for timing in result["timings"].values()) > (result["suite"] != "pages")
+        for result in results
+    )
     assert not any(timing["wrong"] for result in results for timing in result["timings"].values())
     assert (tmp_path / "results" / "benchmark.png").exists()
 

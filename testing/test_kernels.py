@@ -25,11 +25,13 @@ def compare(precision):
     cupy = pytest.importorskip("cupy")
     gpu, cpu = (qdp.QdpEngine(backend=backend, precision=precision) for backend in ("cuda", "cpu"))
 
-    def check(rows, qubits, method, view=lambda array: array, good=slice(None), validate=True):
+    def check(
+        rows, qubits, method, view=lambda array: array, good=slice(None), validate=True, call="encode_batch"
+    ):
         expected = cpu.encode_batch(view(rows)[good], qubits, method).to_numpy()
         with cupy.cuda.using_allocator(lambda size: cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)):
             data, out = view(cupy.asarray(rows)), cupy.empty((len(view(rows)), 2**qubits), expected.dtype)
-        actual = gpu.encode_batch(data, qubits, method, out=out, validate=validate).to_numpy()[good]
+        actual = getattr(gpu, call)(data, qubits, method, out=out, validate=validate).to_numpy()[good]
         assert np.linalg.norm(actual - expected, axis=1).max() < (4e-6 if precision == "float32" else 2e-12)
 
     return check
@@ -92,3 +94,22 @@ def test_backward(precision, method):
             qdp.torch.encode(x, qubits, method)[:, ::3].sum().mul(1 + 2j).imag.backward()
             found.append(x.grad.cpu())
         assert torch.allclose(*found, rtol=1e-3, atol=1e-3 * found[0].abs().max().item() + 1e-4)
+
+
+@pytest.mark.parametrize("method", ["iqp", MAPS[2]], ids=str)
+def test_tensor_cores(compare, method):
+    for qubits in (9, 10, 11, 13, 14, 16, 19):
+        compare(rows_for(method, qubits, 3 if qubits < 16 else 1), qubits, method, call="encode_batch_tc")
+
+
+@pytest.mark.parametrize("method", [*NAMED, MAPS[1]], ids=str)
+def test_pages(precision, method):
+    engines = [qdp.QdpEngine(backend=backend, precision=precision) for backend in ("cuda", "cpu")]
+    for qubits, size in [(5, 2), (15, 3), (15, 14), (23, 14)][: 3 + (method == "iqp")]:
+        rows = rows_for(method, qubits, 1 + (qubits < 20))
+        actual, expected = (
+            next(engine.encode_pages(rows, qubits, method, page_qubits=size, pages=[1])) for engine in engines
+        )
+        assert np.linalg.norm(actual.to_numpy() - expected.to_numpy()) < (
+            4e-6 if precision == "float32" else 2e-12
+        )

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator
 
 from benchmark.model import Case, Setup
-from benchmark.suites import kernels, loading, resident, training
+from benchmark.suites import kernels, loading, pages, resident, training
 
 SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     "complex64": resident.single,
     "complex128": resident.double,
     "feature-maps": resident.feature_maps,
     "small-batches": resident.small_batches,
+    "tensor-cores": resident.tensor_cores,
+    "pages": pages.whole_states,
     "loading": loading.sources,
     "end-to-end": loading.end_to_end,
     "loader": training.loaders,

@@ -18,9 +18,9 @@ from testing.samples import rows_for
 TOLERANCE = 1e-4
 
 
-def _workload(device: str, method: Any, qubits: int, count: int) -> Workload:
+def _workload(device: str, method: Any, qubits: int, count: int, with_peer: bool = True) -> Workload:
     rows = rows_for(method, qubits, count)
-    chosen = np.linspace(0, count - 1, 16).astype(int)
+    chosen = np.linspace(0, count - 1, 16 if with_peer else 3).astype(int)
     states = oracle.states(method, rows[chosen], qubits, device)
     exact = ((states @ states.mH).abs() ** 2).cpu()
     engine = qdp.QdpEngine(backend=device)
@@ -50,9 +50,9 @@ def _workload(device: str, method: Any, qubits: int, count: int) -> Workload:
     contenders: dict[str, Callable[[], Contender]] = {
         OURS: lambda: Contender(lambda: qdp.fidelity_kernel(rows, None, method, engine=engine))
     }
-    if device == "cuda":
+    if with_peer and device == "cuda":
         contenders["pytorch"] = product_alone
-    else:
+    elif with_peer:
         contenders |= (
             {"qiskit": with_qiskit} if isinstance(method, ZZFeatureMap) else {"pennylane": with_pennylane}
         )
@@ -72,3 +72,7 @@ def gram_matrices(setup: Setup) -> Iterator[Case]:
         yield Case(
             f"{type(method).__name__}, {qubits} qubits, {count} rows, {device}", prepare, Target("peer", must)
         )
+    if setup.device == "cuda" and not setup.quick:
+        count = 2 * torch.cuda.get_device_properties().total_memory // (8 << 24) + 1
+        prepare = functools.partial(_workload, "cuda", ZZFeatureMap(), 24, count, False)
+        yield Case(f"ZZFeatureMap, 24 qubits, {count} rows (twice the GPU's memory), cuda", prepare)

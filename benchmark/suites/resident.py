@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import qdp
-from benchmark.model import OURS, Case, Contender, Setup, Target, Workload
+from benchmark.model import OURS, STANDARD, Case, Contender, Setup, Target, Workload
 from benchmark.peers import bound, mahout, pytorch, simulators
 from benchmark.verify import checker
 from qdp import _methods
@@ -18,6 +18,7 @@ from testing.samples import NAMED
 
 #: Amplitudes that PennyLane is timed on, and rows that Qiskit is.
 PENNYLANE_AMPLITUDES, QISKIT_ROWS = {"cuda": 1 << 20, "cpu": 1 << 18}, 2
+TENSOR_CORE_BOUND = {torch.float32: 5e-6, torch.float64: 1e-11}
 
 
 def random_rows(method: Any, qubits: int, count: int, real: torch.dtype, device: str) -> Tensor:
@@ -28,15 +29,21 @@ def random_rows(method: Any, qubits: int, count: int, real: torch.dtype, device:
 
 
 def workload(
-    setup: Setup, method: Any, qubits: int, count: int, real: torch.dtype, validate: bool
+    setup: Setup,
+    method: Any,
+    qubits: int,
+    count: int,
+    real: torch.dtype,
+    validate: bool,
+    tensor_cores: bool = False,
 ) -> Workload:
     rows, precision = random_rows(method, qubits, count, real, setup.device), str(real).removeprefix("torch.")
     states = torch.empty(count, 1 << qubits, dtype=real.to_complex(), device=setup.device)
     parts = torch.view_as_real(states)
 
-    def ours() -> Contender:
-        engine = qdp.QdpEngine(backend=setup.device, precision=precision)
-        return Contender(lambda: engine.encode(rows, qubits, method, validate=validate).to_torch())
+    def ours(call: str) -> Contender:
+        encode = getattr(qdp.QdpEngine(backend=setup.device, precision=precision), call)
+        return Contender(lambda: encode(rows, qubits, method, validate=validate).to_torch())
 
     def expert(compiled: bool) -> Contender:
         return Contender(functools.partial(pytorch.encoder(method, qubits, parts, compiled), rows))
@@ -53,7 +60,8 @@ def workload(
         return Contender(lambda: encode(some.double().cpu().numpy()).to(setup.device), len(some) / count)
 
     contenders = {
-        OURS: ours,
+        OURS: lambda: ours("encode_batch_tc" if tensor_cores else "encode"),
+        **({STANDARD: lambda: ours("encode")} if tensor_cores else {}),
         "pytorch": lambda: expert(False),
         "compiled": lambda: expert(True),
         "mahout": with_mahout,
@@ -61,6 +69,7 @@ def workload(
         "qiskit": with_qiskit,
     }
     error, tolerance = checker(method, rows, qubits, setup.device), TOLERANCE[states.dtype]
+    tolerance = TENSOR_CORE_BOUND[real] if tensor_cores else tolerance
     if method != "amplitude":
         return Workload(contenders, error, tolerance, lambda: parts.fill_(1))
     # Amplitude encoding also reads half as much as it writes.
@@ -129,6 +138,21 @@ def feature_maps(setup: Setup) -> Iterator[Case]:
 def small_batches(setup: Setup) -> Iterator[Case]:
     """These are bound by the cost of a call. No peer checks basis indices, so there we do not either."""
     for method in NAMED:
-        for qubits in _sizes(setup, 10, 14, 16, 18):
-            prepare = functools.partial(workload, setup, method, qubits, 64, torch.float32, method != "basis")
-            yield Case(f"{method}, {qubits} qubits, 64 rows", prepare, Target("peer", 1))
+        for qubits, count in (
+            [(8, 32)] if setup.quick else [(4, 32), (8, 32), (10, 64), (14, 64), (16, 64), (18, 64)]
+        ):
+            prepare = functools.partial(
+                workload, setup, method, qubits, count, torch.float32, method != "basis"
+            )
+            yield Case(f"{method}, {qubits} qubits, {count} rows", prepare, Target("peer", 1))
+
+
+def tensor_cores(setup: Setup) -> Iterator[Case]:
+    """iqp through `encode_batch_tc`, beside the standard path."""
+    for real in (torch.float32, torch.float64) if setup.device == "cuda" else ():
+        for qubits in [10] if setup.quick else [8, 10, 12, 16, 20, 24]:
+            filling = state_bytes(setup) // (2 * real.itemsize) >> qubits
+            for count in dict.fromkeys([128, filling]):
+                prepare = functools.partial(workload, setup, "iqp", qubits, count, real, True, True)
+                name = f"{str(real.to_complex()).removeprefix('torch.')}, {qubits} qubits, {count} rows"
+                yield Case(name, prepare, Target("peer", 1) if qubits >= 10 else None)

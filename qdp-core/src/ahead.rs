@@ -1,6 +1,5 @@
 //! A thread that makes items ahead of the one who takes them.
 
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::JoinHandle;
 
@@ -20,7 +19,7 @@ pub(crate) fn receive<T>(receiver: &Receiver<T>, interrupt: Interrupt) -> Result
 
 struct Running<T> {
     items: Receiver<Result<T>>,
-    cancel: Arc<Cancel>,
+    cancel: Cancel,
     /// It hands back what it worked on, so that borrowed input is released on the taker's thread.
     thread: JoinHandle<Box<dyn Send>>,
     process: u32,
@@ -36,7 +35,7 @@ impl<T: Send + 'static> Ahead<T> {
         mut make: impl FnMut(Interrupt) -> Result<Option<T>> + Send + 'static,
     ) -> Result<Self> {
         let (sender, items) = mpsc::sync_channel(queued);
-        let cancel = Arc::new(Cancel::default());
+        let cancel = Cancel::default();
         let cancelled = cancel.clone();
         let thread = std::thread::Builder::new().name("qdp-stream".into()).spawn(move || {
             while let Some(item) = contain(|| make(&|| cancelled.check())).transpose() {

@@ -136,6 +136,15 @@ impl Array {
         slice
     }
 
+    /// Some columns of a two-dimensional array.
+    pub(crate) fn columns(&self, columns: Range<usize>) -> Self {
+        assert!(self.axes.len() == 2 && columns.start <= columns.end && columns.end <= self.width());
+        let mut slice = self.clone();
+        slice.address = self.address.wrapping_add_signed(columns.start as isize * self.axes[1].1);
+        slice.axes[1].0 = columns.len();
+        slice
+    }
+
     /// Whether the values lie side by side in row-major order, in this machine's byte order.
     pub(crate) fn is_dense(&self) -> bool {
         let next =

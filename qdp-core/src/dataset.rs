@@ -63,7 +63,7 @@ struct Part {
 impl Part {
     fn open(data: Data, reading: Reading, workers: &Workers, interrupt: Interrupt) -> Result<Self> {
         let in_memory = matches!(data, Data::Arrow(_));
-        let input = workers.run(usize::MAX, interrupt, |_| Input::open(data, reading))?;
+        let input = workers.run(usize::MAX, interrupt, |cancel| Input::open(data, reading, cancel))?;
         let mut array = if let Input::Array(array) = &input { Some(array.clone()) } else { None };
         if input.device() != Device::Cpu {
             return Err(Error::device("a data set must be on the host"));

@@ -9,9 +9,9 @@ use crate::backend::{Backend, Backward, Task};
 use crate::encoding::Family;
 use crate::plan::Plan;
 use crate::source::{Input, Mapped, Reading};
-use crate::workers::Workers;
+use crate::workers::{Cancel, Workers};
 use crate::{Array, Data, Device, Encoding, Error, Interrupt, MemoryStats, Precision, Result, Selection};
-use crate::{State, StateStream, pipeline, trace};
+use crate::{Pages, State, StateStream, pipeline, trace};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum BackendKind {
@@ -87,10 +87,31 @@ impl Engine {
         self.encode_input(self.open(data, request, true)?, request)
     }
 
+    /// As [`Self::encode_batch`], for the encodings that have Hadamard transforms, which run on tensor cores.
+    pub fn encode_batch_tc(&self, data: Data, request: &Request) -> Result<State> {
+        let _stage = trace::stage("encode");
+        if !matches!(request.encoding.family, Family::Layers(_)) {
+            return Err(Error::invalid(format_args!(
+                "tensor cores are for iqp, IQPEmbedding and ZZFeatureMap; use encode_batch for {}",
+                request.encoding.name
+            )));
+        }
+        self.backend.check_tensor_cores()?;
+        let (input, plan) = self.plan(self.open(data, request, true)?, request)?;
+        self.encode_all(input, &Plan { tensor_cores: true, ..plan }, request)
+    }
+
     /// Encodes a batch a few rows at a time, working ahead of the caller. `request.out` is not used.
     pub fn stream(&self, data: Data, request: &Request, batch_size: Option<usize>) -> Result<StateStream> {
         let (input, plan) = self.plan(self.open(data, request, true)?, request)?;
         StateStream::start(self.clone(), input, plan, batch_size)
+    }
+
+    /// Prepares pages of 2 to the power `page_qubits` amplitudes of the states that `encode` would give. Neither
+    /// `request.out` nor `request.validate` is used.
+    pub fn pages(&self, data: Data, request: &Request, page_qubits: u32) -> Result<Pages> {
+        let (input, plan) = self.plan(self.open(data, request, false)?, request)?;
+        Pages::start(self.clone(), input, &plan, page_qubits, request.interrupt)
     }
 
     /// Writes the gradient of the input, given that of its states. Of `request`, only the encoding, the qubits
@@ -153,9 +174,9 @@ impl Engine {
         match data {
             // Only the metadata of files is read here, but a folder may have much of it.
             Data::Files { .. } => {
-                self.workers.run(usize::MAX, request.interrupt, |_| Input::open(data, reading))
+                self.workers.run(usize::MAX, request.interrupt, |cancel| Input::open(data, reading, cancel))
             }
-            _ => Input::open(data, reading),
+            _ => Input::open(data, reading, &Cancel::default()),
         }
     }
 
@@ -180,22 +201,30 @@ impl Engine {
 
     pub(crate) fn encode_input(&self, input: Input, request: &Request) -> Result<State> {
         let _stage = trace::stage("encode");
-        let (mut input, plan) = self.plan(input, request)?;
-        // A table that arrives in batches tells its length only at its end, which may be too far to reach.
-        let mut limit = 1 << 16;
-        let rows = loop {
-            let rows = input.rows(limit)?;
-            if rows < limit || !input.is_arriving() {
-                break input.rows(usize::MAX)?;
-            }
-            (request.interrupt)()?;
-            self.backend.check_room(rows as u128 * plan.state_bytes() as u128)?;
-            limit += (limit / 4).min(1 << 20);
-        };
+        let (input, plan) = self.plan(input, request)?;
+        self.encode_all(input, &plan, request)
+    }
+
+    fn encode_all(&self, mut input: Input, plan: &Plan, request: &Request) -> Result<State> {
+        let rows = self.count(&mut input, plan, request.interrupt)?;
         if let Some(out) = &request.out {
             self.check_out(out, &input, [rows, plan.amplitudes()])?;
         }
-        self.run(&mut input, &plan, 0..rows, request.out.clone(), request.validate, request.interrupt)
+        self.run(&mut input, plan, 0..rows, request.out.clone(), request.validate, request.interrupt)
+    }
+
+    /// A table that arrives in batches tells its length only at its end, which may be too far to reach.
+    pub(crate) fn count(&self, input: &mut Input, plan: &Plan, interrupt: Interrupt) -> Result<usize> {
+        let mut limit = 1 << 16;
+        loop {
+            let rows = input.rows(limit)?;
+            if rows < limit || !input.is_arriving() {
+                return input.rows(usize::MAX);
+            }
+            interrupt()?;
+            self.backend.check_room(rows as u128 * plan.state_bytes() as u128)?;
+            limit += (limit / 4).min(1 << 20);
+        }
     }
 
     fn check_out(&self, out: &Array, input: &Input, shape: [usize; 2]) -> Result<()> {

@@ -62,7 +62,17 @@ impl Error {
     }
 
     pub(crate) fn damaged(cause: impl Display) -> Self {
-        Self::format(format_args!("the file is damaged or incomplete ({cause}); write or copy it again"))
+        const OPENING: &str = "the file is damaged or incomplete (";
+        let cause = cause.to_string();
+        // A decoder may hand one of these errors back inside its own.
+        match cause.find(OPENING) {
+            Some(start) => Self::format(&cause[start..]),
+            None => Self::format(format_args!("{OPENING}{cause}); write or copy it again")),
+        }
+    }
+
+    pub(crate) fn changed() -> Self {
+        Self::format("the file changed while it was being read; start again")
     }
 
     pub(crate) fn no_rows() -> Self {

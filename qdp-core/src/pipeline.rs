@@ -51,10 +51,13 @@ fn feed(job: &mut dyn Job, task: &Task, source: &mut dyn Source) -> Result<()> {
             let _stage = trace::stage("read");
             let out_of_range = AtomicBool::new(false);
             let staging = job.stage(rows.len() * width * dtype.size())?;
-            let read = task.workers.run(rows.len() * row_bytes, task.interrupt, |cancel| {
+            let read = task.workers.run(source.effort(rows.len() * row_bytes), task.interrupt, |cancel| {
                 source.read(rows.clone(), Sink::new(&*staging, dtype, &out_of_range, cancel))
             });
-            if !out_of_range.load(Relaxed) || read.as_ref().is_err_and(|error| error.row.is_none()) {
+            if dtype == full
+                || !out_of_range.load(Relaxed)
+                || read.as_ref().is_err_and(|error| error.row.is_none())
+            {
                 break read;
             }
             dtype = full;

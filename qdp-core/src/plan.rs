@@ -21,12 +21,18 @@ impl Fault {
     pub const ALL: [Self; 4] = [Self::NotFinite, Self::OutOfRange, Self::ZeroNorm, Self::NotUnit];
 }
 
+#[derive(Clone)]
 pub(crate) struct Plan {
     pub family: Family,
     pub qubits: u32,
+    /// The result has 2 to the power `page_qubits` amplitudes of each state, from `page_start` on.
+    pub page_qubits: u32,
+    pub page_start: usize,
     /// Values in each row that the back end is given.
     pub width: usize,
     pub precision: Precision,
+    /// Hadamard transforms run on tensor cores.
+    pub tensor_cores: bool,
     /// The largest valid magnitude of an angle or index.
     pub limit: f64,
     /// How often each pair acts, where phase layers derive their pairs' angles.
@@ -76,7 +82,17 @@ impl Plan {
             )));
         }
         let qubits = fit_qubits(encoding, qubits, width)?;
-        let mut plan = Self { family, qubits, width, precision, limit: f64::MAX, uses: [0; MAX_PAIRS] };
+        let mut plan = Self {
+            family,
+            qubits,
+            page_qubits: qubits,
+            page_start: 0,
+            width,
+            precision,
+            tensor_cores: false,
+            limit: f64::MAX,
+            uses: [0; MAX_PAIRS],
+        };
         match &plan.family {
             Family::OneHot { bits: true } => plan.limit = 1.0,
             Family::OneHot { bits: false } => plan.limit = (plan.amplitudes() - 1) as f64,
@@ -95,9 +111,18 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Amplitudes in one state.
+    /// The plan for the page of this size that has the amplitude `index`.
+    pub fn page(&self, page_qubits: u32, index: usize) -> Self {
+        Self { page_qubits, page_start: index >> page_qubits << page_qubits, ..self.clone() }
+    }
+
+    pub fn is_paged(&self) -> bool {
+        self.page_qubits < self.qubits
+    }
+
+    /// Amplitudes in one row of the result.
     pub fn amplitudes(&self) -> usize {
-        1 << self.qubits
+        1 << self.page_qubits
     }
 
     pub fn state_bytes(&self) -> usize {

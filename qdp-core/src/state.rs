@@ -39,6 +39,12 @@ impl State {
         [self.array.rows(), self.array.width()]
     }
 
+    pub(crate) fn reshaped(mut self, shape: [usize; 2]) -> Self {
+        assert_eq!(shape[0] * shape[1] * self.dtype().size(), self.bytes());
+        self.array.axes = row_major(&shape, self.dtype());
+        self
+    }
+
     pub fn dtype(&self) -> Dtype {
         self.array.dtype
     }

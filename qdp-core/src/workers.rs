@@ -20,8 +20,8 @@ pub(crate) const POLL: Duration = Duration::from_millis(50);
 const SMALL_BYTES: usize = 512 << 10;
 
 /// Tells running work that its caller has left.
-#[derive(Default)]
-pub(crate) struct Cancel(AtomicBool);
+#[derive(Clone, Default)]
+pub(crate) struct Cancel(Arc<AtomicBool>);
 
 impl Cancel {
     pub fn request(&self) {

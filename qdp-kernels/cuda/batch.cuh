@@ -28,10 +28,12 @@ struct Batch {
   u64 rows;
   u64 width;
   double limit;  // largest valid magnitude of an angle or index
+  u64 page_start;  // the output has 2^page_qubits amplitudes of each state, from this one on
+  u32 page_qubits;
   u32 dtype;
   u32 qubits;
 };
-static_assert(sizeof(Batch) == 80);
+static_assert(sizeof(Batch) == 96);
 
 template <class Real>
 struct alignas(2 * sizeof(Real)) Complex {
@@ -135,17 +137,19 @@ INLINE u64 checked_index(const Batch& batch, u64 row, double x) {
   return 0;
 }
 
-// The block's share of a batch that is cut into tiles of 2^tile_bits consecutive amplitudes:
-// either several whole rows, or part of one.
+// The block's share of an output that is cut into tiles of 2^tile_bits consecutive amplitudes:
+// either several whole rows, or part of one. A page is never smaller than a tile.
 struct Tile {
-  u64 start;      // first amplitude, counted over the batch
+  u64 offset;     // of the first amplitude, in the output
+  u64 start;      // the same among the whole states
   u64 first_row;
   u32 row_bits;   // index bits of a row that vary inside the tile
   u32 rows;
 
   INLINE Tile(const Batch& batch, u32 tile_bits)
-      : start(u64(blockIdx.x) << tile_bits),
-        first_row(start >> batch.qubits),
+      : offset(u64(blockIdx.x) << tile_bits),
+        start(offset >> batch.page_qubits << batch.qubits | batch.page_start | (offset & ((1ull << batch.page_qubits) - 1))),
+        first_row(offset >> batch.page_qubits),
         row_bits(min(batch.qubits, tile_bits)),
         rows(min(batch.rows - first_row, 1ull << (tile_bits - row_bits))) {}
 

@@ -4,12 +4,14 @@
 // thread, and follows the steps that the host scheduled. A step moves the tile through shared memory so
 // that the registers span other index bits, runs butterflies on some of them, and may apply a phase.
 #include "phase.cuh"
+#include "tensor.cuh"
 
 constexpr u32 NO_PHASE = ~0u;
 
 struct Step {
   u32 position;     // the registers span tile bits from here up
   u32 butterflies;  // a mask of the register bits to transform
+  u32 lanes;        // a mask of the lane bits to transform, which takes tensor cores
   u32 set;          // which of the row's sets of angles to apply afterwards, or NO_PHASE
 };
 
@@ -23,7 +25,7 @@ struct Pass {
   u32 step_count;
   Step steps[16];
 };
-static_assert(sizeof(Pass) == 240);
+static_assert(sizeof(Pass) == 304);
 
 // Where a thread's register 0 stands in the tile. Register j is 2^position further for each step of j.
 template <int R>
@@ -120,6 +122,19 @@ struct Registers {
     }
   }
 
+  template <int MODE>
+  INLINE void on_tensor_cores(Step step) {
+    if (!(step.butterflies | step.lanes)) return;
+    Real values[2 * COUNT];
+#pragma unroll
+    for (int j = 0; j < COUNT; ++j) values[2 * j] = z[j].re, values[2 * j + 1] = z[j].im;
+    if constexpr (MODE == 2) half_transform(values, step.butterflies, step.lanes);
+    else byte_transform(values, step.butterflies, step.lanes);
+#pragma unroll
+    for (int j = 0; j < COUNT; ++j) z[j] = {values[2 * j], values[2 * j + 1]};
+    if constexpr (MODE == 2) butterflies(step.butterflies & 24);
+  }
+
   // Calls use(register, its place in memory). The last tile may end before its registers do.
   template <class Use>
   INLINE void with_memory(const Batch& batch, void* states, Window window, Use use) {
@@ -133,7 +148,7 @@ struct Registers {
 };
 
 // Without PHASES, no step applies a phase. Leaving that code out spares registers.
-template <class Real, int R, bool WHOLE, bool PHASES>
+template <class Real, int R, bool WHOLE, bool PHASES, int TENSOR = 0>
 INLINE void layers(const Batch& batch, const Phase& p, const Pass& pass) {
   using Z = Complex<Real>;
   extern __shared__ __align__(16) char shared[];
@@ -150,7 +165,8 @@ INLINE void layers(const Batch& batch, const Phase& p, const Pass& pass) {
   for (u32 s = 0; s < pass.step_count; ++s) {
     const Step step = pass.steps[s];
     if (step.position != tile.position) tile.exchange(step.position, reinterpret_cast<Z*>(shared));
-    tile.butterflies(step.butterflies);
+    if constexpr (TENSOR) tile.template on_tensor_cores<TENSOR>(step);
+    else tile.butterflies(step.butterflies);
     if (PHASES && step.set != NO_PHASE) tile.apply(batch, p, pass, step.set, turns);
   }
   tile.with_memory(batch, batch.output, pass.window, [](const Z& held, Z& stored) { store(&stored, held); });
@@ -165,13 +181,38 @@ INLINE void single_layer(const Batch& batch, const Phase& p, const Pass& pass) {
   const Tile tile(batch, pass.window.bits);
   const u32 first = first_of<R>(position);
   if (first >= tile.amplitudes()) return;
-  char* at = reinterpret_cast<char*>(static_cast<Complex<Real>*>(batch.output) + tile.start + first);
+  char* at = reinterpret_cast<char*>(static_cast<Complex<Real>*>(batch.output) + tile.offset + first);
   const u32 step = sizeof(Complex<Real>) << position;
   const Real scale = pass.first_scale;
   phase.visit(phase.constant, phase.linear, [&](int, auto turn) {
     *reinterpret_cast<Complex<Real>*>(at) = Turns<Real>::rotation(turn) * scale;
     at += step;
   });
+}
+
+// A page of the first phase layer, transformed over the bits above the page by summing over them. The sum has
+// up to 2^18 terms, so its rounding errors are carried along.
+template <class Real, int R>
+INLINE void summed_page(const Batch& batch, const Phase& p, const Pass& pass) {
+  using Z = Complex<Real>;
+  using Turn = typename Turns<Real>::Turn;
+  extern __shared__ __align__(16) char shared[];
+  const u32 position = pass.steps[0].position;
+  Z sums[1 << R] = {}, excess[1 << R] = {};
+  Batch term = batch;
+  for (term.page_start = 0; term.page_start >> batch.qubits == 0; term.page_start += 1ull << batch.page_qubits) {
+    __syncthreads();
+    const ThreadPhase<Real, R> phase(term, p, pass.window, position, 0, 0, reinterpret_cast<Turn*>(shared));
+    const Turn sign = Turn(__popcll(term.page_start & batch.page_start)) << (8 * sizeof(Turn) - 1);
+    phase.visit(phase.constant + sign, phase.linear, [&](int j, Turn turn) {
+      const Z more = Turns<Real>::rotation(turn) - excess[j], sum = sums[j] + more;
+      excess[j] = (sum - sums[j]) - more;
+      sums[j] = sum;
+    });
+  }
+  Z* out = static_cast<Z*>(batch.output) + Tile(batch, pass.window.bits).offset + first_of<R>(position);
+#pragma unroll
+  for (int j = 0; j < 1 << R; ++j) out[j << position] = sums[j] * Real(pass.first_scale);
 }
 
 #define LAYERS(name, THREAD_BITS, BLOCKS, ...)                               \
@@ -197,3 +238,14 @@ LAYERS(single_4_f64, 8, 3, single_layer<double, 4>)
 LAYERS(narrow_4_f64, 7, 5, layers<double, 4, false, false>)
 LAYERS(plain_4_f64, MAX_THREAD_BITS, 1, layers<double, 4, false, false>)
 LAYERS(general_4_f64, MAX_THREAD_BITS, 1, layers<double, 4, false, true>)
+LAYERS(page_4_f32, 8, 2, summed_page<float, 4>)
+LAYERS(page_3_f64, 8, 2, summed_page<double, 3>)
+LAYERS(tensor_narrow_5_f32, 7, 4, layers<float, 5, false, false, 1>)
+LAYERS(tensor_plain_5_f32, MAX_THREAD_BITS, 1, layers<float, 5, false, false, 1>)
+LAYERS(tensor_general_5_f32, MAX_THREAD_BITS, 1, layers<float, 5, false, true, 1>)
+LAYERS(half_narrow_5_f32, 7, 4, layers<float, 5, false, false, 2>)
+LAYERS(half_plain_5_f32, MAX_THREAD_BITS, 1, layers<float, 5, false, false, 2>)
+LAYERS(half_general_5_f32, MAX_THREAD_BITS, 1, layers<float, 5, false, true, 2>)
+LAYERS(tensor_narrow_4_f64, 7, 4, layers<double, 4, false, false, 1>)
+LAYERS(tensor_plain_4_f64, MAX_THREAD_BITS, 1, layers<double, 4, false, false, 1>)
+LAYERS(tensor_general_4_f64, MAX_THREAD_BITS, 1, layers<double, 4, false, true, 1>)

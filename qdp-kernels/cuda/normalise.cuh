@@ -101,7 +101,7 @@ struct Norm {
     else if (p.tolerance > 0 && (boost != 1 || fabs(sqrt(squared) - 1) > p.tolerance)) report(batch, row, NOT_UNIT);
   }
 
-  INLINE Work scale(const Normalise& p) const { return p.tolerance > 0 ? 1 : rsqrt(squared); }
+  INLINE Work scale(const Normalise& p) const { return p.tolerance > 0 ? 1 / boost : rsqrt(squared); }
 
   template <class Real>
   INLINE Complex<Real> pad(const Normalise& p, Work scale) const {

@@ -17,7 +17,7 @@ INLINE void one_hot(const Batch& batch) {
   __syncthreads();
 
   constexpr int STEP = Unit<Real>::AMPLITUDES;
-  Complex<Real>* out = static_cast<Complex<Real>*>(batch.output) + tile.start;
+  Complex<Real>* out = static_cast<Complex<Real>*>(batch.output) + tile.offset;
   for (u32 at = threadIdx.x * STEP; at < tile.amplitudes(); at += THREADS * STEP) {
     const u32 one = hot[at >> tile.row_bits];
     Unit<Real> unit;

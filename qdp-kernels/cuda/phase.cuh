@@ -143,7 +143,7 @@ struct ThreadPhase {
 
     // Each variable's linear coefficient, and its share of the constant, given the fixed variables.
     const u32 row_bits = window.bits - tile.row_bits;
-    const u64 fixed = n > window.bits ? u64(blockIdx.x) >> summed << (window.bits + summed) : 0;
+    const u64 fixed = n > window.bits ? tile.start >> (window.bits + summed) << (window.bits + summed) : 0;
     for (u32 at = threadIdx.x; at < n << row_bits; at += blockDim.x) {
       const u32 a = at >> row_bits, r = at & ((1 << row_bits) - 1);
       if (r >= tile.rows) continue;

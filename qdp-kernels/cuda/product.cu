@@ -41,7 +41,7 @@ INLINE void product(const Batch& batch, const Product& p) {
   __syncthreads();
 
   constexpr int STEP = Unit<Real>::AMPLITUDES;
-  Z* out = static_cast<Z*>(batch.output) + tile.start;
+  Z* out = static_cast<Z*>(batch.output) + tile.offset;
   const u32 row_mask = (1 << tile.row_bits) - 1;
   for (u32 at = threadIdx.x * STEP; at < tile.amplitudes(); at += THREADS * STEP) {
     const Z* table = tables + (at >> tile.row_bits << (low_bits + 1));
@@ -87,7 +87,7 @@ INLINE void whole_product(const Batch& batch, const Product& p) {
   __syncthreads();
   for (u32 at = threadIdx.x; at < tile.rows << unit_bits; at += THREADS) {
     const Aligned value = units[at + (at >> unit_bits)];
-    store(static_cast<Z*>(batch.output) + tile.start + at * STEP, value.unit);
+    store(static_cast<Z*>(batch.output) + tile.offset + at * STEP, value.unit);
   }
 }
 

@@ -49,6 +49,8 @@ pub enum LayersForm {
     Narrow,
     /// One layer, stored as it is made.
     Single,
+    /// A page of one layer, summed over the bits above the page.
+    Page,
 }
 
 impl LayersForm {
@@ -58,6 +60,7 @@ impl LayersForm {
             Self::General => "general",
             Self::Plain => "plain",
             Self::Narrow => "narrow",
+            Self::Page => "page",
             Self::Single => "single",
         }
     }
@@ -92,15 +95,46 @@ impl GradientStage {
 pub enum Kernel {
     Check,
     Gather,
-    OneHot { real: &'static str },
-    Product { real: &'static str },
-    WholeProduct { real: &'static str },
-    NormaliseShort { held: &'static str, real: &'static str },
-    NormaliseLong { held: &'static str, real: &'static str },
-    NormaliseSums { held: &'static str, real: &'static str },
-    NormaliseScale { held: &'static str, real: &'static str },
-    Layers { form: LayersForm, register_bits: u32, real: &'static str },
-    Gradient { stage: GradientStage, real: &'static str },
+    OneHot {
+        real: &'static str,
+    },
+    Product {
+        real: &'static str,
+    },
+    WholeProduct {
+        real: &'static str,
+    },
+    NormaliseShort {
+        held: &'static str,
+        real: &'static str,
+    },
+    NormaliseLong {
+        held: &'static str,
+        real: &'static str,
+    },
+    NormaliseSums {
+        held: &'static str,
+        real: &'static str,
+    },
+    NormaliseScale {
+        held: &'static str,
+        real: &'static str,
+    },
+    Layers {
+        form: LayersForm,
+        register_bits: u32,
+        real: &'static str,
+    },
+    /// The same with its transforms on tensor cores. It has the forms `General`, `Plain` and `Narrow`.
+    TensorLayers {
+        form: LayersForm,
+        register_bits: u32,
+        real: &'static str,
+    },
+    Gradient {
+        stage: GradientStage,
+        real: &'static str,
+    },
 }
 
 impl Kernel {
@@ -122,6 +156,13 @@ impl Kernel {
             Self::NormaliseLong { held, real } => format!("normalise_long_{held}_{real}"),
             Self::NormaliseSums { held, real } => format!("normalise_sums_{held}_{real}"),
             Self::NormaliseScale { held, real } => format!("normalise_scale_{held}_{real}"),
+            Self::TensorLayers { form, register_bits, real } => {
+                format!(
+                    "layers_{}_{}_{register_bits}_{real}",
+                    if real == "f32" && std::env::var("QDP_HALF").is_ok() { "half" } else { "tensor" },
+                    form.name()
+                )
+            }
             Self::Layers { form, register_bits, real } => {
                 format!("layers_{}_{register_bits}_{real}", form.name())
             }

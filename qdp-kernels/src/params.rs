@@ -21,6 +21,8 @@ pub struct Batch {
     pub rows: usize,
     pub width: usize,
     pub limit: f64,
+    pub page_start: usize,
+    pub page_qubits: u32,
     pub dtype: u32,
     pub qubits: u32,
 }
@@ -83,6 +85,7 @@ pub struct Window {
 pub struct Step {
     pub position: u32,
     pub butterflies: u32,
+    pub lanes: u32,
     pub set: u32,
 }
 
@@ -111,11 +114,11 @@ pub struct Gradient {
 }
 
 const _: () = {
-    assert!(size_of::<Batch>() == 80);
+    assert!(size_of::<Batch>() == 96);
     assert!(size_of::<Gather>() == 800);
     assert!(size_of::<Product>() == 120);
     assert!(size_of::<Normalise>() == 56);
     assert!(size_of::<Phase>() == 824);
-    assert!(size_of::<Pass>() == 240);
+    assert!(size_of::<Pass>() == 304);
     assert!(size_of::<Gradient>() == 40);
 };

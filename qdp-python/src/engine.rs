@@ -7,7 +7,8 @@ use crate::array::Array;
 use crate::data;
 use crate::dataset::{Dataset, Feed};
 use crate::encoding::Encoding;
-use crate::errors::{detached, interrupt};
+use crate::errors::{detached, interrupt, to_python};
+use crate::pages::Pages;
 use crate::state::State;
 use crate::stream::Stream;
 
@@ -17,6 +18,10 @@ type Options<'py> = (Bound<'py, Encoding>, Option<u32>, Option<Vec<String>>, boo
 fn request((encoding, qubits, columns, fill_zero): Options) -> Request<'static> {
     let selection = data::selection(columns, fill_zero);
     Request { qubits, selection, interrupt: &interrupt, ..Request::new(encoding.get().0.clone()) }
+}
+
+fn precision(double: bool) -> Precision {
+    if double { Precision::F64 } else { Precision::F32 }
 }
 
 #[pyclass(frozen, module = "qdp._native")]
@@ -36,30 +41,50 @@ impl Engine {
         let settings = Settings {
             backend: gpu.map_or(BackendKind::Cpu, |_| BackendKind::Cuda),
             device_id: gpu.unwrap_or(0),
-            precision: if double { Precision::F64 } else { Precision::F32 },
+            precision: precision(double),
             threads,
             cache_limit,
         };
         detached(py, || qdp_core::Engine::new(&settings)).map(Self)
     }
 
+    /// `form` is 0 for `encode`, 1 for `encode_batch` and 2 for `encode_batch_tc`.
     fn encode(
         &self,
         data: &Bound<PyAny>,
         options: Options,
-        batch: bool,
+        form: u8,
         out: Option<Bound<Array>>,
         validate: bool,
     ) -> PyResult<State> {
         let request = Request { out: out.map(|out| out.get().0.clone()), validate, ..request(options) };
         let (py, data) = (data.py(), data::extract(data)?);
-        let encode = if batch { qdp_core::Engine::encode_batch } else { qdp_core::Engine::encode };
+        let encode =
+            [qdp_core::Engine::encode, qdp_core::Engine::encode_batch, qdp_core::Engine::encode_batch_tc]
+                [usize::from(form)];
         detached(py, || encode(&self.0, data, &request)).map(State)
     }
 
     fn stream(&self, data: &Bound<PyAny>, options: Options, batch_size: Option<usize>) -> PyResult<Stream> {
         let (py, data, request) = (data.py(), data::extract(data)?, request(options));
         detached(py, || self.0.stream(data, &request, batch_size)).map(Stream::new)
+    }
+
+    fn pages(&self, data: &Bound<PyAny>, options: Options, page_qubits: u32) -> PyResult<Pages> {
+        let (py, data, request) = (data.py(), data::extract(data)?, request(options));
+        detached(py, || self.0.pages(data, &request, page_qubits)).map(Pages::new)
+    }
+
+    #[staticmethod]
+    fn estimate_memory(
+        on_gpu: bool,
+        double: bool,
+        encoding: &Encoding,
+        qubits: u32,
+        rows: usize,
+    ) -> PyResult<u128> {
+        let backend = if on_gpu { BackendKind::Cuda } else { BackendKind::Cpu };
+        qdp_core::estimate_memory(backend, &encoding.0, qubits, rows, precision(double)).map_err(to_python)
     }
 
     fn feed(

@@ -6,6 +6,7 @@ mod dataset;
 mod encoding;
 mod engine;
 mod errors;
+mod pages;
 mod state;
 mod stream;
 
@@ -27,6 +28,7 @@ mod _native {
         dataset::{Dataset, Feed},
         encoding::Encoding,
         engine::Engine,
+        pages::Pages,
         state::State,
         stream::Stream,
     };

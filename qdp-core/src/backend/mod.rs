@@ -53,6 +53,8 @@ pub(crate) trait Backend: Send + Sync {
     fn empty_cache(&self);
     /// Fails if a result of this size could not be made.
     fn check_room(&self, bytes: u128) -> Result<()>;
+    /// Fails unless a plan may ask for tensor cores.
+    fn check_tensor_cores(&self) -> Result<()>;
     /// Begins a task whose input is at `input`, and allocates its result unless `out` is given.
     fn start<'a>(&'a self, task: &'a Task, input: Place, out: Option<Array>) -> Result<Box<dyn Job + 'a>>;
     /// The arrays have been checked against the plan.

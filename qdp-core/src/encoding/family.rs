@@ -3,6 +3,7 @@
 use num_complex::Complex64;
 use qdp_kernels::params::MAX_PAIRS;
 
+use crate::plan::Fault;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
@@ -22,6 +23,23 @@ pub(crate) struct Normalise {
     pub pad: Complex64,
     /// If set, rows stay unscaled and their norm must be this close to one.
     pub tolerance: Option<f64>,
+}
+
+impl Normalise {
+    /// What is wrong with a row that has this squared norm once it is multiplied by `boost`.
+    pub fn fault(&self, boost: f64, squared: f64) -> Option<Fault> {
+        let off = |tolerance| boost != 1.0 || (squared.sqrt() - 1.0).abs() > tolerance;
+        match squared {
+            0.0 => Some(Fault::ZeroNorm),
+            _ if !squared.is_finite() => Some(Fault::NotFinite),
+            _ => self.tolerance.is_some_and(off).then_some(Fault::NotUnit),
+        }
+    }
+
+    /// What such a row is multiplied by next.
+    pub fn scale(&self, boost: f64, squared: f64) -> f64 {
+        1.0 / if self.tolerance.is_some() { boost } else { squared.sqrt() }
+    }
 }
 
 /// A product state. With t = `scale` × its feature (zero if the row has none), a qubit is

@@ -6,4 +6,4 @@ mod pool;
 
 pub(crate) use host::{HostMemory, HostStaging, Scratch, zeroed};
 pub use pool::MemoryStats;
-pub(crate) use pool::{Block, Memory, Pool};
+pub(crate) use pool::{Block, Memory, Pool, block_bytes};

@@ -87,9 +87,14 @@ pub(crate) struct Pool<M: Memory> {
     shelf: Mutex<Shelf<M::Fence>>,
 }
 
+/// The size of the block that a request gets. Few distinct sizes make for more reuse.
+pub(crate) fn block_bytes(bytes: u128) -> u128 {
+    if bytes <= 1 << 20 { bytes.max(512).next_power_of_two() } else { bytes.next_multiple_of(1 << 20) }
+}
+
 pub(crate) fn out_of_memory(memory: &impl Memory, needed: u128) -> Error {
     let message = format_args!(
-        "this needs {} of {}, but {} are free; use stream() to work in batches, or fewer qubits",
+        "this needs {} of {}, but {} are free; use stream() for fewer rows at a time, or encode_pages() for parts of a state",
         Size(needed),
         memory.name(),
         Size(memory.available() as u128),
@@ -106,10 +111,7 @@ impl<M: Memory> Pool<M> {
 
     /// A block of at least `bytes`, and the fence that its first use must come after.
     pub fn take(self: &Arc<Self>, bytes: usize) -> Result<(Block<M>, Option<M::Fence>)> {
-        let size = match bytes {
-            ..=0x10_0000 => bytes.max(512).next_power_of_two(),
-            _ => bytes.checked_next_multiple_of(1 << 20).ok_or_else(|| self.refuse(bytes as u128))?,
-        };
+        let size = usize::try_from(block_bytes(bytes as u128)).map_err(|_| self.refuse(bytes as u128))?;
         if let Some(reused) = self.reuse(size) {
             return Ok(reused);
         }

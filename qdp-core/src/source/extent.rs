@@ -1,76 +1,13 @@
-//! Stretches of a file, plain or compressed, read by position. Files are never mapped: a mapped file that is
-//! cut short kills the process.
+//! Stretches of a file, plain or compressed.
 
-use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
-use std::sync::Arc;
 
 use flate2::CrcReader;
 use parking_lot::Mutex;
 
+use super::file::OpenFile;
 use crate::{Error, Result};
-
-#[derive(Clone)]
-pub(super) struct OpenFile {
-    pub handle: Arc<File>,
-    pub len: u64,
-}
-
-impl OpenFile {
-    pub fn new(path: &Path) -> Result<Self> {
-        // Opening a pipe would wait for its writer.
-        if !path.metadata()?.is_file() {
-            return Err(Error::format("this is not a regular file; save the data to one"));
-        }
-        let handle = File::open(path)?;
-        Ok(Self { len: handle.metadata()?.len(), handle: Arc::new(handle) })
-    }
-
-    /// The positions of `len` bytes from `start`, if the file has them.
-    pub fn range(&self, start: u64, len: u64) -> Result<Range<u64>> {
-        let end = start.checked_add(len).filter(|&end| end <= self.len);
-        end.map(|end| start..end).ok_or_else(|| {
-            Error::damaged(format_args!(
-                "{len} bytes are expected at byte {start}, but it ends at {}",
-                self.len
-            ))
-        })
-    }
-
-    pub fn bytes(&self, start: u64, len: u64) -> Result<Vec<u8>> {
-        self.range(start, len)?;
-        let mut bytes = vec![0; len as usize];
-        self.handle.read_exact_at(&mut bytes, start)?;
-        Ok(bytes)
-    }
-
-    pub fn array<const N: usize>(&self, start: u64) -> Result<[u8; N]> {
-        Ok(self.bytes(start, N as u64)?.try_into().expect("N bytes were read"))
-    }
-
-    /// A reader with a position of its own.
-    pub fn reader(&self, range: Range<u64>) -> FileReader {
-        FileReader { handle: self.handle.clone(), range }
-    }
-}
-
-pub(super) struct FileReader {
-    handle: Arc<File>,
-    /// What is left to read.
-    pub range: Range<u64>,
-}
-
-impl Read for FileReader {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let wanted = out.len().min(self.range.end.saturating_sub(self.range.start) as usize);
-        let read = self.handle.read_at(&mut out[..wanted], self.range.start)?;
-        self.range.start += read as u64;
-        Ok(read)
-    }
-}
 
 #[derive(Clone, Copy)]
 pub(super) enum Codec {
@@ -164,7 +101,7 @@ impl Extent {
         self.require(at.saturating_add(out.len()), 1)?;
         let at = at as u64;
         if !self.is_sequential() {
-            return Ok(self.file.handle.read_exact_at(out, self.stored.start + at)?);
+            return self.file.read(self.stored.start + at, out);
         }
         let mut slot = self.unpacking.lock();
         let mut state = match slot.take().filter(|state| state.position <= at + OVERLAP as u64) {

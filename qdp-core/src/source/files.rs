@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::file::OpenFile;
 use super::formats::Format;
+use super::remote::Store;
 use super::sink::{Visited, Writer, read_blocks};
 use super::{Access, Layout, Lookup, Opener, Reading, Selection, Sink, Source, paths};
 use crate::workers::{Cancel, collect};
@@ -17,6 +19,8 @@ const MAX_OPEN_FILES: usize = 128;
 /// How every file is opened.
 struct Recipe {
     format: &'static Format,
+    /// Where remote files are.
+    store: Option<Arc<Store>>,
     opener: Option<Arc<dyn Opener>>,
     selection: Selection,
     batch: bool,
@@ -42,7 +46,12 @@ fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
 
 impl Recipe {
     fn open(&self, path: &Path) -> Result<Box<dyn Source>> {
+        let file = match &self.store {
+            Some(store) => OpenFile::of(store.open(path)?),
+            None => OpenFile::new(path)?,
+        };
         self.format.open(
+            file,
             path,
             self.opener.as_deref(),
             Reading { selection: &self.selection, batch: self.batch },
@@ -78,11 +87,13 @@ impl File {
             let source = self.source.take().map_or_else(|| recipe.open(&self.path), Ok)?;
             work(&mut **self.source.insert(source))
         });
+        self.verify().and(result)
+    }
+
+    fn verify(&self) -> Result<()> {
         match stamp(&self.path) {
-            now @ Some(_) if now != self.stamp => {
-                Err(Error::format("the file changed while it was being read; start again"))
-            }
-            _ => result,
+            now @ Some(_) if now != self.stamp => Err(Error::changed()),
+            _ => Ok(()),
         }
     }
 
@@ -112,9 +123,26 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub fn open(path: &Path, opener: Option<Arc<dyn Opener>>, reading: Reading) -> Result<Self> {
-        let (paths, format) = paths::expand(path).map_err(|error| error.in_file(path, 0))?;
-        let recipe = Recipe { format, opener, selection: reading.selection.clone(), batch: reading.batch };
+    pub fn open(
+        path: &Path,
+        opener: Option<Arc<dyn Opener>>,
+        reading: Reading,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let store = Store::at(path, cancel)?;
+        let path = store.as_ref().map_or(path, |store| store.name());
+        let found = match &store {
+            Some(store) => store.expand().map(|paths| (paths, Format::parquet())),
+            None => paths::expand(path),
+        };
+        let (paths, format) = found.map_err(|error| error.in_file(path, 0))?;
+        let recipe = Recipe {
+            format,
+            store: store.clone(),
+            opener,
+            selection: reading.selection.clone(),
+            batch: reading.batch,
+        };
         let inspected = collect(paths.len(), |index| Ok(recipe.inspect(&paths[index], index == 0)))?;
         let (mut files, mut before) = (Vec::new(), 0_usize);
         for (file, path) in inspected.into_iter().zip(&paths) {
@@ -182,6 +210,7 @@ impl Source for Files {
 
     fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {
         let _stage = trace::stage("decode");
+        self.recipe.store.iter().for_each(|store| store.watch(sink.cancel));
         let counted = self.starts.len();
         self.starts.extend((counted <= self.files.len()).then_some(usize::MAX));
         self.visited.move_to(&self.starts, &rows).for_each(|left| self.files[left].source = None);
@@ -213,7 +242,10 @@ impl Source for Files {
     }
 
     fn lookup(&mut self) -> Result<Option<Arc<dyn Lookup>>> {
-        if self.files.len() > MAX_OPEN_FILES || self.access() == Access::Sequential {
+        if self.files.len() > MAX_OPEN_FILES
+            || self.recipe.store.is_some()
+            || self.access() == Access::Sequential
+        {
             return Ok(None);
         }
         self.rows(usize::MAX)?;
@@ -236,6 +268,11 @@ impl Source for Files {
 
     fn is_stored(&self) -> bool {
         true
+    }
+
+    fn verify(&self) -> Result<()> {
+        let mut open = self.files.iter().filter(|file| file.source.is_some());
+        open.try_for_each(|file| file.verify().map_err(|error| error.in_file(&file.path, 0)))
     }
 
     fn locate(&self, error: Error) -> Error {

@@ -1,10 +1,10 @@
 //! The table of file formats.
 
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::extent::OpenFile;
+use super::file::OpenFile;
 use super::{Data, Input, Opener, Reading, Selection, Source, ipc, numpy, parquet, safetensors};
+use crate::workers::Cancel;
 use crate::{Error, Result, contain};
 
 type Open = fn(OpenFile, Reading) -> Result<Box<dyn Source>>;
@@ -53,6 +53,10 @@ impl Format {
             .find(|format| format.extensions.iter().any(|known| extension.eq_ignore_ascii_case(known)))
     }
 
+    pub fn parquet() -> &'static Self {
+        &FORMATS[0]
+    }
+
     pub fn unknown() -> Error {
         let known: Vec<_> =
             FORMATS.iter().flat_map(|format| format.extensions).map(|name| format!(".{name}")).collect();
@@ -60,8 +64,8 @@ impl Format {
     }
 
     fn check_signature(&self, file: &OpenFile) -> Result<()> {
-        let mut head = [0; 8];
-        if file.handle.read_at(&mut head, 0)? == 0 {
+        let head = file.bytes(0, file.len.min(8))?;
+        if head.is_empty() {
             return Err(Error::format("the file is empty, so it has no rows"));
         }
         let matches = |format: &Self| format.signature.is_some_and(|signature| head.starts_with(signature));
@@ -76,14 +80,14 @@ impl Format {
 
     pub fn open(
         &self,
+        file: OpenFile,
         path: &Path,
         opener: Option<&dyn Opener>,
         reading: Reading,
     ) -> Result<Box<dyn Source>> {
-        let file = OpenFile::new(path)?;
         self.check_signature(&file)?;
         if let Some(open) = self.open {
-            return contain(|| open(file, reading));
+            return contain(|| open(file.clone(), reading)).map_err(|error| file.explain(error));
         }
         let opener = opener.ok_or_else(|| {
             Error::format(format_args!("{} files are read by the Python package", self.name))
@@ -91,6 +95,6 @@ impl Format {
         let data = opener.open(self.name, path, reading.selection)?;
         let chosen = Selection { columns: None, ..reading.selection.clone() };
         let selection = if matches!(data, Data::Array(_)) { &chosen } else { reading.selection };
-        Ok(Input::open(data, Reading { selection, ..reading })?.into_source())
+        Ok(Input::open(data, Reading { selection, ..reading }, &Cancel::default())?.into_source())
     }
 }

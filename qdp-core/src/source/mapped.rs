@@ -48,7 +48,7 @@ impl Source for Mapped {
                     "the data map must give {width} angles for each row"
                 )));
             }
-            sink.skip(piece.start * width).write(|writer| writer.push(Dtype::F64, cast_slice(&angles)))?;
+            sink.put(piece.start * width, Dtype::F64, &angles)?;
         }
         bad.map_or(read, |row| Err(Error::invalid(NOT_FINITE).at_row(rows.start + row)))
     }

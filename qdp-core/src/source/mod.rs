@@ -3,6 +3,7 @@
 mod array;
 mod arrow;
 mod extent;
+mod file;
 mod files;
 mod formats;
 mod ipc;
@@ -12,8 +13,10 @@ mod parquet;
 mod paths;
 mod picked;
 mod read_ahead;
+mod remote;
 mod safetensors;
 mod sink;
+mod strips;
 mod tensor;
 mod vocabulary;
 
@@ -27,6 +30,7 @@ pub(crate) use self::mapped::Mapped;
 pub(crate) use self::picked::{Lookup, Picked};
 pub(crate) use self::read_ahead::ReadAhead;
 pub(crate) use self::sink::{Cursor, Sink, Staging, load, starts};
+pub(crate) use self::strips::{RUN, Run, Strips};
 pub use self::vocabulary::Vocabulary;
 use crate::workers::Cancel;
 use crate::{Array, Device, Dtype, Error, Result};
@@ -112,7 +116,7 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    fn plain(dtype: Dtype, width: usize) -> Self {
+    pub fn plain(dtype: Dtype, width: usize) -> Self {
         Self { dtype, width, columns: Vec::new(), is_text: false }
     }
 
@@ -167,6 +171,17 @@ pub(crate) trait Source: Send {
         false
     }
 
+    /// What reading so many bytes counts for in [`Workers::run`](crate::workers::Workers::run). A stored byte
+    /// may take any time to come, so the caller stays free to interrupt.
+    fn effort(&self, bytes: usize) -> usize {
+        if self.is_stored() { usize::MAX } else { bytes }
+    }
+
+    /// Fails if what a [`Lookup`] has read may have changed since it was opened.
+    fn verify(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Adds the file that an error's row is in.
     fn locate(&self, error: Error) -> Error {
         error
@@ -185,12 +200,12 @@ impl Input {
         array.into_samples(reading.batch).map(Self::Array)
     }
 
-    pub fn open(data: Data, reading: Reading) -> Result<Self> {
+    pub fn open(data: Data, reading: Reading, cancel: &Cancel) -> Result<Self> {
         match data {
             Data::Array(array) => Self::array(array, reading),
             Data::Arrow(data) => arrow::open(data, reading).map(Self::Source),
             Data::Files { path, opener } => {
-                Ok(Self::Source(Box::new(files::Files::open(&path, opener, reading)?)))
+                Ok(Self::Source(Box::new(files::Files::open(&path, opener, reading, cancel)?)))
             }
         }
     }

@@ -5,7 +5,8 @@ use std::io::{BufReader, Read};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 use zip::{CompressionMethod, ZipArchive};
 
-use super::extent::{Codec, Extent, OpenFile};
+use super::extent::{Codec, Extent};
+use super::file::OpenFile;
 use super::tensor::Tensor;
 use super::{Reading, Source};
 use crate::{Dtype, Error, Result};
@@ -58,7 +59,7 @@ pub(super) fn open_npy(file: OpenFile, reading: Reading) -> Result<Box<dyn Sourc
 }
 
 pub(super) fn open_npz(file: OpenFile, reading: Reading) -> Result<Box<dyn Source>> {
-    let mut archive = ZipArchive::new(BufReader::new(&*file.handle)).map_err(Error::damaged)?;
+    let mut archive = ZipArchive::new(BufReader::new(file.reader(0..file.len))).map_err(Error::damaged)?;
     let keys: Vec<String> =
         archive.file_names().filter_map(|name| name.strip_suffix(".npy")).map(Into::into).collect();
     if keys.is_empty() {

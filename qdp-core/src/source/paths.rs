@@ -12,7 +12,7 @@ const COMPRESSED: [&str; 5] = ["gz", "bz2", "xz", "zst", "zip"];
 const MAX_DEPTH: usize = 32;
 
 /// Writers keep their own records under such names, as in `_SUCCESS` and `.part-0.crc`.
-fn is_hidden(path: &Path) -> bool {
+pub(super) fn is_hidden(path: &Path) -> bool {
     path.file_name().is_some_and(|name| matches!(name.as_encoded_bytes(), [b'.' | b'_', ..]))
 }
 
@@ -47,9 +47,7 @@ pub(super) fn expand(path: &Path) -> Result<(Vec<PathBuf>, &'static Format)> {
     match (path.metadata(), path.to_str()) {
         (Ok(metadata), _) if metadata.is_dir() => gather(path.into(), 0, &mut files)?,
         (Ok(_), _) => files.push(path.into()),
-        (Err(_), Some(url)) if url.contains("://") => {
-            return Err(Error::format("only local files can be read; download the data first"));
-        }
+
         (Err(_), Some(pattern)) if pattern.contains(['*', '?', '[']) => {
             let options =
                 glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };

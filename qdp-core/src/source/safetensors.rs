@@ -3,7 +3,8 @@
 use ::safetensors::Dtype as Stored;
 use ::safetensors::tensor::Metadata;
 
-use super::extent::{Extent, OpenFile};
+use super::extent::Extent;
+use super::file::OpenFile;
 use super::tensor::Tensor;
 use super::{Reading, Source};
 use crate::{Dtype, Error, Result};

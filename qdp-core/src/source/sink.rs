@@ -33,7 +33,7 @@ pub(crate) struct Sink<'a> {
     offset: usize,
     /// Set if a value was narrowed that `dtype` cannot hold.
     out_of_range: &'a AtomicBool,
-    pub(super) cancel: &'a Cancel,
+    pub cancel: &'a Cancel,
 }
 
 impl<'a> Sink<'a> {
@@ -47,7 +47,7 @@ impl<'a> Sink<'a> {
     }
 
     /// The sink that starts this many values later.
-    pub(super) fn skip(self, values: usize) -> Self {
+    pub fn skip(self, values: usize) -> Self {
         Self { offset: self.offset + values * self.dtype.size(), ..self }
     }
 
@@ -59,9 +59,14 @@ impl<'a> Sink<'a> {
         writer.cursor.flush().and(filled)
     }
 
+    /// Writes doubles of `dtype`, this many values from the start.
+    pub fn put(self, at: usize, dtype: Dtype, values: &[f64]) -> Result<()> {
+        self.skip(at).write(|writer| writer.push(dtype, bytemuck::cast_slice(values)))
+    }
+
     /// Has `read` write `rows` rows to new host memory of `dtype`. Returns those that are good, and its result.
     /// The first row is number `first` in `read`'s errors.
-    pub(super) fn capture(
+    pub fn capture(
         self,
         dtype: Dtype,
         [rows, width]: [usize; 2],
@@ -150,7 +155,7 @@ pub(crate) fn load(
     let bytes = crate::array::element_count(shape)? * dtype.size();
     let mut memory = zeroed(bytes)?;
     let (staging, out_of_range) = (HostStaging::new(cast_slice_mut(&mut memory)), AtomicBool::new(false));
-    let read = workers.run(bytes, interrupt, |cancel| {
+    let read = workers.run(source.effort(bytes), interrupt, |cancel| {
         let sink = Sink::new(&staging, dtype, &out_of_range, cancel);
         stretches
             .iter()

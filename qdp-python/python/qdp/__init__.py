@@ -5,7 +5,7 @@ import typing as _typing
 
 from qdp import encodings
 from qdp._backend import Backend, force_backend, get_backend, is_cuda_available
-from qdp._engine import MemoryStats, QdpEngine
+from qdp._engine import MemoryStats, QdpEngine, estimate_memory
 from qdp._errors import (
     DeviceError,
     FileFormatError,
@@ -37,6 +37,7 @@ __all__ = [
     "ThroughputResult",
     "UnsupportedTypeError",
     "encodings",
+    "estimate_memory",
     "fidelity_kernel",
     "force_backend",
     "get_backend",
@@ -61,7 +62,7 @@ def __getattr__(name: str) -> _typing.Any:
     """What is slow to import is imported when it is first used."""
     if name == "__version__":
         return _importlib.import_module("importlib.metadata").version(__name__)
-    if name in ("sklearn", "torch", "torch_ref"):
+    if name in ("ray", "sklearn", "torch", "torch_ref"):
         return _importlib.import_module(f"{__name__}.{name}")
     if name in _LAZY:
         module = _importlib.import_module(f"{__name__}.{_LAZY[name]}")

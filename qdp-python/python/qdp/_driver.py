@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from qdp import _methods
@@ -20,6 +21,11 @@ if TYPE_CHECKING:
 
 #: The encoding, the qubit count, the columns, and whether nulls are zeros. All but the first are checked.
 Request: TypeAlias = tuple[EncodingMethod, int | None, list[str] | None, bool]
+
+#: The forms of a call: `encode`, `encode_batch` and `encode_batch_tc`.
+SAMPLE, BATCH, TENSOR_CORES = range(3)
+#: The number of pages, and what makes one.
+Pages: TypeAlias = tuple[int, Callable[[int], QuantumTensor]]
 
 _streams: weakref.WeakSet[native.Stream | native.Feed] = weakref.WeakSet()
 
@@ -51,12 +57,12 @@ class NativeDriver:
     def __init__(self, gpu: int | None, double: bool, threads: int | None, cache_limit: int | None) -> None:
         self._core = native.Engine(gpu, double, threads, cache_limit)
 
-    def encode(self, data: Any, request: Request, batch: bool, out: Any, validate: bool) -> QuantumTensor:
+    def encode(self, data: Any, request: Request, form: int, out: Any, validate: bool) -> QuantumTensor:
         method, qubits, columns, fill_zero = request
         options = lower(method), qubits, columns, fill_zero
-        data = borrow_data(data, columns, fill_zero, batch)
+        data = borrow_data(data, columns, fill_zero, form != SAMPLE)
         out = None if out is None else borrow_out(out)
-        return QuantumTensor(self._core.encode(data, options, batch, out, validate))
+        return QuantumTensor(self._core.encode(data, options, form, out, validate))
 
     def stream(self, data: Any, request: Request, size: int | None) -> Generator[QuantumTensor, None, None]:
         method, qubits, columns, fill_zero = request
@@ -64,6 +70,12 @@ class NativeDriver:
         stream = self._core.stream(borrow_data(data, columns, fill_zero, True), options, size)
         _streams.add(stream)
         return _batches(stream)
+
+    def pages(self, data: Any, request: Request, page_qubits: int) -> Pages:
+        method, qubits, columns, fill_zero = request
+        options = lower(method), qubits, columns, fill_zero
+        pages = self._core.pages(borrow_data(data, columns, fill_zero, False), options, page_qubits)
+        return pages.count, lambda number: QuantumTensor(pages.page(number))
 
     def feed(
         self, dataset: native.Dataset, method: EncodingMethod, qubits: int | None, size: int, prefetch: int
@@ -75,7 +87,7 @@ class NativeDriver:
     def fill(self, x: Tensor, method: EncodingMethod, states: Tensor) -> None:
         """The forward pass of an operator, into a tensor that it has just made."""
         options = lower(method), states.shape[1].bit_length() - 1, None, False
-        self._core.encode(arrays.torch_values(x), options, True, arrays.torch_values(states), True)
+        self._core.encode(arrays.torch_values(x), options, BATCH, arrays.torch_values(states), True)
 
     def backward(
         self, method: EncodingMethod, x: Tensor, states: Tensor | None, gradient: Tensor, out: Tensor

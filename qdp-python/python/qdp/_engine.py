@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from qdp import _backend
 from qdp._arguments import (
+    MAX_QUBITS,
     NULL_HANDLING,
     PRECISIONS,
     Columns,
@@ -15,7 +17,9 @@ from qdp._arguments import (
     qubit_count,
     whole,
 )
-from qdp._driver import NativeDriver, Request
+from qdp._driver import BATCH, SAMPLE, TENSOR_CORES, NativeDriver, Request, lower
+from qdp._errors import InvalidInputError
+from qdp._extension import native
 from qdp.encodings import EncodingMethod
 
 if TYPE_CHECKING:
@@ -120,7 +124,7 @@ class QdpEngine:
                 then gives an unspecified state.
         """
         request = _request(num_qubits, encoding_method, columns, null_handling)
-        return self._driver.encode(data, request, False, out, bool(validate))
+        return self._driver.encode(data, request, SAMPLE, out, bool(validate))
 
     def encode_batch(
         self,
@@ -135,7 +139,22 @@ class QdpEngine:
     ) -> QuantumTensor:
         """As `encode`, but the first axis is always the samples, and further axes are flattened."""
         request = _request(num_qubits, encoding_method, columns, null_handling)
-        return self._driver.encode(data, request, True, out, bool(validate))
+        return self._driver.encode(data, request, BATCH, out, bool(validate))
+
+    def encode_batch_tc(
+        self,
+        data: Any,
+        num_qubits: int | None = None,
+        encoding_method: EncodingMethod = "iqp",
+        *,
+        columns: Columns = None,
+        null_handling: str = "reject",
+        out: Any = None,
+        validate: bool = True,
+    ) -> QuantumTensor:
+        """As `encode_batch` for "iqp", `IQPEmbedding` and `ZZFeatureMap`, on tensor cores."""
+        request = _request(num_qubits, encoding_method, columns, null_handling)
+        return self._driver.encode(data, request, TENSOR_CORES, out, bool(validate))
 
     def stream(
         self,
@@ -155,6 +174,36 @@ class QdpEngine:
         size = None if batch_size is None else whole("batch_size", batch_size, 1)
         return self._driver.stream(data, request, size)
 
+    def encode_pages(
+        self,
+        data: Any,
+        num_qubits: int | None = None,
+        encoding_method: EncodingMethod = "amplitude",
+        *,
+        page_qubits: int,
+        pages: Iterable[int] | None = None,
+        columns: Columns = None,
+        null_handling: str = "reject",
+    ) -> Generator[QuantumTensor, None, None]:
+        """Yields the states of `encode` in slices of shape `(samples, 2**page_qubits)`.
+
+        `pages` gives the numbers of the slices to make, in any order. By default it is all, from 0 up.
+        No whole state is ever held. The data must stay as it is until the last page has been made.
+        """
+        request = _request(num_qubits, encoding_method, columns, null_handling)
+        if not isinstance(pages, Iterable | None):
+            raise InvalidInputError(f"pages must be a list or a range of page numbers, not {pages!r}")
+        count, make = self._driver.pages(data, request, whole("page_qubits", page_qubits, 1, MAX_QUBITS))
+
+        def checked(number: object) -> int:
+            return whole("each of pages", number, 0, count - 1)
+
+        # Only the numbers of an iterator must wait for their check.
+        if isinstance(pages, Collection):
+            for number in (*pages[:1], *pages[-1:]) if isinstance(pages, range) else pages:
+                checked(number)
+        return (make(checked(number)) for number in (range(count) if pages is None else pages))
+
     def memory_stats(self) -> MemoryStats:
         return MemoryStats(*self._driver.memory_stats())
 
@@ -172,3 +221,23 @@ class QdpEngine:
         return (
             f"QdpEngine(device_id={self.device_id}, precision={self.precision!r}, backend={self.backend!r})"
         )
+
+
+def estimate_memory(
+    num_qubits: int,
+    batch_size: int,
+    encoding_method: EncodingMethod = "amplitude",
+    precision: str = "float32",
+    *,
+    backend: str = "auto",
+) -> int:
+    """The bytes that an engine takes on its device, at the peak, to encode `batch_size` rows.
+
+    The rows are taken to be contiguous float64 on the host, and as wide as `num_qubits` allows. Naming a
+    back end needs no such device.
+    """
+    qubits, rows = whole("num_qubits", num_qubits, 1, MAX_QUBITS), whole("batch_size", batch_size, 1)
+    double, taken = choice("precision", precision, PRECISIONS) == "float64", _backend.resolve(backend)
+    if taken == "pytorch":
+        raise InvalidInputError('PyTorch plans its own memory; give backend="cuda" or "cpu"')
+    return native.Engine.estimate_memory(taken == "cuda", double, lower(encoding_method), qubits, rows)

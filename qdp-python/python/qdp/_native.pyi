@@ -8,6 +8,7 @@ __all__ = [
     "Engine",
     "Feed",
     "Files",
+    "Pages",
     "State",
     "Stream",
     "Table",
@@ -81,6 +82,12 @@ class Stream:
     def close(self) -> None: ...
 
 @final
+class Pages:
+    @property
+    def count(self) -> int: ...
+    def page(self, number: int) -> State: ...
+
+@final
 class Dataset:
     def __new__(
         cls, data: _Data, columns: list[str] | None, fill_zero: bool, label: str | None, batch: bool
@@ -98,9 +105,12 @@ class Feed:
 class Engine:
     def __new__(cls, gpu: int | None, double: bool, threads: int | None, cache_limit: int | None) -> Self: ...
     def encode(
-        self, data: _Data, options: _Options, batch: bool, out: Array | None, validate: bool
+        self, data: _Data, options: _Options, form: int, out: Array | None, validate: bool
     ) -> State: ...
     def stream(self, data: _Data, options: _Options, batch_size: int | None) -> Stream: ...
+    def pages(self, data: _Data, options: _Options, page_qubits: int) -> Pages: ...
+    @staticmethod
+    def estimate_memory(on_gpu: bool, double: bool, encoding: Encoding, qubits: int, rows: int) -> int: ...
     def feed(self, dataset: Dataset, options: _Options, batch_size: int, prefetch: int) -> Feed: ...
     def backward(
         self, options: _Options, input: Array, states: Array | None, incoming: Array, out: Array

@@ -17,13 +17,14 @@ use std::sync::Arc;
 use bytemuck::cast_slice_mut;
 use num_complex::Complex;
 
+pub(crate) use self::normalise::{in_range, padding, sum_of_squares};
 use self::real::Real;
 use self::rows::Rows;
 use super::{Backend, Backward, Job, Task};
 use crate::encoding::Family;
 use crate::memory::{HostMemory, HostStaging, Pool, Scratch};
 use crate::source::Staging;
-use crate::{Array, Device, Dtype, MemoryStats, Place, Precision, Result, State, trace};
+use crate::{Array, Device, Dtype, Error, MemoryStats, Place, Precision, Result, State, trace};
 
 pub(crate) struct Cpu {
     pool: Arc<Pool<HostMemory>>,
@@ -56,6 +57,10 @@ impl Backend for Cpu {
 
     fn check_room(&self, bytes: u128) -> Result<()> {
         self.pool.check_room(bytes)
+    }
+
+    fn check_tensor_cores(&self) -> Result<()> {
+        Err(Error::device("a CPU has no tensor cores; use encode_batch, or backend=\"cuda\""))
     }
 
     fn start<'a>(&'a self, task: &'a Task, _: Place, out: Option<Array>) -> Result<Box<dyn Job + 'a>> {
@@ -112,6 +117,8 @@ fn encode(task: &Task, rows: Range<usize>, dtype: Dtype, values: &[u8], out: &mu
         &mut out[(rows.start - task.rows.start) * plan.state_bytes()..][..rows.len() * plan.state_bytes()];
     let values = &values[..rows.len() * plan.width * dtype.size()];
     let passes = if let Family::Layers(layers) = &plan.family { 2 * layers.repeats as usize } else { 1 };
+    let summed = matches!(&plan.family, Family::Layers(layers) if layers.closing_transform);
+    let passes = passes << if summed { plan.qubits - plan.page_qubits } else { 0 };
     task.workers.run(out.len().saturating_mul(passes), task.interrupt, |cancel| {
         let rows = Rows { plan, dtype, values, first: rows.start, validate, cancel };
         match plan.precision {

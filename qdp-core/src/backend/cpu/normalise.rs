@@ -7,7 +7,6 @@ use num_complex::Complex;
 use super::real::Real;
 use super::rows::{Rows, TASK};
 use crate::encoding::Normalise;
-use crate::plan::Fault;
 use crate::workers::{collect, each_item};
 use crate::{Dtype, Result};
 
@@ -15,7 +14,7 @@ use crate::{Dtype, Result};
 const LANES: usize = 32;
 
 #[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
-pub(super) fn sum_of_squares<V: Real>(values: &[V], boost: f64) -> f64 {
+pub(crate) fn sum_of_squares<V: Real>(values: &[V], boost: f64) -> f64 {
     let square = |value: &V| (value.wide() * boost) * (value.wide() * boost);
     let (groups, rest) = values.as_chunks::<LANES>();
     let rest: f64 = rest.iter().map(square).sum();
@@ -52,13 +51,13 @@ fn write<V: Real, T: Real>(
 }
 
 /// The squared norm of `count` padding values, each times `boost`.
-pub(super) fn padding(family: &Normalise, count: usize, boost: f64) -> f64 {
+pub(crate) fn padding(family: &Normalise, count: usize, boost: f64) -> f64 {
     if count > 0 { (family.pad * boost).norm_sqr() * count as f64 } else { 0.0 }
 }
 
 /// A power of two that keeps a row's squares in the range of a double, and the squared norm with that boost.
 #[inline]
-pub(super) fn in_range(squared_norm: impl Fn(f64) -> Result<f64>) -> Result<(f64, f64)> {
+pub(crate) fn in_range(mut squared_norm: impl FnMut(f64) -> Result<f64>) -> Result<(f64, f64)> {
     let squared = squared_norm(1.0)?;
     if (1e-280..1e280).contains(&squared) {
         return Ok((1.0, squared));
@@ -91,16 +90,8 @@ fn encode_row<V: Real, T: Real>(
     };
 
     let (boost, squared) = in_range(squared_norm)?;
-    let norm = squared.sqrt();
-    if !norm.is_finite() {
-        rows.reject(row, Fault::NotFinite)?;
-    } else if norm == 0.0 {
-        rows.reject(row, Fault::ZeroNorm)?;
-    } else if family.tolerance.is_some_and(|tolerance| boost != 1.0 || (norm - 1.0).abs() > tolerance) {
-        rows.reject(row, Fault::NotUnit)?;
-    }
-
-    let scale = if family.tolerance.is_some() { 1.0 } else { 1.0 / norm };
+    family.fault(boost, squared).map_or(Ok(()), |fault| rows.reject(row, fault))?;
+    let scale = family.scale(boost, squared);
     let pad = family.pad * boost * scale;
     let pad = Complex::new(T::of(pad.re), T::of(pad.im));
     if out.len() <= TASK {

@@ -10,7 +10,7 @@ use crate::encoding::{Layers, Pairs, Terms, term_count};
 
 /// Phases are made 2 to this power at a time.
 const RUN_BITS: usize = 8;
-const RUN: usize = 1 << RUN_BITS;
+pub(super) const RUN: usize = 1 << RUN_BITS;
 
 /// constant + Σ linearₖ yₖ + Σ couplingₖₘ yₖ yₘ over the index bits y, for m < k.
 pub(super) struct Phase<T: Real> {

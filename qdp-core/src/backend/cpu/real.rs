@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use num_complex::Complex;
 use num_traits::{Float, NumAssign};
 
-pub(super) trait Real: Float + NumAssign + Pod + Send + Sync {
+pub(crate) trait Real: Float + NumAssign + Default + Pod + Send + Sync {
     /// An angle whose sums wrap exactly.
     type Turn: Pod + Default + Send + Sync + Add<Output = Self::Turn> + AddAssign + Mul<Output = Self::Turn>;
 

@@ -54,7 +54,11 @@ impl Rows<'_> {
         each_item(out.chunks_mut(task), |index, out| {
             self.cancel.check()?;
             (index * task..).step_by(piece).zip(out.chunks_exact_mut(piece)).try_for_each(|(start, out)| {
-                fill(start >> self.plan.qubits, start & (self.plan.amplitudes() - 1), out)
+                fill(
+                    start >> self.plan.page_qubits,
+                    self.plan.page_start | start & (self.plan.amplitudes() - 1),
+                    out,
+                )
             })
         })
     }

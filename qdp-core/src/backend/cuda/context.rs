@@ -40,6 +40,8 @@ pub(super) struct Function {
     pub resident: usize,
     /// The most blocks of [`THREADS`] in a cluster.
     pub cluster_blocks: usize,
+    /// What it was compiled for, such as 90.
+    pub architecture: i32,
 }
 
 pub(super) struct Launch {
@@ -181,7 +183,10 @@ impl Context {
         // SAFETY: the module is never unloaded, and each call writes at most one value.
         unsafe {
             cuda!(cuModuleGetFunction(&mut handle, self.module as sys::CUmodule, name.as_ptr()))?;
-            if matches!(kernel, Kernel::Layers { .. } | Kernel::NormaliseLong { .. }) {
+            if matches!(
+                kernel,
+                Kernel::Layers { .. } | Kernel::TensorLayers { .. } | Kernel::NormaliseLong { .. }
+            ) {
                 let mut fixed = 0;
                 cuda!(cuFuncGetAttribute(
                     &mut fixed,
@@ -208,6 +213,7 @@ impl Context {
         let function = Function {
             handle: handle as usize,
             resident: resident as usize,
+            architecture,
             cluster_blocks: cluster_blocks.max(1) as usize,
         };
         self.functions.write().insert(kernel, function);

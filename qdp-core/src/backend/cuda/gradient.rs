@@ -122,8 +122,12 @@ impl Pass<'_> {
         let (phase, inverse) = (parameters::phase(family, plan), parameters::phase(&family.inverse(), plan));
         let unit = (plan.amplitudes() as f64).sqrt().recip();
         let undo = |source: usize, output: usize, operations: &[Operation], scale: f64| {
-            let circuit =
-                Circuit { source: Some(source), operations: operations.into(), scales: (0.0, scale) };
+            let circuit = Circuit {
+                source: Some(source),
+                operations: operations.into(),
+                scales: (0.0, scale),
+                tensor_cores: false,
+            };
             self.launcher.with_batch(&Batch { output, ..*batch }).circuit(&circuit, &inverse).map(|()| output)
         };
 

@@ -153,9 +153,17 @@ impl<'a> CudaJob<'a> {
         let row_bytes = input.width() * dtype.size();
         pieces(rows, chunk_rows(row_bytes)).try_for_each(|rows| {
             let chunk = self.next_chunk(rows.len() * row_bytes, self.stream)?;
+            let slice = input.slice(rows.clone());
             // SAFETY: the chunk has room for these rows, and the input is released as in `encode`.
             unsafe {
-                launch::gather(self.cuda.context, self.stream, &input.slice(rows.clone()), chunk.start)?
+                launch::gather(
+                    self.cuda.context,
+                    self.stream,
+                    slice.address,
+                    dtype,
+                    &slice.axes,
+                    chunk.start,
+                )?
             };
             self.encode_staged(rows, dtype)
         })

@@ -123,7 +123,7 @@ pub(crate) fn duplicate(array: &Array, stream: Stream) -> Result<Array> {
         Pool::new(DeviceMemory(context), Some(0)).take(shape[0] * shape[1] * array.dtype.size())?;
     let copy = array_in(block, array.place.device, &shape, array.dtype);
     // SAFETY: the copy has room for the array, and both outlive the wait below.
-    unsafe { launch::gather(context, stream, array, copy.address)? };
+    unsafe { launch::gather(context, stream, array.address, array.dtype, &array.axes, copy.address)? };
     stream.synchronize().map(|()| copy)
 }
 

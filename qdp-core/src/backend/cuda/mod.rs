@@ -7,6 +7,8 @@ mod job;
 mod lane;
 mod launch;
 mod memory;
+mod normalise;
+mod page;
 mod parameters;
 mod schedule;
 mod stream;
@@ -99,6 +101,17 @@ impl Backend for Cuda {
 
     fn check_room(&self, bytes: u128) -> Result<()> {
         self.pool.check_room(bytes)
+    }
+
+    fn check_tensor_cores(&self) -> Result<()> {
+        let _scope = self.context.enter()?;
+        // A GPU that the image has no machine code for runs the PTX of the oldest.
+        match self.context.function(Kernel::Check)?.architecture {
+            80.. => Ok(()),
+            _ => Err(Error::device(
+                "the tensor-core path needs compute capability 8.0 or later, and kernels built for this GPU; use encode_batch",
+            )),
+        }
     }
 
     fn start<'a>(&'a self, task: &'a Task, input: Place, out: Option<Array>) -> Result<Box<dyn Job + 'a>> {

@@ -26,6 +26,8 @@ pub(super) fn batch(
         rows: rows.len(),
         width: plan.width,
         limit: plan.limit,
+        page_start: plan.page_start,
+        page_qubits: plan.page_qubits,
         dtype: dtype as u32,
         qubits: plan.qubits,
     }

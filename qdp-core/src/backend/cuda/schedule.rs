@@ -9,6 +9,7 @@ use qdp_kernels::{LayersForm, MAX_SUMMED_BITS, MAX_THREAD_BITS, NARROW_THREAD_BI
 use crate::Precision;
 use crate::encoding::{Layers, term_count};
 
+const LANE_BITS: u32 = 5;
 /// A block has at least 2 to this power threads.
 const MIN_THREAD_BITS: u32 = 6;
 /// A block that runs no transform has at most 2 to this power threads.
@@ -38,6 +39,8 @@ pub(super) struct Circuit {
     pub operations: Vec<Operation>,
     /// What that first layer and each [`Operation::Phase`] are multiplied by.
     pub scales: (f64, f64),
+    /// Transforms run on tensor cores, if a state fills a warp.
+    pub tensor_cores: bool,
 }
 
 impl Circuit {
@@ -45,19 +48,27 @@ impl Circuit {
         let later = (1..family.repeats)
             .flat_map(|layer| [Operation::Transform, Operation::Phase(layer % family.sets())]);
         let operations = later.chain(family.closing_transform.then_some(Operation::Transform)).collect();
-        Self { source: None, operations, scales: family.scales(qubits) }
+        Self { source: None, operations, scales: family.scales(qubits), tensor_cores: false }
     }
 }
 
 pub(super) struct Schedule {
     pub register_bits: u32,
     pub passes: Vec<Pass>,
+    /// Steps transform a warp's lane bits as well as the register bits.
+    pub tensor_cores: bool,
     qubits: u32,
     amplitude_bytes: usize,
 }
 
 fn mask(bits: u32) -> u64 {
     (1 << bits) - 1
+}
+
+/// The shared memory for the angles of a tile's rows.
+pub(super) fn angle_bytes(qubits: u32, tile_bits: u32, amplitude_bytes: usize) -> usize {
+    let row_words = (term_count(qubits) + 2 * qubits as usize) | 1;
+    ((row_words << tile_bits.saturating_sub(qubits)) + SPARE_WORDS) * amplitude_bytes / 2
 }
 
 /// The bits of the tiles for the low index bits and for the others, and the bits that are summed over.
@@ -69,7 +80,9 @@ pub(super) fn choose(circuit: &Circuit, qubits: u32, precision: Precision, share
     static CHOSEN: Mutex<BTreeMap<[usize; 5], Tiling>> = Mutex::new(BTreeMap::new());
     let amplitude_bytes = precision.dtype().size();
     let register_bits = qubits.min(if precision == Precision::F32 { 5 } else { 4 });
-    let empty = || Schedule { register_bits, passes: Vec::new(), qubits, amplitude_bytes };
+    let tensor_cores =
+        circuit.tensor_cores && qubits >= register_bits + LANE_BITS && !circuit.operations.is_empty();
+    let empty = || Schedule { register_bits, tensor_cores, passes: Vec::new(), qubits, amplitude_bytes };
     let narrow = register_bits + NARROW_THREAD_BITS;
     if qubits <= narrow || circuit.operations.is_empty() {
         let bits = qubits.clamp(register_bits + MIN_THREAD_BITS, register_bits + SINGLE_THREAD_BITS);
@@ -98,7 +111,8 @@ pub(super) fn choose(circuit: &Circuit, qubits: u32, precision: Precision, share
         costed.min_by(|a, b| a.0.total_cmp(&b.0)).expect("a narrow tile fits").1
     };
     let start = usize::from(circuit.source.is_some())
-        + 2 * usize::from(circuit.operations[0] == Operation::Transform);
+        + 2 * usize::from(circuit.operations[0] == Operation::Transform)
+        + 4 * usize::from(tensor_cores);
     let key = [circuit.operations.len(), start, qubits as usize, amplitude_bytes, shared_bytes];
     let tiling = *CHOSEN.lock().entry(key).or_insert_with(fastest);
     empty().filled(circuit, tiling)
@@ -114,7 +128,7 @@ impl Schedule {
         match &pass.steps[..pass.step_count as usize] {
             _ if self.qubits == self.register_bits => LayersForm::Whole,
             steps if steps.iter().any(|step| step.set != NO_PHASE) => LayersForm::General,
-            [Step { butterflies: 0, .. }] if pass.generate == 1 => LayersForm::Single,
+            [Step { butterflies: 0, lanes: 0, .. }] if pass.generate == 1 => LayersForm::Single,
             _ if pass.window.bits <= self.register_bits + NARROW_THREAD_BITS => LayersForm::Narrow,
             _ => LayersForm::Plain,
         }
@@ -122,14 +136,8 @@ impl Schedule {
 
     /// The angles of a tile's rows and its exchanges take turns in the same shared memory.
     pub fn shared_bytes(&self, pass: &Pass) -> usize {
-        let row_words = if self.form(pass) == LayersForm::Whole {
-            0
-        } else {
-            (term_count(self.qubits) + 2 * self.qubits as usize) | 1
-        };
-        let angles = ((row_words << pass.window.bits.saturating_sub(self.qubits)) + SPARE_WORDS)
-            * self.amplitude_bytes
-            / 2;
+        let whole = self.form(pass) == LayersForm::Whole;
+        let angles = if whole { 0 } else { angle_bytes(self.qubits, pass.window.bits, self.amplitude_bytes) };
         let steps = &pass.steps[..pass.step_count as usize];
         let exchanges = steps.iter().any(|step| step.position != steps[0].position);
         angles.max(if exchanges { self.exchange_bytes(pass.window.bits) } else { 0 })
@@ -144,7 +152,7 @@ impl Schedule {
         let blank = Pass { first_scale, later_scale, ..Pass::default() };
         let (source, generate) = (circuit.source.unwrap_or(0), circuit.source.is_none());
         // At position 0 a warp's loads and stores would be scattered.
-        let coalesced = !generate || (circuit.operations.is_empty() && n >= 2 * r);
+        let coalesced = !generate || self.tensor_cores || (circuit.operations.is_empty() && n >= 2 * r);
         self.open(
             Pass { window: low, source, generate: generate.into(), summed, ..blank },
             if coalesced { low_top } else { 0 },
@@ -162,17 +170,20 @@ impl Schedule {
             };
             let in_tile = pending >> shift & mask(window.bits) & !mask(first);
             if self.pass().step_count as usize + 2 > MAX_STEPS {
-                self.open(Pass { window, ..blank }, window.bits - r);
+                self.open(Pass { window, ..blank }, if self.tensor_cores { top } else { window.bits - r });
             } else if in_tile != 0 {
                 let lowest = in_tile.trailing_zeros();
-                let position = match in_tile >> position & mask(r) {
-                    0 if window == low && lowest < r => 0,
+                let position = match in_tile & self.reach(position) {
+                    0 if window == low && lowest < r && !self.tensor_cores => 0,
+                    0 if window == low => lowest.max(r).min(top),
                     0 => lowest.min(top),
                     _ => position,
                 };
-                let butterflies = in_tile >> position & mask(r);
-                self.step_at(position).butterflies |= butterflies as u32;
-                pending &= !(butterflies << position << shift);
+                let taken = in_tile & self.reach(position);
+                let step = self.step_at(position);
+                step.butterflies |= (taken >> position & mask(r)) as u32;
+                step.lanes |= (taken & mask(position) | taken >> (position + r) << position) as u32;
+                pending &= !(taken << shift);
             } else if pending != 0 {
                 let window =
                     if pending & mask(low_bits) != 0 { low } else { self.high_window(pending, high_bits) };
@@ -185,6 +196,14 @@ impl Schedule {
         }
         self.close();
         self
+    }
+
+    /// The tile bits that a step at `position` can transform.
+    fn reach(&self, position: u32) -> u64 {
+        let lanes = if self.tensor_cores { mask(LANE_BITS) } else { 0 };
+        mask(self.register_bits) << position
+            | lanes & mask(position)
+            | lanes >> position << (position + self.register_bits)
     }
 
     /// A tile for the lowest run of pending bits, or for an even share of it.
@@ -212,7 +231,7 @@ impl Schedule {
     fn step_at(&mut self, position: u32) -> &mut Step {
         if self.pass().step_count == 0 || self.step().position != position || self.step().set != NO_PHASE {
             self.pass().step_count += 1;
-            *self.step() = Step { position, butterflies: 0, set: NO_PHASE };
+            *self.step() = Step { position, butterflies: 0, lanes: 0, set: NO_PHASE };
         }
         self.step()
     }

@@ -11,7 +11,8 @@ use bytemuck::{cast_slice_mut, pod_read_unaligned};
 
 use super::messages::Message;
 use crate::memory::zeroed;
-use crate::source::extent::{Codec, Extent, OpenFile};
+use crate::source::extent::{Codec, Extent};
+use crate::source::file::OpenFile;
 use crate::{Error, Result};
 
 pub(super) struct Column {

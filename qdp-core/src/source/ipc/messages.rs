@@ -6,7 +6,7 @@ use arrow_ipc::convert::try_fb_to_schema;
 use arrow_ipc::{MessageHeader, root_as_footer, root_as_message};
 use arrow_schema::Schema;
 
-use crate::source::extent::OpenFile;
+use crate::source::file::OpenFile;
 use crate::{Error, Result};
 
 /// What the file form starts and ends with.

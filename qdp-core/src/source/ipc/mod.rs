@@ -13,7 +13,7 @@ use self::column::Column;
 pub(super) use self::messages::MAGIC;
 use self::messages::Message;
 use super::arrow::{Columns, Features};
-use super::extent::OpenFile;
+use super::file::OpenFile;
 use super::sink::{Visited, parts, read_blocks, starts};
 use super::{Layout, Reading, Sink, Source};
 use crate::Result;

@@ -9,10 +9,12 @@ use ::parquet::errors::ParquetError;
 use ::parquet::file::reader::{ChunkReader, Length};
 use arrow_array::{ArrayRef, RecordBatch};
 use bytes::Bytes;
+use parking_lot::Mutex;
 
 use super::Table;
+use super::headers::Walker;
 use crate::source::arrow::Batches;
-use crate::source::extent::{FileReader, OpenFile};
+use crate::source::file::{FileReader, OpenFile};
 use crate::workers::each_item;
 use crate::{Error, Result};
 
@@ -43,6 +45,43 @@ impl ChunkReader for OpenFile {
     }
 }
 
+/// Column chunks of which a decoder gets no page before its header has been checked.
+struct Guarded {
+    file: OpenFile,
+    /// With the bytes of each one's chunk.
+    walkers: Vec<(Range<u64>, Mutex<Walker>)>,
+}
+
+impl Guarded {
+    fn check(&self, position: u64) -> Result<(), ParquetError> {
+        for (_, walker) in self.walkers.iter().filter(|(chunk, _)| chunk.contains(&position)) {
+            let mut walker = walker.lock();
+            while walker.rest.start <= position {
+                walker.next().map_err(|error| ParquetError::External(Box::new(error)))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Length for Guarded {
+    fn len(&self) -> u64 {
+        self.file.len
+    }
+}
+
+impl ChunkReader for Guarded {
+    type T = BufReader<FileReader>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        self.check(start).and_then(|()| self.file.get_read(start))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        self.check(start).and_then(|()| self.file.get_bytes(start, length))
+    }
+}
+
 fn reader(
     table: &Table,
     group: usize,
@@ -50,18 +89,22 @@ fn reader(
     first: usize,
     batch_rows: usize,
 ) -> Result<ParquetRecordBatchReader> {
-    let builder =
-        ParquetRecordBatchReaderBuilder::new_with_metadata(table.file.clone(), table.metadata.clone())
-            .with_row_groups(vec![group])
-            .with_projection(ProjectionMask::leaves(table.metadata.parquet_schema(), leaves.iter().copied()))
-            .with_batch_size(batch_rows);
+    let walkers = leaves.iter().map(|&leaf| table.walker(group, leaf));
+    let walkers = walkers.map(|walker| (walker.rest.clone(), Mutex::new(walker))).collect();
+    let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
+        Guarded { file: table.file.clone(), walkers },
+        table.metadata.clone(),
+    )
+    .with_row_groups(vec![group])
+    .with_projection(ProjectionMask::leaves(table.metadata.parquet_schema(), leaves.iter().copied()))
+    .with_batch_size(batch_rows);
     if first == 0 { builder } else { builder.with_offset(first) }.build().map_err(Error::damaged)
 }
 
 /// The rows of the first chosen column, one at a time.
 pub(super) fn single_rows(table: &Table, groups: Range<usize>) -> impl Iterator<Item = Result<ArrayRef>> {
     groups.flat_map(move |group| -> Box<dyn Iterator<Item = _>> {
-        match table.walk(group).and_then(|_| reader(table, group, &table.leaves[..1], 0, 1)) {
+        match reader(table, group, &table.leaves[..1], 0, 1) {
             Ok(reader) => Box::new(reader.map(|batch| Ok(batch.map_err(Error::damaged)?.column(0).clone()))),
             Err(error) => Box::new(std::iter::once(Err(error))),
         }

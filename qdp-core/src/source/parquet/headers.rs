@@ -8,7 +8,8 @@ use ::parquet::file::metadata::ColumnChunkMetaData;
 
 use super::arrow_reader::HEADER_BYTES;
 use super::thrift;
-use crate::source::extent::{Codec, OpenFile};
+use crate::source::extent::Codec;
+use crate::source::file::OpenFile;
 use crate::{Error, Result};
 
 /// No encoding of a number, with its levels, takes more.
@@ -34,47 +35,66 @@ fn max_ratio(compression: Compression) -> u64 {
     }
 }
 
-pub(super) fn walk(file: &OpenFile, chunk: &ColumnChunkMetaData) -> Result<Vec<PageAt>> {
-    const INDEX_PAGE: u64 = 1;
-    const DICTIONARY_PAGE: u64 = 2;
-    let damaged = |what: &str| Error::damaged(format_args!("in column {}, {what}", chunk.column_path()));
-    let (mut at, len) = chunk.byte_range();
-    let end = at + len;
-    let (mut pages, mut levels) = (Vec::new(), 0);
-    while at < end {
-        let [mut kind, mut unpacked, mut packed, mut count] = [u64::MAX; 4];
-        let mut input = BufReader::with_capacity(HEADER_BYTES, file.reader(at..end));
-        let mut note = |path: &[i64], value: i64| match path {
-            [1] => kind = value as u64,
-            [2] => unpacked = value as u64,
-            [3] => packed = value as u64,
-            [5 | 7 | 8, 1] => count = value as u64,
-            _ => {}
-        };
-        thrift::read_struct(&mut input, &mut Vec::new(), &mut note)
-            .map_err(|_| damaged("a page header is malformed"))?;
-        let body = input.get_ref().range.start - input.buffer().len() as u64;
-        if packed > end - body {
-            return Err(damaged("a page runs past the column's end"));
-        }
-        let stored = at..body + packed;
-        at = stored.end;
-        if kind == INDEX_PAGE {
-            continue;
-        }
-        let is_dictionary = kind == DICTIONARY_PAGE;
-        let plausible = count <= if is_dictionary { unpacked.min(i32::MAX as u64) } else { i32::MAX as u64 }
-            && unpacked
-                <= packed.saturating_mul(max_ratio(chunk.compression())).min(count * MAX_VALUE_BYTES)
-                    + SLACK_BYTES;
-        if !plausible {
-            return Err(damaged("a page claims an impossible size"));
-        }
-        levels += if is_dictionary { 0 } else { count };
-        pages.push(PageAt { stored, count: count as usize, is_dictionary });
+/// Goes through a column chunk only as far as it is asked to, since a remote one must be fetched for that.
+pub(super) struct Walker {
+    file: OpenFile,
+    chunk: ColumnChunkMetaData,
+    /// The bytes that are yet to be walked.
+    pub rest: Range<u64>,
+    levels: u64,
+}
+
+impl Walker {
+    pub fn new(file: &OpenFile, chunk: &ColumnChunkMetaData) -> Self {
+        let (start, len) = chunk.byte_range();
+        Self { file: file.clone(), chunk: chunk.clone(), rest: start..start + len, levels: 0 }
     }
-    if levels != chunk.num_values() as u64 {
-        return Err(damaged("the pages and the footer disagree on the number of values"));
+
+    pub fn next(&mut self) -> Result<Option<PageAt>> {
+        const INDEX_PAGE: u64 = 1;
+        const DICTIONARY_PAGE: u64 = 2;
+        let (chunk, end) = (&self.chunk, self.rest.end);
+        let damaged = |what: &str| Error::damaged(format_args!("in column {}, {what}", chunk.column_path()));
+        let (mut at, mut page) = (self.rest.start, None);
+        while at < end && page.is_none() {
+            let [mut kind, mut unpacked, mut packed, mut count] = [u64::MAX; 4];
+            let mut input = BufReader::with_capacity(HEADER_BYTES, self.file.reader(at..end));
+            let mut note = |path: &[i64], value: i64| match path {
+                [1] => kind = value as u64,
+                [2] => unpacked = value as u64,
+                [3] => packed = value as u64,
+                [5 | 7 | 8, 1] => count = value as u64,
+                _ => {}
+            };
+            thrift::read_struct(&mut input, &mut Vec::new(), &mut note)
+                .map_err(|_| damaged("a page header is malformed"))?;
+            let body = input.get_ref().range.start - input.buffer().len() as u64;
+            if packed > end - body {
+                return Err(damaged("a page runs past the column's end"));
+            }
+            let stored = at..body + packed;
+            at = stored.end;
+            if kind == INDEX_PAGE {
+                continue;
+            }
+            let is_dictionary = kind == DICTIONARY_PAGE;
+            let plausible = count
+                <= if is_dictionary { unpacked.min(i32::MAX as u64) } else { i32::MAX as u64 }
+                && unpacked
+                    <= packed.saturating_mul(max_ratio(chunk.compression())).min(count * MAX_VALUE_BYTES)
+                        + SLACK_BYTES;
+            if !plausible {
+                return Err(damaged("a page claims an impossible size"));
+            }
+            page = Some(PageAt { stored, count: count as usize, is_dictionary });
+        }
+        let levels = self.levels
+            + page.as_ref().filter(|page| !page.is_dictionary).map_or(0, |page| page.count as u64);
+        let stated = chunk.num_values() as u64;
+        if levels > stated || (at == end && levels != stated) {
+            return Err(damaged("the pages and the footer disagree on the number of values"));
+        }
+        (self.rest.start, self.levels) = (at, levels);
+        Ok(page)
     }
-    Ok(pages)
 }

@@ -12,13 +12,12 @@ use std::ops::Range;
 use ::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use ::parquet::file::metadata::{ColumnChunkMetaData, ParquetStatisticsPolicy};
 
-use self::headers::PageAt;
+use self::headers::Walker;
 use self::pages::Pages;
 use super::arrow::{Batches, Columns, Features};
-use super::extent::OpenFile;
+use super::file::OpenFile;
 use super::sink::{Visited, read_blocks, starts};
 use super::{Layout, Reading, Sink, Source};
-use crate::workers::collect;
 use crate::{Error, ErrorKind, Result, contain};
 
 /// The Arrow reader decodes about this much at a time.
@@ -64,10 +63,8 @@ impl Table {
         Ok(())
     }
 
-    /// Checks the page headers of a row group, which no decoder may see before. Returns the first column's.
-    fn walk(&self, group: usize) -> Result<Vec<PageAt>> {
-        let walk = |column: usize| headers::walk(&self.file, self.chunk(group, self.leaves[column]));
-        Ok(collect(self.leaves.len(), walk)?.swap_remove(0))
+    fn walker(&self, group: usize, leaf: usize) -> Walker {
+        Walker::new(&self.file, self.chunk(group, leaf))
     }
 }
 
@@ -85,13 +82,18 @@ struct Group {
 impl Group {
     fn read(&mut self, table: &Table, features: &Features, rows: Range<usize>, sink: Sink) -> Result<()> {
         if let Decoder::Unopened = self.decoder {
-            let (chunk, pages) = (table.chunk(self.index, table.leaves[0]), table.walk(self.index)?);
-            let pages = Pages::new(&table.file, chunk, pages, table.rows(self.index), features);
+            let pages = Pages::new(
+                &table.file,
+                table.chunk(self.index, table.leaves[0]),
+                table.rows(self.index),
+                features,
+            );
             self.decoder = pages.map(Box::new).map_or(Decoder::Arrow(None), Decoder::Pages);
         }
         if let Decoder::Pages(pages) = &mut self.decoder {
             match contain(|| pages.read(rows.clone(), sink)) {
                 Err(Error { kind: ErrorKind::FileFormat | ErrorKind::Internal, .. }) => {
+                    table.file.remote().and_then(|object| object.take_failure()).map_or(Ok(()), Err)?;
                     self.decoder = Decoder::Arrow(None)
                 }
                 done => return done,
@@ -139,6 +141,12 @@ pub(super) fn open(file: OpenFile, reading: Reading) -> Result<Box<dyn Source>> 
     let group_count = metadata.metadata().num_row_groups();
     let table = Table { file, metadata, leaves };
     table.check()?;
+    if let Some(object) = table.file.remote() {
+        object.expect(
+            (0..group_count)
+                .map(|group| table.leaves.iter().map(|&leaf| table.walker(group, leaf).rest).collect()),
+        );
+    }
 
     let mut first_rows = arrow_reader::single_rows(&table, 0..group_count);
     let features = Features::new(columns, || first_rows.next().transpose())?;
@@ -176,5 +184,6 @@ impl Source for Parquet {
                 read
             },
         )
+        .map_err(|error| self.table.file.explain(error))
     }
 }

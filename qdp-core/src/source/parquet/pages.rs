@@ -12,13 +12,13 @@ use ::parquet::file::serialized_reader::SerializedPageReader;
 use arrow_schema::DataType;
 use bytes::Bytes;
 
-use super::headers::PageAt;
+use super::headers::{PageAt, Walker};
 use super::hybrid::{Run, runs};
 use crate::convert::with_size;
 use crate::source::Sink;
 use crate::source::arrow::Features;
-use crate::source::extent::OpenFile;
-use crate::source::sink::{BOUNCE_BYTES, Writer, overlaps, parts, starts};
+use crate::source::file::OpenFile;
+use crate::source::sink::{BOUNCE_BYTES, Writer, overlaps, parts};
 use crate::workers::each_item;
 use crate::{Dtype, Error, Result};
 
@@ -38,8 +38,9 @@ pub(super) struct Pages {
     chunk: ColumnChunkMetaData,
     dtype: Dtype,
     width: usize,
-    dictionary_page: Option<PageAt>,
+    walker: Walker,
     dictionary: Bytes,
+    /// The data pages that have been walked.
     pages: Vec<PageAt>,
     starts: Vec<usize>,
     /// The page that the next rows start in.
@@ -51,7 +52,6 @@ impl Pages {
     pub fn new(
         file: &OpenFile,
         chunk: &ColumnChunkMetaData,
-        mut pages: Vec<PageAt>,
         rows: usize,
         features: &Features,
     ) -> Option<Self> {
@@ -68,17 +68,25 @@ impl Pages {
             Type::INT64 => item.data_type().is_integer() && dtype.size() == 8,
             _ => false,
         };
-        let dictionary_page = pages.first().is_some_and(|page| page.is_dictionary).then(|| pages.remove(0));
-        let starts = starts(pages.iter().map(|page| page.count));
         let usual = stored_as_is
             && cfg!(target_endian = "little")
             && features.permuted.is_none()
             && chunk.column_descr().max_rep_level() == 1
-            && rows.checked_mul(width) == starts.last().copied()
-            && pages.iter().all(|page| !page.is_dictionary);
+            && rows.checked_mul(width) == Some(chunk.num_values() as usize);
         usual.then(|| {
             let (file, chunk, dictionary) = (file.clone(), chunk.clone(), Bytes::new());
-            Self { file, chunk, dtype, width, dictionary_page, dictionary, pages, starts, ahead: None }
+            let walker = Walker::new(&file, &chunk);
+            Self {
+                file,
+                chunk,
+                dtype,
+                width,
+                walker,
+                dictionary,
+                pages: Vec::new(),
+                starts: vec![0],
+                ahead: None,
+            }
         })
     }
 
@@ -230,14 +238,30 @@ impl Pages {
         }
     }
 
-    pub fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {
-        if let Some(at) = self.dictionary_page.take() {
-            let page = self.load(&at)?;
-            require(matches!(page.encoding(), Encoding::PLAIN | Encoding::PLAIN_DICTIONARY))?;
-            self.dictionary = self.plain(page.buffer(), at.count)?;
+    /// Finds the pages up to the one that has this level.
+    fn walk_to(&mut self, level: usize) -> Result<()> {
+        while self.starts[self.pages.len()] <= level
+            && let Some(at) = self.walker.next()?
+        {
+            if at.is_dictionary {
+                let page = self.load(&at)?;
+                require(
+                    self.pages.is_empty()
+                        && matches!(page.encoding(), Encoding::PLAIN | Encoding::PLAIN_DICTIONARY),
+                )?;
+                self.dictionary = self.plain(page.buffer(), at.count)?;
+            } else {
+                self.starts.push(self.starts[self.pages.len()] + at.count);
+                self.pages.push(at);
+            }
         }
+        Ok(())
+    }
+
+    pub fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {
         // The level after the last row is checked too: only it shows that the row is not longer.
         let (start, end) = (rows.start * self.width, rows.end * self.width);
+        self.walk_to(end)?;
         let mut ahead = None;
         let mut slot = Some(&mut ahead);
         let pages = overlaps(&self.starts, start..end + 1)

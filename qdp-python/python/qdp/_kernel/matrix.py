@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 import os
 import threading
@@ -69,6 +70,25 @@ def _tiles(rows: int, columns: int | None, block: int, tile: int) -> Iterator[tu
         yield held, [span[at : at + tile] for span in spans for at in range(0, len(span), tile)]
 
 
+def allocated(allocate: Callable[[tuple[int, int], str], Any], shape: tuple[int, int], dtype: str) -> Any:
+    try:
+        return allocate(shape, dtype)
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the matrix does not fit in host memory ({error}); give fewer rows") from None
+
+
+def place(result: Any, row: int, column: int, values: Any, mirrored: bool) -> None:
+    """Puts a tile in the matrix. A mirrored tile that reaches the diagonal ends on it."""
+    values = np.minimum(values, 1)
+    rows, columns = slice(row, row + len(values)), slice(column, column + values.shape[1])
+    if mirrored and rows.stop > column:
+        upper = np.triu(values[column - row :], 1)
+        values[column - row :] = upper + upper.T + np.eye(len(upper), dtype=upper.dtype)
+    result[rows, columns] = values
+    if mirrored:
+        result[columns, rows] = values.T
+
+
 def gram(
     x: sources.Source,
     y: sources.Source | None,
@@ -77,49 +97,43 @@ def gram(
     engine: QdpEngine,
     progress: bool,
     allocate: Callable[[tuple[int, int], str], Any] = np.empty,
+    starts: tuple[int, int] = (0, 0),
 ) -> Any:
-    """The matrix, in the host array that `allocate(shape, dtype)` gives."""
+    """The matrix, in the host array that `allocate(shape, dtype)` gives. Errors count rows from `starts`."""
     other = x if y is None else y
     width, other_width = (_rows(source, 0, 1).shape[1] for source in (x, other))
     if width != other_width:
         raise InvalidInputError(f"x has rows of {width} values and y of {other_width}; they must be alike")
     qubits = None if qubits is None else whole("num_qubits", qubits, 1, _MAX_QUBITS)
     factors = Factors(engine, _methods.checked(method), width, qubits)
-    try:
-        result = allocate((len(x), len(other)), engine.precision)
-    except MemoryError as error:
-        raise OutOfMemoryError(f"the matrix does not fit in host memory ({error}); give fewer rows") from None
+    result = allocated(allocate, (len(x), len(other)), engine.precision)
     fitting = _free_bytes(engine) // factors.row_bytes
     sizes = min(max(fitting // _BLOCK_SHARE, 1), _BLOCK_ROWS), min(max(fitting // _TILE_SHARE, 1), _TILE_ROWS)
     plan = list(_tiles(len(x), None if y is None else len(y), *sizes))
 
     def make(source: sources.Source, rows: range) -> list[Any]:
-        return factors.of(_rows(source, rows.start, rows.stop), rows.start)
+        return factors.of(_rows(source, rows.start, rows.stop), starts[source is not x] + rows.start)
 
-    def fill(held: range, left: list[Any], tile: range) -> None:
+    def product(held: range, left: list[Any], tile: range) -> Any:
         inside = y is None and tile.start in held
         own = slice(tile.start - held.start, tile.stop - held.start)
         right = [factor[own] for factor in left] if inside else make(other, tile)
         with _full_precision(engine):
-            values = sources.on_host(
-                fidelities([factor[: own.stop] for factor in left] if inside else left, right)
-            )
-        values = np.minimum(values, 1)
-        if inside:
-            upper = np.triu(values[own], 1)
-            values[own] = upper + upper.T + np.eye(len(tile))
-        places = slice(held.start, held.start + len(values)), slice(tile.start, tile.stop)
-        result[places] = values
-        if y is None:
-            result[places[::-1]] = values.T
+            return fidelities([factor[: own.stop] for factor in left] if inside else left, right)
 
     with progress_bar(progress, sum(len(tiles) for _, tiles in plan), "tile") as advance:
+        store: Callable[[], None] = lambda: None  # noqa: E731
         for held, tiles in plan:
             left = make(x, held)
             for tile in tiles:
-                fill(held, left, tile)
+                values = product(held, left, tile)
+                store()  # The last tile goes into the matrix while a GPU works on this one.
+                store = functools.partial(
+                    place, result, held.start, tile.start, sources.on_host(values), y is None
+                )
                 advance(1)
             del left  # Two blocks would not fit.
+        store()
     return result
 
 

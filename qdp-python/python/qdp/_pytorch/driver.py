@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from qdp import _inputs, _methods
+from qdp._driver import SAMPLE, TENSOR_CORES, NativeDriver
 from qdp._errors import DeviceError, InvalidInputError, OutOfMemoryError
 from qdp._extension import FAILURE
 from qdp._inputs import arrays, files
@@ -21,7 +22,7 @@ from qdp._tensor import QuantumTensor
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from qdp._driver import Request
+    from qdp._driver import Pages, Request
 
 #: Amplitudes that are worked on at once, which bounds the intermediates of a batch.
 _CHUNK = 1 << 23
@@ -119,8 +120,10 @@ class TorchDriver:
             result[start : start + step] = states.states(method, chunk, qubits, self._dtype)
         return _TorchStates(result)
 
-    def encode(self, data: Any, request: Request, batch: bool, out: Any, validate: bool) -> QuantumTensor:
-        source = _opened(data, request[2], request[3], batch)
+    def encode(self, data: Any, request: Request, form: int, out: Any, validate: bool) -> QuantumTensor:
+        if form == TENSOR_CORES:
+            raise DeviceError('the tensor-core path is part of backend="cuda"; use that, or encode_batch')
+        source = _opened(data, request[2], request[3], form != SAMPLE)
         return self._fill(_stretch(source, 0, len(source)), request, out, validate, 0)
 
     def stream(self, data: Any, request: Request, size: int | None) -> Generator[QuantumTensor, None, None]:
@@ -129,6 +132,12 @@ class TorchDriver:
         step = size or max((64 << 20) // self._dtype.itemsize >> qubits, 1)
         starts = range(0, len(source), step)
         return (self._fill(_stretch(source, start, step), request, None, True, start) for start in starts)
+
+    def pages(self, data: Any, request: Request, page_qubits: int) -> Pages:
+        """They are made on the CPU, by the core."""
+        core = NativeDriver(None, self._dtype == torch.complex128, None, None)
+        count, page = core.pages(data.cpu() if isinstance(data, Tensor) else data, request, page_qubits)
+        return count, lambda number: _TorchStates(page(number).to_torch().to(self.device))
 
     def memory_stats(self) -> tuple[int, int, int]:
         """PyTorch's own figures for the whole device. It keeps none for the CPU."""

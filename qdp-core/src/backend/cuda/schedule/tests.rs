@@ -22,7 +22,15 @@ fn follow(circuit: &Circuit, n: u32, precision: Precision, shared_bytes: usize) 
                         step.position >= low
                     }
             );
-            let these = u64::from(step.butterflies) << step.position << (start - low);
+            let (lanes, position) = (u64::from(step.lanes), step.position);
+            assert!(lanes < if schedule.tensor_cores { 32 } else { 1 });
+            let local = u64::from(step.butterflies) << position
+                | lanes & mask(position)
+                | lanes >> position << (position + r);
+            assert!(low == bits || local & mask(low) == 0);
+            // A warp shares a scale, so it must stay within one row.
+            assert!(!schedule.tensor_cores || position + r <= n);
+            let these = local << (start - low);
             assert_eq!(mixed & these, 0);
             mixed |= these;
             if mixed == mask(n) {
@@ -50,7 +58,9 @@ fn every_forward_schedule_is_the_circuit() {
     let maps = [1, 2, 3, 4, 5, 8, 21].map(|reps| qiskit::zz_feature_map(reps, Pairs::All, 2.0));
     for encoding in maps.into_iter().chain([Encoding::named("iqp")]) {
         let Family::Layers(family) = encoding.unwrap().family else { unreachable!() };
-        follow_everywhere(|n| Circuit::of(&family, n));
+        for tensor_cores in [false, true] {
+            follow_everywhere(|n| Circuit { tensor_cores, ..Circuit::of(&family, n) });
+        }
     }
 }
 
@@ -58,6 +68,11 @@ fn every_forward_schedule_is_the_circuit() {
 fn every_backward_schedule_is_the_circuit() {
     let whole = [Operation::Phase(0), Operation::Transform, Operation::Phase(0)];
     for operations in [&whole[..], &whole[1..], &whole[..2]] {
-        follow_everywhere(|_| Circuit { source: Some(8), operations: operations.into(), scales: (1.0, 1.0) });
+        follow_everywhere(|_| Circuit {
+            source: Some(8),
+            operations: operations.into(),
+            scales: (1.0, 1.0),
+            tensor_cores: false,
+        });
     }
 }

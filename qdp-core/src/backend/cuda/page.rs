@@ -1,0 +1,75 @@
+//! The pages that a family's own kernel cannot make.
+
+use qdp_kernels::params::{Batch, Pass, Window};
+use qdp_kernels::{Kernel, LayersForm, THREADS};
+
+use super::context::Launch;
+use super::launch::{self, Launcher};
+use super::parameters;
+use super::schedule::{self, Circuit, Operation};
+use crate::encoding::{Family, Layers};
+use crate::plan::Plan;
+use crate::workers::pieces;
+use crate::{Dtype, Precision, Result};
+
+/// No kernel that makes pages has a larger tile.
+const TILE_QUBITS: u32 = 13;
+/// A summed page takes the same work at any size, and from this size on one row's keeps the GPU busy.
+const SUMMED_QUBITS: u32 = 22;
+/// The working space for pages that are cut out of larger ones.
+const SCRATCH_BYTES: usize = 64 << 20;
+
+/// The size of the smallest page that is made directly.
+pub(super) fn least_qubits(plan: &Plan) -> u32 {
+    let summed = matches!(&plan.family, Family::Layers(family) if family.closing_transform);
+    plan.qubits.min(if summed { SUMMED_QUBITS } else { TILE_QUBITS })
+}
+
+impl Launcher<'_> {
+    /// Cuts a small page out of a larger one.
+    pub fn cut_page(&self, dtype: Dtype) -> Result<()> {
+        let (plan, batch, size) = (self.plan, self.batch, self.amplitude_bytes());
+        let wide = plan.page(least_qubits(plan), plan.page_start);
+        let step = (SCRATCH_BYTES / wide.state_bytes()).min(batch.rows);
+        let scratch = self.cuda.take_for(self.stream, step * wide.state_bytes())?;
+        pieces(0..batch.rows, step).try_for_each(|rows| {
+            let part = Batch {
+                input: batch.input.wrapping_add_signed(rows.start as isize * batch.row_stride),
+                output: scratch.address(),
+                first_row: batch.first_row + rows.start,
+                rows: rows.len(),
+                page_start: wide.page_start,
+                page_qubits: wide.page_qubits,
+                ..*batch
+            };
+            Launcher { plan: &wide, batch: &part, ..*self }.encode(dtype)?;
+            let from = scratch.address() + (plan.page_start - wide.page_start) * size;
+            let axes = [(rows.len(), wide.state_bytes() as isize), (plan.amplitudes(), size as isize)];
+            let to = batch.output + rows.start * plan.state_bytes();
+            // SAFETY: both hold these rows, and the pool's quarantine keeps the scratch until the kernel has run.
+            unsafe { launch::gather(self.cuda.context, self.stream, from, plan.precision.dtype(), &axes, to) }
+        })
+    }
+
+    /// A page of one phase layer and a transform: a sum over the high bits, and then a transform of the page.
+    pub fn summed_page(&self, family: &Layers) -> Result<()> {
+        let (plan, batch, phase) = (self.plan, self.batch, parameters::phase(family, self.plan));
+        let register_bits = if plan.precision == Precision::F32 { 4 } else { 3 };
+        let bits = register_bits + THREADS.ilog2();
+        let window = Window { bits, low: bits, start: bits };
+        let mut pass = Pass { first_scale: family.scales(plan.qubits).0, window, ..Pass::default() };
+        pass.steps[0].position = THREADS.ilog2();
+        let kernel = Kernel::Layers { form: LayersForm::Page, register_bits, real: self.real };
+        let shared_bytes = schedule::angle_bytes(plan.qubits, bits, self.amplitude_bytes());
+        self.run(&Launch { shared_bytes, ..Launch::new(kernel, launch::tiles(batch, bits)) }, &phase, &pass)?;
+
+        let alone = Batch { qubits: plan.page_qubits, page_start: 0, ..*batch };
+        let circuit = Circuit {
+            source: Some(batch.output),
+            operations: vec![Operation::Transform],
+            scales: (0.0, 0.0),
+            tensor_cores: false,
+        };
+        self.with_batch(&alone).circuit(&circuit, &phase)
+    }
+}

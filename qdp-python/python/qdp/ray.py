@@ -1,0 +1,239 @@
+"""States and kernels on a Ray cluster. Ray schedules and retries, and only rows and results travel."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qdp import _backend, _methods
+from qdp._arguments import (
+    NULL_HANDLING,
+    PRECISIONS,
+    Columns,
+    choice,
+    column_names,
+    optional_module,
+    qubit_count,
+    whole,
+)
+from qdp._engine import QdpEngine
+from qdp._errors import InvalidInputError, QdpError
+from qdp._kernel import matrix
+from qdp._loader import sources
+from qdp._progress import progress_bar
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import ray
+
+    from qdp._tensor import QuantumTensor
+    from qdp.encodings import EncodingMethod
+else:
+    ray = optional_module("ray", "ray", "'ray[data]'")
+
+__all__ = ["fidelity_kernel", "map_states"]
+
+#: Rows that Ray hands to an actor at a time, unless a batch size is given.
+_RAY_BATCH_ROWS = 1024
+#: The rows of a tile's side. Smaller tiles encode each row more often, and larger ones leave workers idle.
+_TILE_ROWS = 64, 8192
+
+
+def _placement(backend: str) -> tuple[str, dict[str, int], int]:
+    """The workers' back end, what each asks of Ray, and how many the cluster has room for."""
+    named = choice("backend", backend, _backend.NAMES)
+    if not ray.is_initialized():
+        ray.init()
+    resources = ray.cluster_resources()
+    if named == "cuda" or (named != "cpu" and resources.get("GPU")):
+        return named or "cuda", {"num_gpus": 1}, max(int(resources.get("GPU", 1)), 1)
+    return named or "cpu", {"num_cpus": 1}, max(int(resources.get("CPU", 1)), 1)
+
+
+@functools.cache
+def _engine(backend: str, precision: str) -> QdpEngine:
+    """A worker's engine. Ray shows it only its own GPU, and on a CPU it keeps to its own cores."""
+    cores = None if backend == "cuda" else ray.get_runtime_context().get_assigned_resources().get("CPU")
+    return QdpEngine(0, precision, backend, threads=None if cores is None else max(int(cores), 1))
+
+
+class _Encoder:
+    """An actor of `map_states`."""
+
+    def __init__(
+        self,
+        fn: Callable[[QuantumTensor], Any],
+        engine: tuple[str, str],
+        keep: list[str],
+        options: dict[str, Any],
+    ) -> None:
+        self._fn, self._engine, self._keep, self._options = fn, _engine(*engine), keep, options
+
+    def __call__(self, table: pa.Table) -> Iterator[dict[str, Any]]:
+        from ray.data.block import BlockAccessor
+
+        if missing := [name for name in self._keep if name not in table.column_names]:
+            raise InvalidInputError(f"keep names {missing}, but the columns are {table.column_names}")
+        if not len(table):
+            return
+        features = table if self._options["columns"] else table.drop_columns(self._keep)
+        done = 0
+        for states in self._batches(features):
+            given = self._fn(states)
+            named = given if isinstance(given, Mapping) else {"value": given}
+            made = {name: sources.on_host(values) for name, values in named.items()}
+            kept = table.select(self._keep).slice(done, len(states))
+            if self._keep and any(
+                name in self._keep or values.shape[:1] != (len(states),) for name, values in made.items()
+            ):
+                raise InvalidInputError(
+                    "with keep, fn must give one result for each row, under names that are not kept"
+                )
+            done += len(states)
+            yield (BlockAccessor.for_block(kept).to_numpy() if self._keep else {}) | made
+
+    def _batches(self, features: pa.Table) -> Iterator[QuantumTensor]:
+        try:
+            yield from self._engine.stream(features, **self._options)
+        except InvalidInputError as error:
+            if error.row is None:
+                raise
+            # An actor cannot know where its rows stand in the whole data set.
+            raise InvalidInputError(f"in one of Ray's batches, {error}") from None
+
+
+def map_states(
+    dataset: ray.data.Dataset,
+    fn: Callable[[QuantumTensor], Any],
+    num_qubits: int | None = None,
+    encoding_method: EncodingMethod = "amplitude",
+    *,
+    columns: Columns = None,
+    keep: Columns = None,
+    batch_size: int | None = None,
+    null_handling: str = "reject",
+    precision: str = "float32",
+    backend: str = "auto",
+    workers: int | None = None,
+    **ray_options: Any,
+) -> ray.data.Dataset:
+    """A Dataset of what `fn` makes of the states, from actors that keep an engine each.
+
+    Args:
+        fn: Takes a batch of states on the actor's device. It gives a dict of arrays or tensors, or just one,
+            which becomes the column "value".
+        columns: The features. By default they are chosen as for any table, among those not kept.
+        keep: Columns that are carried into the result.
+        batch_size: The most rows that `fn` is given. By default, about 64 MiB of states.
+        backend: "auto" gives each actor a GPU if the cluster has any.
+        workers: The number of actors. By default Ray starts as many as are of use.
+        ray_options: Passed on to `Dataset.map_batches`, such as `num_gpus=0.5`.
+    """
+    choice("null_handling", null_handling, NULL_HANDLING)
+    options = {
+        "num_qubits": qubit_count(num_qubits),
+        "encoding_method": _methods.checked(encoding_method),
+        "columns": column_names(columns),
+        "batch_size": None if batch_size is None else whole("batch_size", batch_size, 1),
+        "null_handling": null_handling,
+    }
+    precision, size = (
+        choice("precision", precision, PRECISIONS),
+        None if workers is None else whole("workers", workers, 1),
+    )
+    backend, resources, _ = _placement(backend)
+    return dataset.map_batches(
+        _Encoder,
+        fn_constructor_args=(fn, (backend, precision), column_names(keep) or [], options),
+        batch_format="pyarrow",
+        batch_size=batch_size or _RAY_BATCH_ROWS,
+        **{"compute": ray.data.ActorPoolStrategy(size=size), **resources, **ray_options},
+    )
+
+
+def _tile(
+    x: Any,
+    y: Any,
+    starts: tuple[int, int],
+    method: EncodingMethod,
+    qubits: int | None,
+    engine: tuple[str, str],
+) -> Any:
+    """The kernel between two blocks of rows, or of one with itself."""
+    return matrix.gram(
+        _opened(x), None if y is None else _opened(y), method, qubits, _engine(*engine), False, starts=starts
+    )
+
+
+def _opened(data: Any) -> sources.Source:
+    if "ray.data" in sys.modules and isinstance(data, ray.data.Dataset):
+        import pyarrow as pa
+
+        data = pa.concat_tables(data.iter_batches(batch_size=None, batch_format="pyarrow"))
+    return sources.opened(data, None, False, None)
+
+
+def fidelity_kernel(
+    x: Any,
+    y: Any = None,
+    encoding_method: EncodingMethod = "amplitude",
+    *,
+    num_qubits: int | None = None,
+    precision: str = "float32",
+    backend: str = "auto",
+    tile_rows: int | None = None,
+    progress: bool = False,
+    **ray_options: Any,
+) -> Any:
+    """`qdp.fidelity_kernel` as a NumPy array, with a Ray task for each tile.
+
+    Args:
+        x, y: Anything that `encode_batch` takes, or Ray Datasets. The caller's process reads them.
+        backend: "auto" gives each task a GPU if the cluster has any.
+        tile_rows: The side of a tile. By default there are several tiles for each worker.
+        ray_options: Passed on to `ray.remote`, such as `num_cpus=4`.
+    """
+    method, precision = _methods.checked(encoding_method), choice("precision", precision, PRECISIONS)
+    backend, resources, room = _placement(backend)
+    sides = [_opened(x)] if y is None else [_opened(x), _opened(y)]
+    wanted = int((len(sides[0]) * len(sides[-1]) / (8 * room)) ** 0.5) + 1
+    step = (
+        min(max(wanted, _TILE_ROWS[0]), _TILE_ROWS[1])
+        if tile_rows is None
+        else whole("tile_rows", tile_rows, 1)
+    )
+    result = matrix.allocated(np.empty, (len(sides[0]), len(sides[-1])), precision)
+    blocks = [
+        {
+            at: ray.put(sources.on_host(sources.stretch(side, at, min(at + step, len(side)))))
+            for at in range(0, len(side), step)
+        }
+        for side in sides
+    ]
+    # Ray would otherwise end a GPU worker, and its engine, after each task.
+    task = ray.remote(**{"max_calls": 0, **resources, **ray_options})(_tile)
+    tiles = {
+        task.remote(
+            left, None if left is right else right, (row, column), method, num_qubits, (backend, precision)
+        ): (row, column)
+        for row, left in blocks[0].items()
+        for column, right in blocks[-1].items()
+        if y is not None or column >= row
+    }
+    try:
+        with progress_bar(progress, len(tiles), "tile") as advance:
+            # Taking them in order makes the first bad row the one that is reported.
+            for tile in list(tiles):
+                matrix.place(result, *tiles[tile], ray.get(tile), y is None)
+                del tiles[tile]
+                advance(1)
+    except ray.exceptions.RayTaskError as error:
+        raise (error.cause if isinstance(error.cause, QdpError) else error) from None
+    finally:
+        for tile in tiles:
+            ray.cancel(tile)
+    return result

@@ -1,0 +1,51 @@
+"""A web server on loopback whose faults a test chooses."""
+
+import http.server
+import re
+import threading
+import zlib
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def log_message(self, *_):
+        pass
+
+    def answer(self, status, body, headers=(), sent=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **dict(headers)}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body[:sent])
+
+    def do_GET(self):
+        server, data = self.server, self.server.objects.get(self.path)
+        start, last = map(int, re.findall(r"\d+", self.headers["Range"]))
+        fault = server.fault(start, last + 1)
+        if data is None or isinstance(fault, int):
+            # Real stores quote the request in their answer.
+            return self.answer(fault or 404, f"{self.path} {self.headers}".encode())
+        headers = {"ETag": f'"{zlib.crc32(data[-4096:])}"', "Last-Modified": "Fri, 01 Jan 2021 00:00:00 GMT"}
+        if fault == "no ranges":
+            return self.answer(200, data, headers)
+        body = data[start : last + 1]
+        server.served.append((start, start + len(body)))
+        headers["Content-Range"] = f"bytes {start}-{start + len(body) - 1}/{len(data)}"
+        self.close_connection = fault == "drop"
+        return self.answer(206, body, headers, len(body) // 2 if fault == "drop" else None)
+
+
+class WebServer(http.server.ThreadingHTTPServer):
+    """`fault(start, stop)` gives None, a status, "drop" or "no ranges"."""
+
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.objects, self.served, self.fault = {}, [], lambda start, stop: None
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def handle_error(self, *_):
+        """A client may leave in the middle of an answer."""
