@@ -8,6 +8,9 @@ BUNDLE_PYTHON ?= 3.12
 PEER_WHEELS = qumat-qdp qiskit pennylane rustworkx 'autograd<1.9' autoray==0.8.4 appdirs cachetools tomlkit \
 	diastatic-malt gast astunparse termcolor dill stevedore qiskit-machine-learning tqdm
 
+# Without cached bytecode, each of the tests' many processes would compile PyTorch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-gpu sanitize benchmark lint wheel bundle fuzz build
 
 ifeq ($(wildcard wheels),)
@@ -56,6 +59,7 @@ fuzz: .venv/run
 wheel: .venv/run
 	rm -rf dist
 	$(BIN)/maturin build --release --locked --out dist
+	$(BIN)/maturin sdist --out dist
 
 bundle: wheel
 	rm -rf bundle
@@ -84,13 +88,13 @@ endif
 test-gpu: $(READY)
 	$(RUN) -m pytest --require-gpu -m gpu $(ARGS)
 
-# The kernels' own tests, under NVIDIA's compute-sanitizer. Only qdp's kernels are instrumented.
+# NVIDIA's compute-sanitizer, on qdp's kernels alone: memcheck over the GPU tests, and racecheck over those that
+# reach every kernel. It leaves out the tests that are large or start a process of their own.
+SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --report-api-errors no \
+	--kernel-name 'regex=^(check$$|gather$$|one_hot_|product_|normalise_|layers_|gradient_)'
 sanitize: $(READY)
-	for tool in memcheck racecheck; do \
-		PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
-			--kernel-name 'regex=^(check$$|gather$$|one_hot_|product_|normalise_|layers_|gradient_)' \
-			$(RUN) -m pytest --require-gpu testing/test_kernels.py $(ARGS) || exit; \
-	done
+	$(SANITIZER) --tool memcheck $(RUN) -m pytest --require-gpu -m 'gpu and not large and not own_process' $(ARGS)
+	$(SANITIZER) --tool racecheck $(RUN) -m pytest --require-gpu testing/test_kernels.py $(ARGS)
 
 benchmark: $(READY)
 	$(RUN) -m benchmark $(ARGS)

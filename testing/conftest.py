@@ -35,6 +35,13 @@ def pytest_configure(config):
         raise pytest.UsageError("there is no GPU that both qdp and PyTorch can use")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "run_python" in item.fixturenames:
+            item.add_marker("own_process")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not qdp.is_cuda_available():
         pytest.skip("needs an NVIDIA GPU")

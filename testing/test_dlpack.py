@@ -93,7 +93,7 @@ def test_impossible_requests(engine, backend):
 @pytest.fixture
 def gpu():
     """An engine that has loaded its kernels, and two streams. Loading a kernel waits for the whole GPU."""
-    engine, rows = qdp.QdpEngine(backend="cuda"), torch.ones(64, 1024, device="cuda")
+    engine, rows = qdp.QdpEngine(backend="cuda"), torch.ones(256, 1024, device="cuda")
     torch.cuda._sleep(1)
     torch.cuda.synchronize()
     streams = torch.cuda.Stream(), torch.cuda.Stream()

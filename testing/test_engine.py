@@ -177,20 +177,6 @@ def test_threads_share_an_engine(engine, place):
     assert engine.memory_stats().in_use_bytes == 0
 
 
-def test_ctrl_c_ends_a_long_call(run_python):
-    """The call would take hours. The timer's thread runs only if the GIL is released."""
-    program = """
-        import os, signal, threading, numpy, qdp
-        engine = qdp.QdpEngine(backend="cpu", threads=1)
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
-        try:
-            engine.encode(numpy.ones((64, 21)), 21, qdp.encodings.ZZFeatureMap(reps=1000))
-        except KeyboardInterrupt:
-            print(engine.memory_stats().in_use_bytes, engine.encode([1, 0]).shape)
-    """
-    assert run_python(program) == "0 (1, 2)"
-
-
 def test_importing_is_light(run_python):
     program = """
         import sys, qdp

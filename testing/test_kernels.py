@@ -40,7 +40,7 @@ def compare(precision):
 @pytest.mark.parametrize("method", [*NAMED, *MAPS], ids=str)
 def test_sizes(compare, method):
     for qubits in (*range(1, 18), 19):
-        compare(rows_for(method, qubits, (2100 >> qubits) + 1 + (qubits < 16), np.float32), qubits, method)
+        compare(rows_for(method, qubits, (4200 >> qubits) + 2, np.float32), qubits, method)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64, np.complex64, np.complex128])

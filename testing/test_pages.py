@@ -43,6 +43,18 @@ def test_summed_pages_of_a_large_state(precision, size):
     assert_joined(engine.encode_pages(rows, 25, "iqp", page_qubits=size), engine.encode(rows, 25, "iqp"))
 
 
+@pytest.mark.gpu
+@pytest.mark.large
+def test_a_page_that_is_summed_in_several_launches():
+    """Without its pairs, iqp is iqp-z."""
+    engine, x = qdp.QdpEngine(backend="cuda"), rows_for("angle", 34, 2, reach=0.1)
+    [summed], [direct] = (
+        engine.encode_pages(rows, 34, method, page_qubits=23, pages=[1 << 10])
+        for rows, method in [(np.pad(x, [(0, 0), (0, 561)]), "iqp"), (x, "iqp-z")]
+    )
+    assert (summed.to_torch() - direct.to_torch()).norm() < 1e-6 < direct.to_torch().norm() / 100
+
+
 @pytest.mark.parametrize("method", ["amplitude", *map(encodings.AmplitudeEmbedding, (0.5, 2j))], ids=str)
 @pytest.mark.parametrize("scale", [1, 1e-200, 3e200, 1j])
 def test_short_and_extreme_amplitudes(any_engine, method, scale):

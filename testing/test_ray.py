@@ -10,6 +10,8 @@ import pytest
 from testing.cluster import isolated
 from testing.conftest import ROOT
 
+pytestmark = pytest.mark.own_process
+
 
 def output_of(*arguments, **environment):
     done = subprocess.run(

@@ -2,10 +2,10 @@
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use half::{bf16, f16};
-use multiversion::multiversion;
 use num_traits::AsPrimitive;
 
 use crate::Dtype;
+use crate::simd::vectorised;
 
 #[inline(always)]
 fn map<A: Pod, B: Pod>(from: &[u8], to: &mut [u8], mut change: impl FnMut(A) -> B) {
@@ -40,8 +40,12 @@ fn widen<B: Pod>(dtype: Dtype, from: &[u8], to: &mut [u8], finish: impl Fn(f64) 
 /// Converts `from` into `to`, whose dtype is the same or one of the four float types.
 ///
 /// Returns false if a double was narrowed that a float cannot hold to its full precision.
-#[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
 pub(crate) fn convert(from_dtype: Dtype, from: &[u8], to_dtype: Dtype, to: &mut [u8]) -> bool {
+    vectorised!(convert_values(from_dtype, from, to_dtype, to))
+}
+
+#[inline(always)]
+fn convert_values(from_dtype: Dtype, from: &[u8], to_dtype: Dtype, to: &mut [u8]) -> bool {
     let mut in_range = true;
     match (from_dtype, to_dtype) {
         _ if from_dtype == to_dtype => to.copy_from_slice(from),

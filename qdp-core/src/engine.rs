@@ -10,7 +10,9 @@ use crate::encoding::Family;
 use crate::plan::Plan;
 use crate::source::{Input, Mapped, Reading};
 use crate::workers::{Cancel, Workers};
-use crate::{Array, Data, Device, Encoding, Error, Interrupt, MemoryStats, Precision, Result, Selection};
+use crate::{
+    Array, Data, Device, Encoding, Error, ErrorKind, Interrupt, MemoryStats, Precision, Result, Selection,
+};
 use crate::{Pages, State, StateStream, pipeline, trace};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,6 +59,17 @@ impl Request<'_> {
     }
 }
 
+/// Lowers a limit to the value of an environment variable, so that one device can take a lesser one's paths.
+pub(crate) fn capped(limit: usize, variable: &str, least: usize) -> Result<usize> {
+    let Ok(text) = std::env::var(variable) else { return Ok(limit) };
+    match text.parse() {
+        Ok(cap) if cap >= least => Ok(limit.min(cap)),
+        _ => Err(Error::invalid(format_args!(
+            "{variable} must be a whole number of at least {least}, not {text:?}"
+        ))),
+    }
+}
+
 /// Encodes data on one device. Clones share their threads and memory, and may be used from any thread.
 #[derive(Clone)]
 pub struct Engine {
@@ -67,6 +80,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(settings: &Settings) -> Result<Self> {
+        crate::vector_bits()?;
         let workers = Arc::new(Workers::new(settings.threads));
         let backend: Arc<dyn Backend> = match settings.backend {
             BackendKind::Cpu => Arc::new(Cpu::new(settings.cache_limit)),
@@ -222,9 +236,13 @@ impl Engine {
                 return input.rows(usize::MAX);
             }
             interrupt()?;
-            self.backend.check_room(rows as u128 * plan.state_bytes() as u128)?;
+            self.check_room(rows, plan)?;
             limit += (limit / 4).min(1 << 20);
         }
+    }
+
+    pub(crate) fn check_room(&self, rows: usize, plan: &Plan) -> Result<()> {
+        self.backend.check_room(rows as u128 * plan.state_bytes() as u128)
     }
 
     fn check_out(&self, out: &Array, input: &Input, shape: [usize; 2]) -> Result<()> {
@@ -268,9 +286,11 @@ impl Engine {
         interrupt: Interrupt,
     ) -> Result<State> {
         let task = Task { plan, rows, validate, workers: &self.workers, interrupt };
-        pipeline::run(&*self.backend, &task, input, out).map_err(|error| match error.row {
-            Some(_) => input.locate(error),
-            None => error,
+        pipeline::run(&*self.backend, &task, input, out).map_err(|error| {
+            if matches!(error.kind, ErrorKind::OutOfMemory) {
+                self.empty_cache();
+            }
+            if error.row.is_some() { input.locate(error) } else { error }
         })
     }
 }

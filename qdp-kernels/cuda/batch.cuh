@@ -146,8 +146,8 @@ struct Tile {
   u32 row_bits;   // index bits of a row that vary inside the tile
   u32 rows;
 
-  INLINE Tile(const Batch& batch, u32 tile_bits)
-      : offset(u64(blockIdx.x) << tile_bits),
+  INLINE Tile(const Batch& batch, u32 tile_bits, u32 number = blockIdx.x)
+      : offset(u64(number) << tile_bits),
         start(offset >> batch.page_qubits << batch.qubits | batch.page_start | (offset & ((1ull << batch.page_qubits) - 1))),
         first_row(offset >> batch.page_qubits),
         row_bits(min(batch.qubits, tile_bits)),

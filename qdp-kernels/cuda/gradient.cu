@@ -14,10 +14,12 @@ struct Gradient {
   double scale;    // of the weights that `moments` takes
   u32 accumulate;  // add to the partial sums
   u32 lane_bits;   // 2^lane_bits threads add up a feature's segments
+  u32 joined;      // a warp takes 2^joined segments, and leaves one set of partial sums
 };
-static_assert(sizeof(Gradient) == 40);
+static_assert(sizeof(Gradient) == 48);
 
 constexpr u32 SEGMENT_BITS = 10;
+constexpr u32 MAX_JOINED_BITS = 3;
 constexpr u32 MOMENTS = 1 + triangle(SEGMENT_BITS);
 constexpr int MAX_QUBITS = 40;
 
@@ -26,8 +28,8 @@ struct Segment {
   u64 number, row, high;  // `high` holds the index bits from SEGMENT_BITS up
   u32 bits, lane;
 
-  INLINE Segment(const Batch& batch)
-      : number(u64(blockIdx.x) * (THREADS / 32) + threadIdx.x / 32), bits(min(batch.qubits, SEGMENT_BITS)), lane(threadIdx.x % 32) {
+  INLINE Segment(const Batch& batch, u32 joined = 0)
+      : number((u64(blockIdx.x) * (THREADS / 32) + threadIdx.x / 32) << joined), bits(min(batch.qubits, SEGMENT_BITS)), lane(threadIdx.x % 32) {
     row = number >> (batch.qubits - bits);
     high = number - (row << (batch.qubits - bits));
   }
@@ -56,20 +58,27 @@ INLINE Complex<Real> contract(const Complex<Real>* g, const Dual<Real> (*qubits)
   }
 }
 
-// Writes a segment's share of the gradient of each index bit's feature.
+// Writes a warp's share of the gradient of each index bit's feature.
 template <class Real>
 INLINE void product_gradient(const Batch& batch, const Product& p, const Gradient& q) {
   using Z = Complex<Real>;
+  constexpr u32 OWN_BITS = SEGMENT_BITS + MAX_JOINED_BITS;
   __shared__ Dual<Real> all[THREADS / 32][MAX_QUBITS][2];
-  const Segment segment(batch);
+  __shared__ Z all_joints[THREADS / 32][32];
+  Segment segment(batch, q.joined);
   if (segment.row >= batch.rows) return;
   const u32 n = batch.qubits, lane = segment.lane;
   Z g[32];
+  const auto load = [&] {
 #pragma unroll
-  for (int j = 0; j < 32; ++j) g[j] = segment.load<Real>(q.incoming, j);
+    for (int j = 0; j < 32; ++j) g[j] = segment.load<Real>(q.incoming, j);
+    ++segment.number;
+  };
+  Real* out = static_cast<Real*>(q.partials) + (segment.number >> q.joined) * n;
+  load();
 
   auto* qubits = all[threadIdx.x / 32];
-  for (u32 bit = lane; bit < max(n, SEGMENT_BITS); bit += 32) {
+  for (u32 bit = lane; bit < max(n, OWN_BITS); bit += 32) {
     const u32 k = p.reversed ? n - 1 - bit : bit;
     const Z up = rotation<Real>(k < batch.width ? p.scale * read(batch, segment.row, k) : 0), rate{0, Real(p.scale)};
     const Dual<Real> rising{up, up * rate}, fixed{{1, 0}, {0, 0}};
@@ -78,36 +87,66 @@ INLINE void product_gradient(const Batch& batch, const Product& p, const Gradien
   }
   __syncwarp();
 
+  // For each joined segment, its factor with the derivative of each of the three bits in turn, and then with none.
+  Z* joints = all_joints[threadIdx.x / 32];
+  Z joint{1, 0};
+#pragma unroll
+  for (u32 k = 0; k < MAX_JOINED_BITS; ++k) {
+    const Dual<Real> factor = qubits[SEGMENT_BITS + k][lane >> (2 + k) & 1];
+    joint = joint * (k == lane % 4 ? factor.slope : factor.value);
+  }
+  joints[lane] = joint;
+  __syncwarp();
+
+  Z value{0, 0}, slopes[OWN_BITS] = {};
+#pragma unroll 1
+  for (u32 s = 0;;) {
+    Z own[5];
+    const Z contracted = contract<5>(g, qubits + 5, own), *factors = joints + 4 * s;
+    value = value + contracted * factors[3];
+#pragma unroll
+    for (int k = 0; k < 5; ++k) slopes[5 + k] = slopes[5 + k] + own[k] * factors[3];
+#pragma unroll
+    for (int k = 0; k < MAX_JOINED_BITS; ++k) slopes[SEGMENT_BITS + k] = slopes[SEGMENT_BITS + k] + contracted * factors[k];
+    if (++s >> q.joined) break;
+    load();
+  }
+
   // The factor of the high bits. Lane k takes the derivative of the k-th, so the last lane takes none.
   Z own_high{1, 0};
-  for (u32 k = 0; k + SEGMENT_BITS < n; ++k) {
-    const Dual<Real> factor = qubits[SEGMENT_BITS + k][segment.high >> k & 1];
+  for (u32 k = 0; k + OWN_BITS < n; ++k) {
+    const Dual<Real> factor = qubits[OWN_BITS + k][segment.high >> (MAX_JOINED_BITS + k) & 1];
     own_high = own_high * (k == lane ? factor.slope : factor.value);
   }
   const Z high{__shfl_sync(~0u, own_high.re, 31), __shfl_sync(~0u, own_high.im, 31)};
 
-  Z slopes[SEGMENT_BITS];
-  Z value = contract<5>(g, qubits + 5, slopes + 5);
+  // The same for the lane's bits.
+  Z lanes{1, 0};
 #pragma unroll
   for (int k = 0; k < 5; ++k) {
     const Dual<Real> factor = qubits[k][lane >> k & 1];
 #pragma unroll
-    for (int m = 0; m < SEGMENT_BITS; ++m)
-      if (m < k || m >= 5) slopes[m] = slopes[m] * factor.value;
-    slopes[k] = value * factor.slope;
-    value = value * factor.value;
+    for (int m = 0; m < k; ++m) slopes[m] = slopes[m] * factor.value;
+    slopes[k] = lanes * factor.slope;
+    lanes = lanes * factor.value;
   }
+  const Z for_lanes = value * high, for_others = lanes * high, total = value * lanes;
 
-  Real* out = static_cast<Real*>(q.partials) + segment.number * n;
-  Real mine = 0;
+  // Each exchange halves the sums that a lane holds. Lanes 2k and 2k + 1 end with sum k.
+  Real sums[16] = {};
 #pragma unroll
-  for (int k = 0; k < SEGMENT_BITS; ++k) {
-    const Real sum = warp_sum((slopes[k] * high).re, 32);
-    if (k == lane) mine = sum;
+  for (int k = 0; k < OWN_BITS; ++k) sums[k] = (slopes[k] * (k < 5 ? for_lanes : for_others)).re;
+  sums[14] = total.re, sums[15] = total.im;
+#pragma unroll
+  for (int half = 8; half; half /= 2) {
+    const bool upper = lane & 2 * half;
+#pragma unroll
+    for (int k = 0; k < half; ++k) sums[k] = (upper ? sums[half + k] : sums[k]) + __shfl_xor_sync(~0u, upper ? sums[k] : sums[half + k], 2 * half);
   }
-  if (lane < segment.bits) out[lane] = mine;
-  const Z total{warp_sum(value.re, 32), warp_sum(value.im, 32)};
-  if (SEGMENT_BITS + lane < n) out[SEGMENT_BITS + lane] = (total * own_high).re;
+  const Real sum = warp_sum(sums[0], 2);
+  if (lane % 2 == 0 && lane / 2 < min(n, OWN_BITS)) out[lane / 2] = sum;
+  const Z whole{__shfl_sync(~0u, sum, 28), __shfl_sync(~0u, sum, 30)};
+  if (OWN_BITS + lane < n) out[OWN_BITS + lane] = (whole * own_high).re;
 }
 
 // Where the sum over the indices that have all of `bits`, which are at most two, stands among the moments.
@@ -152,7 +191,7 @@ INLINE void moments(const Batch& batch, const Gradient& q) {
 // Writes the sum of share(row, column, segment) over a row's segments, for each feature.
 template <class Real, class Share>
 INLINE void add_segments(const Batch& batch, const Gradient& q, Share share) {
-  const u32 lanes = 1 << q.lane_bits, high_bits = batch.qubits - min(batch.qubits, SEGMENT_BITS);
+  const u32 lanes = 1 << q.lane_bits, high_bits = batch.qubits - min(batch.qubits, SEGMENT_BITS + q.joined);
   const u64 at = (u64(blockIdx.x) * THREADS + threadIdx.x) >> q.lane_bits, row = at / batch.width;
   double sum = 0;
   if (row < batch.rows) {
@@ -261,18 +300,18 @@ INLINE void normalise_gradient(const Batch& batch, const Normalise& p, const Gra
   }
 }
 
-#define GRADIENT(name, Params, ...)                                                                            \
-  extern "C" __global__ void __launch_bounds__(THREADS) name(PARAM Batch batch, PARAM Params p, PARAM Gradient q) { \
+#define GRADIENT(name, BLOCKS, Params, ...)                                                                         \
+  extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) name(PARAM Batch batch, PARAM Params p, PARAM Gradient q) { \
     __VA_ARGS__;                                                                                               \
   }
 
 #define GRADIENTS(real, Real)                                                              \
-  GRADIENT(gradient_product_##real, Product, product_gradient<Real>(batch, p, q))          \
-  GRADIENT(gradient_product_totals_##real, Product, product_totals<Real>(batch, p, q))     \
-  GRADIENT(gradient_moments_##real, Phase, moments<Real>(batch, q))                        \
-  GRADIENT(gradient_phase_totals_##real, Phase, phase_totals<Real>(batch, p, q))           \
-  GRADIENT(gradient_real_rows_##real, Normalise, normalise_gradient<Real, 1>(batch, p, q)) \
-  GRADIENT(gradient_complex_rows_##real, Normalise, normalise_gradient<Real, 2>(batch, p, q))
+  GRADIENT(gradient_product_##real, 8 / sizeof(Real), Product, product_gradient<Real>(batch, p, q))          \
+  GRADIENT(gradient_product_totals_##real, 1, Product, product_totals<Real>(batch, p, q))     \
+  GRADIENT(gradient_moments_##real, 1, Phase, moments<Real>(batch, q))                        \
+  GRADIENT(gradient_phase_totals_##real, 1, Phase, phase_totals<Real>(batch, p, q))           \
+  GRADIENT(gradient_real_rows_##real, 4, Normalise, normalise_gradient<Real, 1>(batch, p, q)) \
+  GRADIENT(gradient_complex_rows_##real, 4, Normalise, normalise_gradient<Real, 2>(batch, p, q))
 
 GRADIENTS(f32, float)
 GRADIENTS(f64, double)

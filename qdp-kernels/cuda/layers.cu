@@ -4,6 +4,7 @@
 // thread, and follows the steps that the host scheduled. A step moves the tile through shared memory so
 // that the registers span other index bits, runs butterflies on some of them, and may apply a phase.
 #include "phase.cuh"
+#include "relay.cuh"
 #include "tensor.cuh"
 
 constexpr u32 NO_PHASE = ~0u;
@@ -33,20 +34,21 @@ INLINE u32 first_of(u32 position) {
   return (threadIdx.x & ((1 << position) - 1)) | (threadIdx.x >> position) << (position + R);
 }
 
-// With WHOLE, the states have R qubits, so each thread makes one.
-template <class Real, int R, bool WHOLE>
+// WHOLE is zero, or the qubits of states so small that one or two threads make each.
+template <class Real, int R, int WHOLE>
 struct Registers {
   using Z = Complex<Real>;
   using Turn = typename Turns<Real>::Turn;
   static constexpr int COUNT = 1 << R;
   Z z[COUNT];
+  u32 number;  // of the tile
   u32 position;
 
   INLINE u32 first() const { return first_of<R>(position); }
 
   INLINE ThreadPhase<Real, R> phase_of(const Batch& batch, const Phase& p, Window window, u32 set, u32 summed, Turn* shared) const {
-    if constexpr (WHOLE) return {batch, p, set};
-    else return {batch, p, window, position, set, summed, shared};
+    if constexpr (WHOLE) return ThreadPhase<Real, R>::template alone<WHOLE>(batch, p, set);
+    else return {batch, p, window, number, position, set, summed, shared};
   }
 
   INLINE void generate(const Batch& batch, const Phase& p, const Pass& pass, Turn* shared) {
@@ -60,7 +62,7 @@ struct Registers {
       Turn with_threads = 0;
 #pragma unroll
       for (u32 t = 0; t < MAX_THREAD_BITS; ++t) with_threads += (threadIdx.x >> t & 1) * phase.terms[triangle(outside + e) + R + t];
-      rise[e] = phase.fields[outside + e] + p.pair[2] * with_threads + (Turn(blockIdx.x >> e) << (8 * sizeof(Turn) - 1));
+      rise[e] = phase.fields[outside + e] + p.pair[2] * with_threads + (Turn(number >> e) << (8 * sizeof(Turn) - 1));
     }
 
     const Real scale = pass.first_scale;
@@ -122,38 +124,40 @@ struct Registers {
     }
   }
 
-  template <int MODE>
   INLINE void on_tensor_cores(Step step) {
+#if __CUDA_ARCH__ >= 800
     if (!(step.butterflies | step.lanes)) return;
     Real values[2 * COUNT];
 #pragma unroll
     for (int j = 0; j < COUNT; ++j) values[2 * j] = z[j].re, values[2 * j + 1] = z[j].im;
-    if constexpr (MODE == 2) half_transform(values, step.butterflies, step.lanes);
-    else byte_transform(values, step.butterflies, step.lanes);
+    const u32 left = tensor_transform(values, step.butterflies, step.lanes);
 #pragma unroll
     for (int j = 0; j < COUNT; ++j) z[j] = {values[2 * j], values[2 * j + 1]};
-    if constexpr (MODE == 2) butterflies(step.butterflies & 24);
+    butterflies(left);
+#endif
   }
 
   // Calls use(register, its place in memory). The last tile may end before its registers do.
   template <class Use>
   INLINE void with_memory(const Batch& batch, void* states, Window window, Use use) {
-    Z* at = static_cast<Z*>(states) + window.origin() + window.spread(first());
+    Z* at = static_cast<Z*>(states) + window.origin(number) + window.spread(first());
     const u64 step = 1ull << window.index_bit(position);
-    const int count = (int(Tile(batch, window.bits).amplitudes() - first()) + (1 << position) - 1) >> position;
+    const int count = (int(Tile(batch, window.bits, number).amplitudes() - first()) + (1 << position) - 1) >> position;
 #pragma unroll
     for (int j = 0; j < COUNT; ++j, at += step)
       if (j < count) use(z[j], *at);
   }
 };
 
-// Without PHASES, no step applies a phase. Leaving that code out spares registers.
-template <class Real, int R, bool WHOLE, bool PHASES, int TENSOR = 0>
-INLINE void layers(const Batch& batch, const Phase& p, const Pass& pass) {
+// Without PHASES, no step applies a phase. Leaving that code out spares registers. With `again`, the tile
+// will soon be read again, and should stay in L2.
+template <class Real, int R, int WHOLE, bool PHASES, bool TENSOR = false>
+INLINE void layers(const Batch& batch, const Phase& p, const Pass& pass, u32 number = blockIdx.x, bool again = false) {
   using Z = Complex<Real>;
   extern __shared__ __align__(16) char shared[];
   auto* turns = reinterpret_cast<typename Turns<Real>::Turn*>(shared);
   Registers<Real, R, WHOLE> tile;
+  tile.number = number;
   tile.position = pass.steps[0].position;
   if (pass.generate) {
     tile.generate(batch, p, pass, turns);
@@ -165,11 +169,31 @@ INLINE void layers(const Batch& batch, const Phase& p, const Pass& pass) {
   for (u32 s = 0; s < pass.step_count; ++s) {
     const Step step = pass.steps[s];
     if (step.position != tile.position) tile.exchange(step.position, reinterpret_cast<Z*>(shared));
-    if constexpr (TENSOR) tile.template on_tensor_cores<TENSOR>(step);
+    if constexpr (TENSOR) tile.on_tensor_cores(step);
     else tile.butterflies(step.butterflies);
     if (PHASES && step.set != NO_PHASE) tile.apply(batch, p, pass, step.set, turns);
   }
-  tile.with_memory(batch, batch.output, pass.window, [](const Z& held, Z& stored) { store(&stored, held); });
+  if (again) tile.with_memory(batch, batch.output, pass.window, [](const Z& held, Z& stored) { stored = held; });
+  else tile.with_memory(batch, batch.output, pass.window, [](const Z& held, Z& stored) { store(&stored, held); });
+}
+
+struct TwoPasses {
+  Pass passes[2];  // with tiles of one size
+  u32* finished;   // for each row, the tiles that have had their first pass; zeroed
+  u32 lag;         // at least a row's tiles, and at most the batch's
+};
+static_assert(sizeof(TwoPasses) == 624);
+
+// Two passes in one launch, the second `lag` tiles behind the first. It then finds its input in L2, and its waits
+// for memory overlap with the first's arithmetic.
+template <class Real, int R, bool TENSOR>
+INLINE void fused_layers(const Batch& batch, const Phase& p, const TwoPasses& both) {
+  const Interleaved turn(both.lag);
+  const u32 row_bits = batch.qubits - both.passes[0].window.bits;
+  u32* finished = both.finished + (turn.number >> row_bits);
+  if (turn.second) await(finished, 1 << row_bits);
+  layers<Real, R, 0, false, TENSOR>(batch, p, both.passes[turn.second], turn.number, !turn.second);
+  if (!turn.second) announce(finished);
 }
 
 // One phase layer and no transform, for states of at least 2R qubits. Nothing is held, so many blocks fit.
@@ -177,7 +201,7 @@ template <class Real, int R>
 INLINE void single_layer(const Batch& batch, const Phase& p, const Pass& pass) {
   extern __shared__ __align__(16) char shared[];
   const u32 position = pass.steps[0].position;
-  const ThreadPhase<Real, R> phase(batch, p, pass.window, position, 0, 0, reinterpret_cast<typename Turns<Real>::Turn*>(shared));
+  const ThreadPhase<Real, R> phase(batch, p, pass.window, blockIdx.x, position, 0, 0, reinterpret_cast<typename Turns<Real>::Turn*>(shared));
   const Tile tile(batch, pass.window.bits);
   const u32 first = first_of<R>(position);
   if (first >= tile.amplitudes()) return;
@@ -190,19 +214,26 @@ INLINE void single_layer(const Batch& batch, const Phase& p, const Pass& pass) {
   });
 }
 
+struct Summed {
+  Pass pass;
+  u64 first, end;  // the phases that this launch adds to the output, by index
+};
+static_assert(sizeof(Summed) == 320);
+
 // A page of the first phase layer, transformed over the bits above the page by summing over them. The sum has
-// up to 2^18 terms, so its rounding errors are carried along.
+// up to 2^11 terms, so its rounding errors are carried along.
 template <class Real, int R>
-INLINE void summed_page(const Batch& batch, const Phase& p, const Pass& pass) {
+INLINE void summed_page(const Batch& batch, const Phase& p, const Summed& summed) {
+  const Pass& pass = summed.pass;
   using Z = Complex<Real>;
   using Turn = typename Turns<Real>::Turn;
   extern __shared__ __align__(16) char shared[];
   const u32 position = pass.steps[0].position;
   Z sums[1 << R] = {}, excess[1 << R] = {};
   Batch term = batch;
-  for (term.page_start = 0; term.page_start >> batch.qubits == 0; term.page_start += 1ull << batch.page_qubits) {
+  for (term.page_start = summed.first; term.page_start < summed.end; term.page_start += 1ull << batch.page_qubits) {
     __syncthreads();
-    const ThreadPhase<Real, R> phase(term, p, pass.window, position, 0, 0, reinterpret_cast<Turn*>(shared));
+    const ThreadPhase<Real, R> phase(term, p, pass.window, blockIdx.x, position, 0, 0, reinterpret_cast<Turn*>(shared));
     const Turn sign = Turn(__popcll(term.page_start & batch.page_start)) << (8 * sizeof(Turn) - 1);
     phase.visit(phase.constant + sign, phase.linear, [&](int j, Turn turn) {
       const Z more = Turns<Real>::rotation(turn) - excess[j], sum = sums[j] + more;
@@ -212,40 +243,39 @@ INLINE void summed_page(const Batch& batch, const Phase& p, const Pass& pass) {
   }
   Z* out = static_cast<Z*>(batch.output) + Tile(batch, pass.window.bits).offset + first_of<R>(position);
 #pragma unroll
-  for (int j = 0; j < 1 << R; ++j) out[j << position] = sums[j] * Real(pass.first_scale);
+  for (int j = 0; j < 1 << R; ++j) out[j << position] = sums[j] * Real(pass.first_scale) + (summed.first ? out[j << position] : Z{0, 0});
 }
 
-#define LAYERS(name, THREAD_BITS, BLOCKS, ...)                               \
-  extern "C" __global__ void __launch_bounds__(1 << THREAD_BITS, BLOCKS)     \
-      layers_##name(PARAM Batch batch, PARAM Phase phase, PARAM Pass pass) { \
-    __VA_ARGS__(batch, phase, pass);                                         \
+#define KERNEL(name, Passes, THREAD_BITS, BLOCKS, ...)                          \
+  extern "C" __global__ void __launch_bounds__(1 << THREAD_BITS, BLOCKS)        \
+      layers_##name(PARAM Batch batch, PARAM Phase phase, PARAM Passes passes) { \
+    __VA_ARGS__(batch, phase, passes);                                          \
   }
 
-LAYERS(whole_1_f32, 8, 4, layers<float, 1, true, true>)
-LAYERS(whole_2_f32, 8, 4, layers<float, 2, true, true>)
-LAYERS(whole_3_f32, 8, 4, layers<float, 3, true, true>)
-LAYERS(whole_4_f32, 8, 2, layers<float, 4, true, true>)
-LAYERS(whole_5_f32, 8, 2, layers<float, 5, true, true>)
-LAYERS(single_5_f32, 8, 4, single_layer<float, 5>)
-LAYERS(narrow_5_f32, 7, 5, layers<float, 5, false, false>)
-LAYERS(plain_5_f32, MAX_THREAD_BITS, 1, layers<float, 5, false, false>)
-LAYERS(general_5_f32, MAX_THREAD_BITS, 1, layers<float, 5, false, true>)
-LAYERS(whole_1_f64, 8, 4, layers<double, 1, true, true>)
-LAYERS(whole_2_f64, 8, 2, layers<double, 2, true, true>)
-LAYERS(whole_3_f64, 8, 2, layers<double, 3, true, true>)
-LAYERS(whole_4_f64, 8, 2, layers<double, 4, true, true>)
-LAYERS(single_4_f64, 8, 3, single_layer<double, 4>)
-LAYERS(narrow_4_f64, 7, 5, layers<double, 4, false, false>)
-LAYERS(plain_4_f64, MAX_THREAD_BITS, 1, layers<double, 4, false, false>)
-LAYERS(general_4_f64, MAX_THREAD_BITS, 1, layers<double, 4, false, true>)
-LAYERS(page_4_f32, 8, 2, summed_page<float, 4>)
-LAYERS(page_3_f64, 8, 2, summed_page<double, 3>)
-LAYERS(tensor_narrow_5_f32, 7, 4, layers<float, 5, false, false, 1>)
-LAYERS(tensor_plain_5_f32, MAX_THREAD_BITS, 1, layers<float, 5, false, false, 1>)
-LAYERS(tensor_general_5_f32, MAX_THREAD_BITS, 1, layers<float, 5, false, true, 1>)
-LAYERS(half_narrow_5_f32, 7, 4, layers<float, 5, false, false, 2>)
-LAYERS(half_plain_5_f32, MAX_THREAD_BITS, 1, layers<float, 5, false, false, 2>)
-LAYERS(half_general_5_f32, MAX_THREAD_BITS, 1, layers<float, 5, false, true, 2>)
-LAYERS(tensor_narrow_4_f64, 7, 4, layers<double, 4, false, false, 1>)
-LAYERS(tensor_plain_4_f64, MAX_THREAD_BITS, 1, layers<double, 4, false, false, 1>)
-LAYERS(tensor_general_4_f64, MAX_THREAD_BITS, 1, layers<double, 4, false, true, 1>)
+KERNEL(whole_1_f32, Pass, 8, 4, layers<float, 1, 1, true>)
+KERNEL(whole_2_f32, Pass, 8, 4, layers<float, 2, 2, true>)
+KERNEL(whole_3_f32, Pass, 8, 4, layers<float, 3, 3, true>)
+KERNEL(whole_4_f32, Pass, 8, 2, layers<float, 4, 4, true>)
+KERNEL(whole_1_f64, Pass, 8, 4, layers<double, 1, 1, true>)
+KERNEL(whole_2_f64, Pass, 8, 2, layers<double, 2, 2, true>)
+KERNEL(whole_3_f64, Pass, 8, 2, layers<double, 3, 3, true>)
+KERNEL(page_4_f32, Summed, 8, 2, summed_page<float, 4>)
+KERNEL(page_3_f64, Summed, 8, 2, summed_page<double, 3>)
+
+#define TILED(kind, suffix, Real, R, TENSOR, NARROW_BLOCKS)                                         \
+  KERNEL(kind##narrow_##suffix, Pass, 7, NARROW_BLOCKS, layers<Real, R, 0, false, TENSOR>)          \
+  KERNEL(kind##plain_##suffix, Pass, MAX_THREAD_BITS, 1, layers<Real, R, 0, false, TENSOR>)         \
+  KERNEL(kind##general_##suffix, Pass, MAX_THREAD_BITS, 1, layers<Real, R, 0, true, TENSOR>)        \
+  KERNEL(fused_##kind##narrow_##suffix, TwoPasses, 7, NARROW_BLOCKS, fused_layers<Real, R, TENSOR>) \
+  KERNEL(fused_##kind##plain_##suffix, TwoPasses, 8, 2, fused_layers<Real, R, TENSOR>)
+
+#define LAYERS(suffix, Real, R, SINGLE_BLOCKS)                           \
+  KERNEL(whole_##suffix, Pass, 8, 2, layers<Real, R, R, true>)           \
+  KERNEL(halves_##suffix, Pass, 8, 2, layers<Real, R, R + 1, true>)      \
+  KERNEL(single_##suffix, Pass, 8, SINGLE_BLOCKS, single_layer<Real, R>) \
+  TILED(, suffix, Real, R, false, 5)                                     \
+  TILED(tensor_, suffix, Real, R, true, 4)
+
+LAYERS(5_f32, float, 5, 4)
+LAYERS(4_f64, double, 4, 3)
+#undef KERNEL

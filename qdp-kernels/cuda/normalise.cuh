@@ -10,7 +10,7 @@ struct Normalise {
   u32 lane_bits;     // 2^lane_bits threads of a block share a row
   u32 team;          // this many blocks share a row; more than one need a cluster or a cooperative launch
   u32 tiles;         // tiles of a row that each block covers
-  u32 packed;        // the input is dense `Work`, aligned for whole units
+  u32 packed;        // the input is dense `Work` or bytes, aligned for whole units
   u32 stashed;       // so many of a block's first tiles wait in shared memory
 };
 static_assert(sizeof(Normalise) == 56);
@@ -39,7 +39,14 @@ struct Held {
         from += step;
       }
     };
-    if (p.packed) {
+    if (PARTS == 1 && AMPLITUDES == 2 && p.packed && batch.dtype == U8) {
+#pragma unroll
+      for (int j = 0; j < COUNT; ++j, from += step) {
+        // A byte is the last digit of a float of 2^23 and more, which spares a slow conversion.
+        const u32 pair = given(j) > 0 ? *reinterpret_cast<const unsigned short*>(from) : 0;
+        for (int v = 0; v < VALUES; ++v) units[j].x[v] = __uint_as_float(__byte_perm(pair, 0x4b000000, 0x7440 + v)) - 0x1p23f;
+      }
+    } else if (p.packed) {
 #pragma unroll
       for (int j = 0; j < COUNT; ++j, from += step) units[j] = given(j) > 0 ? *reinterpret_cast<const Pack*>(from) : Pack{};
     } else if constexpr (PARTS == 1) {

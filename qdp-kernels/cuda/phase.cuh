@@ -27,8 +27,8 @@ struct Window {
 
   INLINE u64 spread(u32 local) const { return (local & ((1 << low) - 1)) | u64(local >> low) << start; }
   INLINE u32 index_bit(u32 local_bit) const { return local_bit < low ? local_bit : local_bit - low + start; }
-  INLINE u64 origin() const {
-    const u64 block = blockIdx.x, gap = start - low;
+  INLINE u64 origin(u64 block) const {
+    const u64 gap = start - low;
     return (block & ((1ull << gap) - 1)) << low | (block >> gap) << (bits + gap);
   }
 };
@@ -52,36 +52,47 @@ struct ThreadPhase {
   const Turn* terms;            // the row's angles in shared memory: variables a >= b at triangle(a) + b
   const Turn* fields;           // the row's linear coefficients, by variable
 
-  // For states of R qubits, where a thread has a row to itself.
-  INLINE ThreadPhase(const Batch& batch, const Phase& p, u32 set) {
-    const u64 row = min(u64(blockIdx.x) * blockDim.x + threadIdx.x, batch.rows - 1);
-    const auto value = [&](u32 column) { return checked_angle(batch, row, read(batch, row, set * triangle(R) + column)); };
-    double x[R];
-    constant = 0;
+  // For states of N qubits, where N is R or R + 1. A thread works out all of its row's angles by itself.
+  template <int N>
+  static INLINE ThreadPhase alone(const Batch& batch, const Phase& p, u32 set) {
+    const u64 row = min((u64(blockIdx.x) * blockDim.x + threadIdx.x) >> (N - R), batch.rows - 1);
+    const auto value = [&](u32 column) { return checked_angle(batch, row, read(batch, row, set * triangle(N) + column)); };
+    const Turn upper = threadIdx.x & 1;  // index bit R
+    ThreadPhase phase;
+    double x[N];
+    Turn linear[N];
+    phase.constant = 0;
 #pragma unroll
-    for (int k = 0; k < R; ++k) {
-      x[k] = value(p.reversed ? R - 1 - k : k);
+    for (int k = 0; k < N; ++k) {
+      x[k] = value(p.reversed ? N - 1 - k : k);
       const Turn own = Turns<Real>::of(p.scale * x[k]);
-      constant += p.single[0] * own;
+      phase.constant += p.single[0] * own;
       linear[k] = p.single[1] * own;
 #pragma unroll
       for (int m = 0; m < k; ++m) {
-        const u32 pair = p.reversed ? pair_position(R, R - 1 - k, R - 1 - m) : pair_position(R, m, k);
-        const double angle = p.listed ? value(R + pair) : (p.shift - x[m]) * (p.shift - x[k]);
+        const u32 pair = p.reversed ? pair_position(N, N - 1 - k, N - 1 - m) : pair_position(N, m, k);
+        const double angle = p.listed ? value(N + pair) : (p.shift - x[m]) * (p.shift - x[k]);
         const Turn u = Turn(p.listed ? 1 : p.uses[pair]) * Turns<Real>::of(p.scale * angle);
-        constant += p.pair[0] * u;
+        phase.constant += p.pair[0] * u;
         linear[k] += p.pair[1] * u;
         linear[m] += p.pair[1] * u;
-        couplings[triangle(k) + m] = p.pair[2] * u;
+        if (k < R) phase.couplings[triangle(k) + m] = p.pair[2] * u;
+        else linear[m] += upper * p.pair[2] * u;
       }
     }
+    if (N > R) phase.constant += upper * linear[N - 1];
+#pragma unroll
+    for (int k = 0; k < R; ++k) phase.linear[k] = linear[k];
+    return phase;
   }
 
-  // For larger states. The whole block calls this, and `shared` must be free. The registers span tile bits
+  ThreadPhase() = default;
+
+  // For tile `number` of larger states. The whole block calls this, and `shared` must be free. The registers span tile bits
   // from `position` up, all within one row. The first `summed` variables outside the tile are taken as zero.
-  INLINE ThreadPhase(const Batch& batch, const Phase& p, Window window, u32 position, u32 set, u32 summed, Turn* shared) {
+  INLINE ThreadPhase(const Batch& batch, const Phase& p, Window window, u32 number, u32 position, u32 set, u32 summed, Turn* shared) {
     const u32 n = batch.qubits, count = triangle(n), stride = (count + 2 * n) | 1;
-    const Tile tile(batch, window.bits);
+    const Tile tile(batch, window.bits, number);
     // Everything waits for the input, so it is called for before the work on indices, and so is a later block's.
     // Where many blocks share a row, it is in the cache anyway.
     if (n <= window.bits + MAX_SUMMED_BITS && threadIdx.x < tile.rows * batch.width && batch.row_stride == batch.width * batch.column_stride) {

@@ -16,7 +16,7 @@ pub fn image() -> &'static [u8] {
 pub const THREADS: u32 = 256;
 /// A block of [`Kernel::OneHot`] writes 2 to this power amplitudes.
 pub const ONE_HOT_TILE_BITS: u32 = 11;
-/// The largest state of [`Kernel::WholeProduct`], which gives each thread one.
+/// What a thread of [`Kernel::WholeProduct`] writes. It is at least half a state.
 pub const WHOLE_PRODUCT_BYTES: usize = 128;
 /// Rows that each thread of [`Kernel::NormaliseShort`] takes part in.
 pub const SHORT_ROWS: u32 = 4;
@@ -32,7 +32,9 @@ pub const MAX_SUMMED_BITS: u32 = 3;
 
 /// A warp of a backward pass reduces 2 to this power amplitudes.
 pub const SEGMENT_BITS: u32 = 10;
-/// The sums that [`GradientStage::Moments`] makes of them.
+/// A warp of [`GradientStage::Product`] takes up to 2 to this power such segments.
+pub const MAX_JOINED_BITS: u32 = 3;
+/// The sums that [`GradientStage::Moments`] makes of a segment.
 pub const MOMENTS: usize = 56;
 /// Bytes of input that each thread holds in the backward pass of the normalise family.
 pub const GRADIENT_HELD_BYTES: usize = 64;
@@ -42,6 +44,8 @@ pub const GRADIENT_HELD_BYTES: usize = 64;
 pub enum LayersForm {
     /// A thread's registers hold a whole state.
     Whole,
+    /// Two threads' do.
+    Halves,
     General,
     /// No step applies a phase.
     Plain,
@@ -57,6 +61,7 @@ impl LayersForm {
     fn name(self) -> &'static str {
         match self {
             Self::Whole => "whole",
+            Self::Halves => "halves",
             Self::General => "general",
             Self::Plain => "plain",
             Self::Narrow => "narrow",
@@ -120,14 +125,11 @@ pub enum Kernel {
         held: &'static str,
         real: &'static str,
     },
+    /// It may run two passes in one launch if it is `Narrow` or `Plain`, and use tensor cores if it is `General` too.
     Layers {
         form: LayersForm,
-        register_bits: u32,
-        real: &'static str,
-    },
-    /// The same with its transforms on tensor cores. It has the forms `General`, `Plain` and `Narrow`.
-    TensorLayers {
-        form: LayersForm,
+        fused: bool,
+        tensor_cores: bool,
         register_bits: u32,
         real: &'static str,
     },
@@ -156,15 +158,10 @@ impl Kernel {
             Self::NormaliseLong { held, real } => format!("normalise_long_{held}_{real}"),
             Self::NormaliseSums { held, real } => format!("normalise_sums_{held}_{real}"),
             Self::NormaliseScale { held, real } => format!("normalise_scale_{held}_{real}"),
-            Self::TensorLayers { form, register_bits, real } => {
-                format!(
-                    "layers_{}_{}_{register_bits}_{real}",
-                    if real == "f32" && std::env::var("QDP_HALF").is_ok() { "half" } else { "tensor" },
-                    form.name()
-                )
-            }
-            Self::Layers { form, register_bits, real } => {
-                format!("layers_{}_{register_bits}_{real}", form.name())
+            Self::Layers { form, fused, tensor_cores, register_bits, real } => {
+                let (fused, tensor) =
+                    (if fused { "fused_" } else { "" }, if tensor_cores { "tensor_" } else { "" });
+                format!("layers_{fused}{tensor}{}_{register_bits}_{real}", form.name())
             }
         }
     }

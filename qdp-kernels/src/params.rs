@@ -27,6 +27,14 @@ pub struct Batch {
     pub qubits: u32,
 }
 
+impl Batch {
+    /// The same for some rows of the input. The output stays.
+    pub fn of_rows(&self, rows: std::ops::Range<usize>) -> Self {
+        let input = self.input.wrapping_add_signed(rows.start as isize * self.row_stride);
+        Self { input, first_row: self.first_row + rows.start, rows: rows.len(), ..*self }
+    }
+}
+
 #[repr(C)]
 pub struct Gather {
     pub input: usize,
@@ -103,6 +111,20 @@ pub struct Pass {
 }
 
 #[repr(C)]
+pub struct Summed {
+    pub pass: Pass,
+    pub first: usize,
+    pub end: usize,
+}
+
+#[repr(C)]
+pub struct TwoPasses {
+    pub passes: [Pass; 2],
+    pub finished: usize,
+    pub lag: u32,
+}
+
+#[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Gradient {
     pub incoming: usize,
@@ -111,6 +133,7 @@ pub struct Gradient {
     pub scale: f64,
     pub accumulate: u32,
     pub lane_bits: u32,
+    pub joined: u32,
 }
 
 const _: () = {
@@ -120,5 +143,7 @@ const _: () = {
     assert!(size_of::<Normalise>() == 56);
     assert!(size_of::<Phase>() == 824);
     assert!(size_of::<Pass>() == 304);
-    assert!(size_of::<Gradient>() == 40);
+    assert!(size_of::<Summed>() == 320);
+    assert!(size_of::<TwoPasses>() == 624);
+    assert!(size_of::<Gradient>() == 48);
 };

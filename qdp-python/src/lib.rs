@@ -1,6 +1,7 @@
 //! `qdp._native`: converts between Python's objects and the core's. The public API is in the Python package.
 
 mod array;
+mod capture;
 mod data;
 mod dataset;
 mod encoding;
@@ -24,6 +25,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         array::Array,
+        capture::CaptureGuard,
         data::{Files, Table},
         dataset::{Dataset, Feed},
         encoding::Encoding,
@@ -41,6 +43,11 @@ mod _native {
             CudaStatus::NoDriver => (0, None),
             CudaStatus::Unusable(cause) => (0, Some(cause)),
         }
+    }
+
+    #[pyfunction]
+    fn vector_bits() -> PyResult<usize> {
+        qdp_core::vector_bits().map_err(super::errors::to_python)
     }
 
     #[pymodule_init]

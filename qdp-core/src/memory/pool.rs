@@ -14,6 +14,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// Bounds the search for a block.
 const MAX_CACHED_BLOCKS: usize = 256;
+/// Up to here, sizes are powers of two.
+const SMALL_BYTES: usize = 1 << 20;
 /// By default the cache may hold this fraction of the memory.
 const DEFAULT_SHARE: usize = 8;
 
@@ -21,6 +23,9 @@ const DEFAULT_SHARE: usize = 8;
 pub(crate) trait Memory: Send + Sync + 'static {
     /// A point in the device's work.
     type Fence: Clone + Send;
+
+    /// How many small blocks of one size gather in quarantine before a fence is made for them all.
+    const BLOCKS_PER_FENCE: usize = 1;
 
     fn name(&self) -> String;
     fn total(&self) -> usize;
@@ -89,7 +94,11 @@ pub(crate) struct Pool<M: Memory> {
 
 /// The size of the block that a request gets. Few distinct sizes make for more reuse.
 pub(crate) fn block_bytes(bytes: u128) -> u128 {
-    if bytes <= 1 << 20 { bytes.max(512).next_power_of_two() } else { bytes.next_multiple_of(1 << 20) }
+    if bytes <= SMALL_BYTES as u128 {
+        bytes.max(512).next_power_of_two()
+    } else {
+        bytes.next_multiple_of(1 << 20)
+    }
 }
 
 pub(crate) fn out_of_memory(memory: &impl Memory, needed: u128) -> Error {
@@ -134,6 +143,12 @@ impl<M: Memory> Pool<M> {
             .filter(|(_, block)| block.bytes >= size && block.bytes - size <= slack)
             .min_by_key(|(_, block)| (block.bytes, matches!(block.reuse, Reuse::Quarantined)))?;
         if matches!(best.reuse, Reuse::Quarantined) {
+            let waiting = shelf.cached.iter().filter(|block| block.bytes == size).count();
+            let room =
+                shelf.stats.cached_bytes + size <= shelf.limit && shelf.cached.len() < MAX_CACHED_BLOCKS;
+            if size <= SMALL_BYTES && waiting < M::BLOCKS_PER_FENCE && room {
+                return None;
+            }
             let fence = self.memory.fence()?;
             for block in shelf.cached.iter_mut().filter(|block| matches!(block.reuse, Reuse::Quarantined)) {
                 block.reuse = Reuse::After(fence.clone());

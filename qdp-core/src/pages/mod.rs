@@ -54,6 +54,7 @@ impl Pages {
             ));
         }
         let samples = engine.count(&mut input, &plan, interrupt)?;
+        engine.check_room(samples, &plan)?;
         let workers = engine.workers();
         if let Input::Source(source) = &mut input
             && (source.is_arriving() || samples.saturating_mul(source.layout().row_bytes()) <= KEPT_BYTES)

@@ -5,6 +5,7 @@ import typing as _typing
 
 from qdp import encodings
 from qdp._backend import Backend, force_backend, get_backend, is_cuda_available
+from qdp._capture import graph_capture
 from qdp._engine import MemoryStats, QdpEngine, estimate_memory
 from qdp._errors import (
     DeviceError,
@@ -41,6 +42,7 @@ __all__ = [
     "fidelity_kernel",
     "force_backend",
     "get_backend",
+    "graph_capture",
     "is_cuda_available",
 ]
 

@@ -2,6 +2,7 @@
 
 import importlib
 import operator
+import os
 from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
@@ -13,6 +14,7 @@ Columns: TypeAlias = str | int | Iterable[str | int] | None
 
 MAX_QUBITS = 40
 MAX_SIZE = 2**62
+HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 PRECISIONS = {"float32": "float32", "float64": "float64", "f32": "float32", "f64": "float64"}
 #: Whether each policy turns nulls into zeros.

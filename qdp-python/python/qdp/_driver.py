@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from qdp import _methods
+from qdp._capture import watch_pytorch
 from qdp._extension import native
 from qdp._inputs import arrays, borrow_data, borrow_out
 from qdp._tensor import QuantumTensor
@@ -56,8 +57,13 @@ def _batches(stream: native.Stream) -> Generator[QuantumTensor, None, None]:
 class NativeDriver:
     def __init__(self, gpu: int | None, double: bool, threads: int | None, cache_limit: int | None) -> None:
         self._core = native.Engine(gpu, double, threads, cache_limit)
+        self._on_gpu = gpu is not None
+        if self._on_gpu:
+            watch_pytorch()
 
     def encode(self, data: Any, request: Request, form: int, out: Any, validate: bool) -> QuantumTensor:
+        if self._on_gpu:
+            watch_pytorch()
         method, qubits, columns, fill_zero = request
         options = lower(method), qubits, columns, fill_zero
         data = borrow_data(data, columns, fill_zero, form != SAMPLE)

@@ -13,7 +13,6 @@ from qdp._arguments import (
     Columns,
     choice,
     column_names,
-    optional_module,
     qubit_count,
     whole,
 )
@@ -40,6 +39,12 @@ class MemoryStats(NamedTuple):
 
 
 def _request(qubits: object, method: EncodingMethod, columns: Columns, null_handling: str) -> Request:
+    if (
+        columns is None
+        and null_handling == "reject"
+        and (qubits is None or (type(qubits) is int and 0 < qubits <= MAX_QUBITS))
+    ):
+        return method, qubits, None, False  # The full checks would be a tenth of a small call.
     fill_zero = choice("null_handling", null_handling, NULL_HANDLING)
     return method, qubit_count(qubits), column_names(columns), fill_zero
 
@@ -78,7 +83,6 @@ class QdpEngine:
         self._backend = _backend.resolve(backend).value
         self._driver: NativeDriver | TorchDriver
         if self._backend == "pytorch":
-            optional_module("torch", "torch")
             from qdp._pytorch import driver
 
             self._driver = driver.TorchDriver(device_id, precision == "float64")

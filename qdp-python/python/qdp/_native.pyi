@@ -3,6 +3,7 @@ from typing import Any, Self, TypeAlias, final
 
 __all__ = [
     "Array",
+    "CaptureGuard",
     "Dataset",
     "Encoding",
     "Engine",
@@ -13,6 +14,7 @@ __all__ = [
     "Stream",
     "Table",
     "cuda_status",
+    "vector_bits",
 ]
 
 _Data: TypeAlias = Array | Table | Files
@@ -22,6 +24,7 @@ _Values: TypeAlias = list[str] | tuple[str, int, bytearray]
 _Map: TypeAlias = Callable[[bytes, int], bytes]
 
 def cuda_status() -> tuple[int, str | None]: ...
+def vector_bits() -> int: ...
 
 @final
 class Array:
@@ -31,6 +34,11 @@ class Array:
     def from_exchange(tensor: object, api: object) -> Array: ...
     @staticmethod
     def from_numpy(array: object, dtype: str, swapped: bool) -> Array: ...
+
+@final
+class CaptureGuard:
+    def __new__(cls) -> Self: ...
+    def end(self) -> None: ...
 
 @final
 class Table:

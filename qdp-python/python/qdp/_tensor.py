@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qdp._arguments import optional_module
+from qdp._capture import watch_pytorch
 
 if TYPE_CHECKING:
     import torch
@@ -27,6 +28,7 @@ def _torch_exchange(on_gpu: bool) -> object | None:
     torch = optional_module("torch", "torch")
     if on_gpu:
         torch.cuda.init()
+        watch_pytorch()
     return getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 
 
@@ -113,6 +115,8 @@ class QuantumTensor:
         if stream not in (None, _NO_WAIT) and not (own != _HOST and isinstance(stream, int) and stream > 0):
             allowed = "None" if own == _HOST else "None, -1, 1, 2 or a CUDA stream's handle"
             raise BufferError(f"stream must be {allowed} for states on {self.device}, not {stream!r}")
+        if own != _HOST:
+            watch_pytorch()
         copied = bool(copy) or target != own
         state = self._state.copy(target == _HOST) if copied else self._state
         waiting = None if target == _HOST or stream == _NO_WAIT else stream or _LEGACY_STREAM

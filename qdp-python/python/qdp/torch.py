@@ -1,5 +1,8 @@
 """Differentiable encoding for PyTorch, with native forward and backward passes."""
 
+import qdp._pytorch  # noqa: F401 (it names a missing PyTorch)
+
+# isort: split
 import torch
 from torch import Tensor
 

@@ -5,6 +5,9 @@
 
 from typing import Any, TypeAlias
 
+import qdp._pytorch  # noqa: F401 (it names a missing PyTorch)
+
+# isort: split
 import torch
 from torch import Tensor
 

@@ -3,12 +3,12 @@
 use std::array::from_fn;
 
 use bytemuck::cast_slice_mut;
-use multiversion::multiversion;
 use num_complex::Complex;
 
 use super::real::Real;
 use super::rows::TASK;
 use crate::Result;
+use crate::simd::vectorised;
 use crate::workers::{Cancel, each_item};
 
 /// Bytes that are transformed at once in the first-level cache.
@@ -63,12 +63,12 @@ fn mix_any<'a, T: Real>(count: usize, mut strips: impl Iterator<Item = &'a mut [
     }
 }
 
-#[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
+#[inline(always)]
 fn mix_strips<T: Real>(strips: &mut [&mut [Vector<T>]]) {
     mix_any(strips.len(), strips.iter_mut().map(|strip| &mut **strip));
 }
 
-#[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
+#[inline(always)]
 fn leaf<T: Real>(state: &mut [Complex<T>]) {
     if state.len() < LANES / 2 {
         for bit in (0..state.len().ilog2()).map(|bit| 1 << bit) {
@@ -108,7 +108,7 @@ pub(super) fn transform<T: Real>(
     let leaves = size_of_val(state) / LEAF_BYTES;
     if leaves <= 1 {
         prepare(first, state);
-        leaf(state);
+        vectorised!(leaf(state));
         return cancel.check();
     }
     let count = leaves.min(8);
@@ -117,7 +117,7 @@ pub(super) fn transform<T: Real>(
         |index: usize, part: &mut [Complex<T>]| transform(part, first + index * length, cancel, prepare);
     if length < TASK {
         state.chunks_exact_mut(length).enumerate().try_for_each(|(index, part)| descend(index, part))?;
-        mix_strips(&mut state.chunks_exact_mut(length).map(vectors).collect::<Vec<_>>());
+        vectorised!(mix_strips(&mut state.chunks_exact_mut(length).map(vectors).collect::<Vec<_>>()));
         return Ok(());
     }
     each_item(state.chunks_exact_mut(length), descend)?;
@@ -126,5 +126,5 @@ pub(super) fn transform<T: Real>(
     let columns = std::iter::from_fn(|| {
         parts.iter_mut().map(|part| part.next().map(vectors)).collect::<Option<Vec<_>>>()
     });
-    each_item(columns, |_, mut strips| cancel.check().map(|()| mix_strips(&mut strips)))
+    each_item(columns, |_, mut strips| cancel.check().map(|()| vectorised!(mix_strips(&mut strips))))
 }

@@ -1,20 +1,24 @@
 //! The normalise family on the CPU. Squares are summed in double, in a fixed order.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use multiversion::multiversion;
 use num_complex::Complex;
 
 use super::real::Real;
 use super::rows::{Rows, TASK};
 use crate::encoding::Normalise;
+use crate::simd::vectorised;
 use crate::workers::{collect, each_item};
 use crate::{Dtype, Result};
 
 /// Independent running sums, enough to fill the widest vector units.
 const LANES: usize = 32;
 
-#[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
 pub(crate) fn sum_of_squares<V: Real>(values: &[V], boost: f64) -> f64 {
+    vectorised!(sum_in_lanes(values, boost))
+}
+
+#[inline(always)]
+fn sum_in_lanes<V: Real>(values: &[V], boost: f64) -> f64 {
     let square = |value: &V| (value.wide() * boost) * (value.wide() * boost);
     let (groups, rest) = values.as_chunks::<LANES>();
     let rest: f64 = rest.iter().map(square).sum();
@@ -31,7 +35,7 @@ pub(crate) fn sum_of_squares<V: Real>(values: &[V], boost: f64) -> f64 {
 }
 
 /// Writes `values` × `boost` × `scale`, and then `pad`.
-#[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
+#[inline(always)]
 fn write<V: Real, T: Real>(
     values: &[V],
     complex: bool,
@@ -95,11 +99,11 @@ fn encode_row<V: Real, T: Real>(
     let pad = family.pad * boost * scale;
     let pad = Complex::new(T::of(pad.re), T::of(pad.im));
     if out.len() <= TASK {
-        write(values, complex, boost, scale, pad, out);
+        vectorised!(write(values, complex, boost, scale, pad, out));
         return Ok(());
     }
     each_item(out.chunks_mut(TASK), |index, out| {
-        rows.cancel.check().map(|()| write(part(index), complex, boost, scale, pad, out))
+        rows.cancel.check().map(|()| vectorised!(write(part(index), complex, boost, scale, pad, out)))
     })
 }
 

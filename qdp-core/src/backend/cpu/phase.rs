@@ -1,12 +1,12 @@
 //! One row's quadratic phase on the CPU, as integer fractions of a turn.
 
-use multiversion::multiversion;
 use num_complex::Complex;
 
 use super::real::Real;
 use super::rows::{PerQubit, Rows};
 use crate::Result;
 use crate::encoding::{Layers, Pairs, Terms, term_count};
+use crate::simd::vectorised;
 
 /// Phases are made 2 to this power at a time.
 const RUN_BITS: usize = 8;
@@ -105,7 +105,7 @@ impl<T: Real> Phase<T> {
         out: &mut [Complex<T>],
     ) {
         if out.len() <= RUN {
-            return run(constant, linear, &self.among_low, scale, overwrite, out);
+            return vectorised!(run(constant, linear, &self.among_low, scale, overwrite, out));
         }
         let (lower, upper) = out.split_at_mut(out.len() / 2);
         self.descend(constant, linear, scale, overwrite, lower);
@@ -115,7 +115,7 @@ impl<T: Real> Phase<T> {
     }
 }
 
-#[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
+#[inline(always)]
 fn run<T: Real>(
     constant: T::Turn,
     linear: &PerQubit<T::Turn>,

@@ -2,13 +2,13 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use multiversion::multiversion;
 use num_complex::{Complex, Complex64};
 
 use super::real::Real;
 use super::rows::{PerQubit, Rows, TASK};
 use crate::Result;
 use crate::encoding::Product;
+use crate::simd::vectorised;
 
 /// Index bits that the innermost loop spans.
 const LOW_BITS: usize = 5;
@@ -65,7 +65,7 @@ fn table(qubits: &[Qubit], factor: Complex64) -> [Complex64; LOW] {
 }
 
 /// Writes `factor` times the product state of `qubits`.
-#[multiversion(targets("x86_64+avx512f+avx512vl+avx512dq+avx512bw", "x86_64+avx2"))]
+#[inline(always)]
 fn expand<T: Real>(qubits: &[Qubit], factor: Complex64, out: &mut [Complex<T>]) {
     let narrow = |z: Complex64| Complex::new(T::of(z.re), T::of(z.im));
     let (low, rest) = qubits.split_at(qubits.len().min(LOW_BITS));
@@ -97,7 +97,7 @@ pub(super) fn encode<T: Real>(rows: &Rows, family: &Product, out: &mut [Complex<
         }
         let inside = out.len().ilog2() as usize;
         let factor = (inside..n).map(|bit| qubits[bit][first >> bit & 1]).product();
-        expand(&qubits[..inside], factor, out);
+        vectorised!(expand(&qubits[..inside], factor, out));
         Ok(())
     })
 }

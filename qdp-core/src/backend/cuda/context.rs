@@ -30,7 +30,6 @@ pub(crate) struct Context {
     handle: usize,
     module: usize,
     functions: RwLock<HashMap<Kernel, Function>>,
-    process: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -157,21 +156,16 @@ impl Context {
             multiprocessors: limit(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             cluster_blocks: (limit(Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? * MAX_CLUSTER).max(1),
         };
-        let (handle, module, process) = (handle as usize, module as usize, std::process::id());
-        Ok(Self { ordinal, limits, total_bytes, handle, module, functions: RwLock::default(), process })
+        let (handle, module) = (handle as usize, module as usize);
+        Ok(Self { ordinal, limits, total_bytes, handle, module, functions: RwLock::default() })
     }
 
     pub(super) fn handle(&self) -> sys::CUcontext {
         self.handle as sys::CUcontext
     }
 
-    /// A forked child must leave the handles that it inherited alone.
-    pub(super) fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
-    }
-
     pub(super) fn enter(&self) -> Result<Scope> {
-        if self.is_inherited() { Err(Error::device(AFTER_FORK)) } else { Scope::enter(self.handle()) }
+        if driver::is_forked() { Err(Error::device(AFTER_FORK)) } else { Scope::enter(self.handle()) }
     }
 
     pub(super) fn function(&self, kernel: Kernel) -> Result<Function> {
@@ -183,10 +177,7 @@ impl Context {
         // SAFETY: the module is never unloaded, and each call writes at most one value.
         unsafe {
             cuda!(cuModuleGetFunction(&mut handle, self.module as sys::CUmodule, name.as_ptr()))?;
-            if matches!(
-                kernel,
-                Kernel::Layers { .. } | Kernel::TensorLayers { .. } | Kernel::NormaliseLong { .. }
-            ) {
+            if matches!(kernel, Kernel::Layers { .. } | Kernel::NormaliseLong { .. }) {
                 let mut fixed = 0;
                 cuda!(cuFuncGetAttribute(
                     &mut fixed,

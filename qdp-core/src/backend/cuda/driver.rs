@@ -1,6 +1,7 @@
 //! Finding the driver, and turning its results into errors.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 
@@ -12,6 +13,14 @@ const MIN_CAPABILITY: (i32, i32) = (7, 5);
 
 pub(super) const AFTER_FORK: &str =
     "CUDA cannot be used in a process forked after CUDA started; start processes with the 'spawn' method";
+
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process was forked after the driver started. It must then leave every handle alone. Asking for
+/// the process id would be a system call, of which each small batch would make several.
+pub(super) fn is_forked() -> bool {
+    FORKED.load(Relaxed)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CudaStatus {
@@ -84,20 +93,24 @@ fn count_devices() -> Result<u32> {
 
 /// Whether CUDA works in this process. The first call starts the driver.
 pub fn status() -> CudaStatus {
-    static PROBED: OnceLock<(u32, CudaStatus)> = OnceLock::new();
-    let (process, status) = PROBED.get_or_init(|| {
-        // SAFETY: this loads the driver's library, if there is one, and calls nothing in it.
-        let status = match unsafe { sys::is_culib_present() }.then(|| crate::contain(count_devices)) {
+    static PROBED: OnceLock<CudaStatus> = OnceLock::new();
+    extern "C" fn note_fork() {
+        FORKED.store(true, Relaxed);
+    }
+    let status = PROBED.get_or_init(|| {
+        // SAFETY: the handler only stores a flag. The rest loads the driver's library, if there is one.
+        let present = unsafe {
+            libc::pthread_atfork(None, None, Some(note_fork));
+            sys::is_culib_present()
+        };
+        match present.then(|| crate::contain(count_devices)) {
             None => CudaStatus::NoDriver,
             Some(Ok(devices)) => CudaStatus::Usable { devices },
             Some(Err(error)) => CudaStatus::Unusable(error.message),
-        };
-        (std::process::id(), status)
+        }
     });
     match status {
-        CudaStatus::Usable { .. } if *process != std::process::id() => {
-            CudaStatus::Unusable(AFTER_FORK.into())
-        }
+        CudaStatus::Usable { .. } if is_forked() => CudaStatus::Unusable(AFTER_FORK.into()),
         _ => status.clone(),
     }
 }

@@ -1,7 +1,9 @@
 //! Backward passes on the GPU. They run on the caller's stream and never wait for it.
 
 use qdp_kernels::params::{Batch, Gradient};
-use qdp_kernels::{GRADIENT_HELD_BYTES, GradientStage as Stage, Kernel, MOMENTS, SEGMENT_BITS, THREADS};
+use qdp_kernels::{
+    GRADIENT_HELD_BYTES, GradientStage as Stage, Kernel, MAX_JOINED_BITS, MOMENTS, SEGMENT_BITS, THREADS,
+};
 
 use super::context::Launch;
 use super::launch::Launcher;
@@ -10,21 +12,24 @@ use super::schedule::{Circuit, Operation};
 use super::stream::Stream;
 use super::{Cuda, parameters};
 use crate::backend::Backward;
+use crate::backend::Task;
 use crate::encoding::{Family, Layers, Normalise};
 use crate::memory::Block;
-use crate::plan::Plan;
 use crate::workers::pieces;
 use crate::{Array, Result};
 
 /// Rows are taken in groups whose copies of the states stay below this size.
 const GROUP_BYTES: usize = 256 << 20;
 
-pub(super) fn run(cuda: &Cuda, plan: &Plan, arrays: &Backward) -> Result<()> {
+pub(super) fn run(cuda: &Cuda, task: &Task, arrays: &Backward) -> Result<()> {
+    let plan = task.plan;
     let _scope = cuda.context.enter()?;
     let stream = arrays.input.place.stream.unwrap_or(Stream::LEGACY);
     stream.refuse_capture()?;
     let (input, real_bytes) = (&arrays.input, plan.precision.dtype().real().size());
-    let segments = plan.amplitudes().div_ceil(1 << SEGMENT_BITS);
+    let most_joined = if matches!(plan.family, Family::Product(_)) { MAX_JOINED_BITS } else { 0 };
+    let joined = plan.qubits.saturating_sub(SEGMENT_BITS).min(most_joined);
+    let segments = plan.amplitudes().div_ceil(1 << (SEGMENT_BITS + joined));
     let (partial_bytes, copies) = match &plan.family {
         Family::Layers(layers) => (segments * MOMENTS * real_bytes, (layers.transforms() as usize).min(2)),
         Family::Product(_) => (segments * plan.qubits as usize * real_bytes, 0),
@@ -48,13 +53,14 @@ pub(super) fn run(cuda: &Cuda, plan: &Plan, arrays: &Backward) -> Result<()> {
             ..parameters::batch(plan, start(input), input.dtype, strides, rows.clone())
         };
         // SAFETY: the engine has checked the arrays' sizes, and their owner releases them in the stream's order.
-        let launcher = unsafe { Launcher::new(cuda, stream, plan, batch) };
+        let launcher = unsafe { Launcher::new(cuda, stream, task, batch) };
         let gradient = Gradient {
             incoming: start(&arrays.incoming),
             states: arrays.states.as_ref().map_or(0, start),
             partials: address(0),
             scale: 1.0,
             accumulate: 0,
+            joined,
             lane_bits: segments.ilog2().min(5),
         };
         let pass = Pass { launcher, segments };

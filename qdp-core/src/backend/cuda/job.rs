@@ -118,7 +118,7 @@ impl<'a> CudaJob<'a> {
             self.wait = Wait::Everything;
         }
         // SAFETY: as above; and the result has room for these rows.
-        unsafe { launch::Launcher::new(self.cuda, self.stream, plan, &batch) }.encode(dtype)
+        unsafe { launch::Launcher::new(self.cuda, self.stream, self.task, &batch) }.encode(dtype)
     }
 
     /// Room for the next chunk, in the buffer that the kernels are done with first. `writer` will fill it.

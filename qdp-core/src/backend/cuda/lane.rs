@@ -21,7 +21,7 @@ pub(super) struct Lane {
 
 impl Lane {
     pub fn new(context: &'static Context) -> Result<Self> {
-        let (upload, compute) = (OwnedStream::new(context)?, OwnedStream::new(context)?);
+        let (upload, compute) = (OwnedStream::new()?, OwnedStream::new()?);
         let lane = Self { upload, compute, event: Event::new(context)?, report: Pinned::new(context, 8)? };
         lane.clear_fault();
         Ok(lane)

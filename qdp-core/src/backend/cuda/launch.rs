@@ -5,13 +5,14 @@ use qdp_kernels::params::{self, Batch, MAX_AXES};
 use qdp_kernels::{Kernel, ONE_HOT_TILE_BITS, THREADS, WHOLE_PRODUCT_BYTES};
 
 use super::context::{Context, Launch, argument};
-use super::schedule::{self, Circuit};
+use super::schedule::Circuit;
 use super::stream::Stream;
 use super::{Cuda, page, parameters};
 use crate::array::Axis;
+use crate::backend::Task;
 use crate::encoding::{Family, Product};
 use crate::plan::Plan;
-use crate::{Dtype, Error, Precision, Result};
+use crate::{Dtype, Error, Interrupt, Precision, Result};
 
 /// The most shared memory that a block of the product kernel takes, so that many fit on a multiprocessor.
 const PRODUCT_SHARED_BYTES: usize = 16 << 10;
@@ -80,14 +81,16 @@ pub(super) struct Launcher<'a> {
     pub plan: &'a Plan,
     pub batch: &'a Batch,
     pub real: &'static str,
+    pub interrupt: Interrupt<'a>,
 }
 
 impl<'a> Launcher<'a> {
     /// # Safety
     /// The memory that `batch` describes, and any that is named to a method, must be valid until the kernels
     /// have run.
-    pub unsafe fn new(cuda: &'a Cuda, stream: Stream, plan: &'a Plan, batch: &'a Batch) -> Self {
-        Self { cuda, stream, plan, batch, real: float_name(plan.precision) }
+    pub unsafe fn new(cuda: &'a Cuda, stream: Stream, task: &'a Task, batch: &'a Batch) -> Self {
+        let Task { plan, interrupt, .. } = *task;
+        Self { cuda, stream, plan, batch, interrupt, real: float_name(plan.precision) }
     }
 
     pub fn with_batch(self, batch: &'a Batch) -> Self {
@@ -119,6 +122,11 @@ impl<'a> Launcher<'a> {
         unsafe { self.cuda.context.launch(launch, self.stream, &mut arguments) }
     }
 
+    /// What is queued cannot be taken back, so long work waits here now and then, and may be interrupted.
+    pub fn catch_up(&self) -> Result<()> {
+        self.stream.synchronize().and_then(|()| (self.interrupt)())
+    }
+
     pub fn amplitude_bytes(&self) -> usize {
         self.plan.precision.dtype().size()
     }
@@ -133,8 +141,8 @@ impl<'a> Launcher<'a> {
 
     fn product(&self, family: &Product) -> Result<()> {
         let n = self.plan.qubits;
-        if self.plan.state_bytes() <= WHOLE_PRODUCT_BYTES {
-            let tile_bits = n + THREADS.ilog2();
+        if self.plan.state_bytes() <= 2 * WHOLE_PRODUCT_BYTES {
+            let tile_bits = (THREADS as usize * WHOLE_PRODUCT_BYTES / self.amplitude_bytes()).ilog2();
             let launch = Launch::new(Kernel::WholeProduct { real: self.real }, tiles(self.batch, tile_bits));
             return self.run(&launch, &parameters::product(family, tile_bits), &());
         }
@@ -148,21 +156,5 @@ impl<'a> Launcher<'a> {
         let params = parameters::product(family, tile_bits);
         let launch = Launch::new(Kernel::Product { real: self.real }, tiles(self.batch, tile_bits));
         self.run(&Launch { shared_bytes: shared(tile_bits), ..launch }, &params, &())
-    }
-
-    /// Leaves the result of a circuit of phase layers in the batch's output.
-    pub fn circuit(&self, circuit: &Circuit, phase: &params::Phase) -> Result<()> {
-        let schedule =
-            schedule::choose(circuit, self.batch.qubits, self.plan.precision, self.cuda.limits.shared_bytes);
-        schedule.passes.iter().try_for_each(|pass| {
-            let threads = 1 << (pass.window.bits - schedule.register_bits);
-            let (form, register_bits, real) = (schedule.form(pass), schedule.register_bits, self.real);
-            let kernel = match schedule.tensor_cores {
-                true => Kernel::TensorLayers { form, register_bits, real },
-                false => Kernel::Layers { form, register_bits, real },
-            };
-            let launch = Launch::new(kernel, tiles(self.batch, pass.window.bits));
-            self.run(&Launch { threads, shared_bytes: schedule.shared_bytes(pass), ..launch }, phase, pass)
-        })
     }
 }

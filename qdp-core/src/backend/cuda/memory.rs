@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUmemorytype, CUpointer_attribute, CUresult};
 
+use super::capture::{after_captures, unless_capturing};
 use super::context::Context;
 use super::driver::{check, cuda};
 use super::launch;
@@ -17,6 +18,7 @@ pub(crate) struct DeviceMemory(pub &'static Context);
 
 impl Memory for DeviceMemory {
     type Fence = Arc<Event>;
+    const BLOCKS_PER_FENCE: usize = 8;
 
     fn name(&self) -> String {
         format!("memory on cuda:{}", self.0.ordinal)
@@ -49,15 +51,18 @@ impl Memory for DeviceMemory {
     }
 
     unsafe fn free(&self, address: usize, _: usize) {
-        if let Ok(_scope) = self.0.enter() {
-            // SAFETY: the caller gives up the block, and the driver waits for the device's queued work.
-            unsafe { sys::cuMemFree_v2(address as sys::CUdeviceptr) };
-        }
+        let context = self.0;
+        after_captures(Box::new(move || {
+            if let Ok(_scope) = context.enter() {
+                // SAFETY: the caller gives up the block, and the driver waits for the device's queued work.
+                unsafe { sys::cuMemFree_v2(address as sys::CUdeviceptr) };
+            }
+        }));
     }
 
     fn fence(&self) -> Option<Arc<Event>> {
         let event = Event::new(self.0).ok()?;
-        event.record_all().ok().map(|()| Arc::new(event))
+        unless_capturing(|| event.record_all())?.ok().map(|()| Arc::new(event))
     }
 }
 
@@ -72,10 +77,7 @@ impl Pinned {
         let mut address = null_mut();
         // SAFETY: the driver writes one address.
         match unsafe { sys::cuMemHostAlloc(&mut address, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP) } {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::new(
-                ErrorKind::OutOfMemory,
-                format_args!("cannot pin {bytes} bytes of host memory; free some, or lower threads="),
-            )),
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(cannot_pin(bytes)),
             result => check("cuMemHostAlloc", result).map(|()| Self { address: address as usize, context }),
         }
     }
@@ -83,11 +85,21 @@ impl Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        if let Ok(_scope) = self.context.enter() {
-            // SAFETY: the memory is ours, and the driver waits for the device's queued work.
-            unsafe { sys::cuMemFreeHost(self.address as *mut _) };
-        }
+        let Self { address, context } = *self;
+        after_captures(Box::new(move || {
+            if let Ok(_scope) = context.enter() {
+                // SAFETY: the memory is ours, and the driver waits for the device's queued work.
+                unsafe { sys::cuMemFreeHost(address as *mut _) };
+            }
+        }));
     }
+}
+
+pub(super) fn cannot_pin(bytes: usize) -> Error {
+    Error::new(
+        ErrorKind::OutOfMemory,
+        format_args!("cannot pin {bytes} more bytes of host memory; free some, or lower threads="),
+    )
 }
 
 /// Whether one page-locked allocation holds all of `bytes`.

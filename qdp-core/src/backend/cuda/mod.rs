@@ -1,11 +1,13 @@
 //! The CUDA back end.
 
+mod capture;
 mod context;
 mod driver;
 mod gradient;
 mod job;
 mod lane;
 mod launch;
+mod layers;
 mod memory;
 mod normalise;
 mod page;
@@ -19,6 +21,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use qdp_kernels::Kernel;
 
+pub use self::capture::CaptureGuard;
 use self::context::{Context, Limits};
 pub use self::driver::{CudaStatus, status};
 use self::job::CudaJob;
@@ -29,6 +32,7 @@ pub(crate) use self::stream::Pending;
 pub use self::stream::Stream;
 use self::upload::Slots;
 use super::{Backend, Backward, Job, Task};
+use crate::engine::capped;
 use crate::memory::{Block, Pool};
 use crate::{Array, Device, Error, MemoryStats, Place, Result};
 
@@ -43,17 +47,6 @@ pub(crate) struct Cuda {
     idle_lanes: Mutex<Vec<Lane>>,
 }
 
-/// Lowers a limit to the value of an environment variable, so that one GPU can take a smaller one's paths.
-fn capped(limit: usize, variable: &str, least: usize) -> Result<usize> {
-    let Ok(text) = std::env::var(variable) else { return Ok(limit) };
-    match text.parse() {
-        Ok(cap) if cap >= least => Ok(limit.min(cap)),
-        _ => Err(Error::invalid(format_args!(
-            "{variable} must be a whole number of at least {least}, not {text:?}"
-        ))),
-    }
-}
-
 impl Cuda {
     pub fn new(ordinal: u32, cache_limit: Option<usize>, threads: usize) -> Result<Self> {
         let context = Context::get(ordinal)?;
@@ -63,13 +56,32 @@ impl Cuda {
             cluster_blocks: capped(context.limits.cluster_blocks, "QDP_MAX_CLUSTER_BLOCKS", 1)?,
         };
         let pool = Pool::new(DeviceMemory(context), cache_limit);
-        Ok(Self { context, limits, pool, slots: Slots::new(context, threads), idle_lanes: Mutex::default() })
+        Ok(Self {
+            context,
+            limits,
+            pool,
+            slots: Slots::new(context, threads, capped(usize::MAX, "QDP_MAX_PINNED_BYTES", 0)?),
+            idle_lanes: Mutex::default(),
+        })
     }
 
     /// Working memory for what is queued on `stream` from now on.
     fn take_for(&self, stream: Stream, bytes: usize) -> Result<Block<DeviceMemory>> {
         let (block, fence) = self.pool.take(bytes)?;
         fence.map_or(Ok(()), |fence| stream.wait_for(&fence)).map(|()| block)
+    }
+
+    /// The same, filled with zeros.
+    fn take_zeroed(&self, stream: Stream, bytes: usize) -> Result<Block<DeviceMemory>> {
+        let block = self.take_for(stream, bytes)?;
+        // SAFETY: the block is this long, and the pool's quarantine keeps it until the stream is done with it.
+        unsafe {
+            driver::check(
+                "cuMemsetD8Async",
+                cudarc::driver::sys::cuMemsetD8Async(block.address() as u64, 0, bytes, stream.raw()),
+            )?
+        };
+        Ok(block)
     }
 
     /// The blocks of the largest cluster that `kernel` can have, a power of two up to `wanted`.
@@ -119,6 +131,6 @@ impl Backend for Cuda {
     }
 
     fn backward(&self, task: &Task, arrays: Backward) -> Result<()> {
-        gradient::run(self, task.plan, &arrays)
+        gradient::run(self, task, &arrays)
     }
 }

@@ -3,7 +3,6 @@
 use qdp_kernels::{HELD_BYTES, Kernel, SHORT_ROWS, THREADS, params};
 
 use super::context::Launch;
-use super::driver::cuda;
 use super::launch::Launcher;
 use super::parameters;
 use crate::encoding::Normalise;
@@ -37,10 +36,10 @@ impl Launcher<'_> {
         // A unit is 16 bytes of output.
         let unit = 16 / self.amplitude_bytes();
         let (units, unit_bytes) = (self.plan.amplitudes() / unit, unit * held_dtype.size());
-        let packed = dtype == held_dtype
+        let packed = (dtype == held_dtype || (dtype == Dtype::U8 && unit == 2))
             && batch.column_stride == dtype.size() as isize
             && batch.width.is_multiple_of(unit)
-            && (batch.input | batch.row_stride as usize).is_multiple_of(unit_bytes.min(16));
+            && (batch.input | batch.row_stride as usize).is_multiple_of((unit * dtype.size()).min(16));
         let params =
             |lanes| params::Normalise { packed: packed.into(), ..parameters::normalise(family, lanes) };
         if units <= 32 {
@@ -100,10 +99,7 @@ impl Tiled<'_> {
     fn in_teams(mut self, team: usize, teams: usize, room: usize) -> Result<()> {
         let Launcher { cuda, stream, batch, .. } = *self.launcher;
         let launch = Launch { cooperative: true, ..self.shared(team, teams.min(batch.rows), room) };
-        let bytes = 2 * 8 * launch.blocks;
-        let exchange = cuda.take_for(stream, bytes)?;
-        // SAFETY: the block is this long, and the pool's quarantine keeps it until the kernel has run.
-        unsafe { cuda!(cuMemsetD8Async(exchange.address() as u64, 0, bytes, stream.raw()))? };
+        let exchange = cuda.take_zeroed(stream, 2 * 8 * launch.blocks)?;
         self.params.exchange = exchange.address();
         self.launcher.run(&launch, &self.params, &())
     }

@@ -1,6 +1,6 @@
 //! The pages that a family's own kernel cannot make.
 
-use qdp_kernels::params::{Batch, Pass, Window};
+use qdp_kernels::params::{Batch, Pass, Summed, Window};
 use qdp_kernels::{Kernel, LayersForm, THREADS};
 
 use super::context::Launch;
@@ -16,6 +16,8 @@ use crate::{Dtype, Precision, Result};
 const TILE_QUBITS: u32 = 13;
 /// A summed page takes the same work at any size, and from this size on one row's keeps the GPU busy.
 const SUMMED_QUBITS: u32 = 22;
+/// A launch sums 2 to this power phases, which takes a fraction of a second.
+const LAUNCH_QUBITS: u32 = 33;
 /// The working space for pages that are cut out of larger ones.
 const SCRATCH_BYTES: usize = 64 << 20;
 
@@ -34,13 +36,10 @@ impl Launcher<'_> {
         let scratch = self.cuda.take_for(self.stream, step * wide.state_bytes())?;
         pieces(0..batch.rows, step).try_for_each(|rows| {
             let part = Batch {
-                input: batch.input.wrapping_add_signed(rows.start as isize * batch.row_stride),
                 output: scratch.address(),
-                first_row: batch.first_row + rows.start,
-                rows: rows.len(),
                 page_start: wide.page_start,
                 page_qubits: wide.page_qubits,
-                ..*batch
+                ..batch.of_rows(rows.clone())
             };
             Launcher { plan: &wide, batch: &part, ..*self }.encode(dtype)?;
             let from = scratch.address() + (plan.page_start - wide.page_start) * size;
@@ -59,9 +58,31 @@ impl Launcher<'_> {
         let window = Window { bits, low: bits, start: bits };
         let mut pass = Pass { first_scale: family.scales(plan.qubits).0, window, ..Pass::default() };
         pass.steps[0].position = THREADS.ilog2();
-        let kernel = Kernel::Layers { form: LayersForm::Page, register_bits, real: self.real };
+        let kernel = Kernel::Layers {
+            form: LayersForm::Page,
+            fused: false,
+            tensor_cores: false,
+            register_bits,
+            real: self.real,
+        };
         let shared_bytes = schedule::angle_bytes(plan.qubits, bits, self.amplitude_bytes());
-        self.run(&Launch { shared_bytes, ..Launch::new(kernel, launch::tiles(batch, bits)) }, &phase, &pass)?;
+        let term_bits = plan.qubits.min(LAUNCH_QUBITS).max(plan.page_qubits);
+        let launches = pieces(0..batch.rows, 1 << LAUNCH_QUBITS.saturating_sub(term_bits)).flat_map(|rows| {
+            pieces(0..1 << plan.qubits, 1 << term_bits).map(move |terms| (rows.clone(), terms))
+        });
+        for (index, (rows, terms)) in launches.enumerate() {
+            if index > 0 {
+                self.catch_up()?;
+            }
+            let part =
+                Batch { output: batch.output + rows.start * plan.state_bytes(), ..batch.of_rows(rows) };
+            let launch = Launch { shared_bytes, ..Launch::new(kernel, launch::tiles(&part, bits)) };
+            self.with_batch(&part).run(
+                &launch,
+                &phase,
+                &Summed { pass, first: terms.start, end: terms.end },
+            )?;
+        }
 
         let alone = Batch { qubits: plan.page_qubits, page_start: 0, ..*batch };
         let circuit = Circuit {

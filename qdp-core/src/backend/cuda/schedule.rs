@@ -22,6 +22,7 @@ const SPARE_WORDS: usize = 128;
 
 /// Times as multiples of a fill on an H200. Only their order matters.
 const PASS_COST: f32 = 2.15;
+const FUSED_SAVING: f32 = 1.3;
 const SUMMED_TERM_COST: f32 = 0.22;
 /// For each doubling of a block beyond a narrow one: where it makes phases, and where it waits for memory.
 const WIDENING_COST: [f32; 2] = [0.5, 0.15];
@@ -106,8 +107,11 @@ pub(super) fn choose(circuit: &Circuit, qubits: u32, precision: Precision, share
                 WIDENING_COST[usize::from(pass.generate == 0)] * (pass.window.bits - narrow) as f32;
             PASS_COST + SUMMED_TERM_COST * mask(pass.summed) as f32 + widening
         };
-        let costed = tilings
-            .map(|tiling| (empty().filled(circuit, tiling).passes.iter().map(cost).sum::<f32>(), tiling));
+        let costed = tilings.map(|tiling| {
+            let schedule = empty().filled(circuit, tiling);
+            let fused = schedule.passes.chunks(2).filter(|pair| schedule.can_fuse(pair)).count();
+            (schedule.passes.iter().map(cost).sum::<f32>() - FUSED_SAVING * fused as f32, tiling)
+        });
         costed.min_by(|a, b| a.0.total_cmp(&b.0)).expect("a narrow tile fits").1
     };
     let start = usize::from(circuit.source.is_some())
@@ -127,6 +131,7 @@ impl Schedule {
     pub fn form(&self, pass: &Pass) -> LayersForm {
         match &pass.steps[..pass.step_count as usize] {
             _ if self.qubits == self.register_bits => LayersForm::Whole,
+            _ if self.qubits == self.register_bits + 1 => LayersForm::Halves,
             steps if steps.iter().any(|step| step.set != NO_PHASE) => LayersForm::General,
             [Step { butterflies: 0, lanes: 0, .. }] if pass.generate == 1 => LayersForm::Single,
             _ if pass.window.bits <= self.register_bits + NARROW_THREAD_BITS => LayersForm::Narrow,
@@ -134,9 +139,17 @@ impl Schedule {
         }
     }
 
+    /// Whether these are two passes that gain from sharing a launch. That takes several blocks on a multiprocessor.
+    pub fn can_fuse(&self, passes: &[Pass]) -> bool {
+        let [first, second] = passes else { return false };
+        first.window.bits == second.window.bits
+            && first.window.bits < self.qubits.min(self.register_bits + MAX_THREAD_BITS)
+            && passes.iter().all(|pass| self.form(pass) != LayersForm::General)
+    }
+
     /// The angles of a tile's rows and its exchanges take turns in the same shared memory.
     pub fn shared_bytes(&self, pass: &Pass) -> usize {
-        let whole = self.form(pass) == LayersForm::Whole;
+        let whole = matches!(self.form(pass), LayersForm::Whole | LayersForm::Halves);
         let angles = if whole { 0 } else { angle_bytes(self.qubits, pass.window.bits, self.amplitude_bytes) };
         let steps = &pass.steps[..pass.step_count as usize];
         let exchanges = steps.iter().any(|step| step.position != steps[0].position);

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstream_flags, CUstreamCaptureStatus};
 
 use super::context::Context;
-use super::driver::{check, cuda};
+use super::driver::{check, cuda, is_forked};
 use crate::{Error, Result};
 
 /// The handle of a CUDA stream that someone else may own.
@@ -59,21 +59,20 @@ impl Stream {
 /// A stream of ours. It has no implicit order with the default stream.
 pub(super) struct OwnedStream {
     pub stream: Stream,
-    context: &'static Context,
 }
 
 impl OwnedStream {
-    pub fn new(context: &'static Context) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let mut handle = null_mut();
         // SAFETY: the driver writes one handle.
         unsafe { cuda!(cuStreamCreate(&mut handle, CUstream_flags::CU_STREAM_NON_BLOCKING as u32))? };
-        Ok(Self { stream: Stream(handle as usize), context })
+        Ok(Self { stream: Stream(handle as usize) })
     }
 }
 
 impl Drop for OwnedStream {
     fn drop(&mut self) {
-        if !self.context.is_inherited() {
+        if !is_forked() {
             // SAFETY: the stream is ours, and the driver lets its queued work finish.
             unsafe { sys::cuStreamDestroy_v2(self.stream.raw()) };
         }
@@ -102,7 +101,8 @@ impl Event {
         unsafe { cuda!(cuEventRecord(self.raw(), stream.raw())) }
     }
 
-    /// Records the work of every stream of the context. Fails while one of them captures a graph.
+    /// Records the work of every stream of the context. If one of them is capturing a graph, this fails and
+    /// invalidates the capture.
     pub(super) fn record_all(&self) -> Result<()> {
         // SAFETY: both handles are live.
         unsafe { cuda!(cuCtxRecordEvent(self.context.handle(), self.raw())) }
@@ -124,7 +124,7 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        if !self.context.is_inherited() {
+        if !is_forked() {
             // SAFETY: the event is ours, and the driver keeps it for as long as streams wait on it.
             unsafe { sys::cuEventDestroy_v2(self.raw()) };
         }

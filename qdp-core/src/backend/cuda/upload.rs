@@ -1,12 +1,13 @@
 //! Uploads through small pinned slots, which threads fill while earlier ones are on the bus.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::context::{Context, Scope};
 use super::driver::cuda;
-use super::memory::Pinned;
+use super::memory::{Pinned, cannot_pin};
 use super::stream::{Event, Stream};
 use crate::source::{Cursor, Staging};
 use crate::{Result, trace};
@@ -20,6 +21,7 @@ const MAX_SLOTS: usize = 64;
 struct Slot {
     memory: Pinned,
     sent: Event,
+    _counted: Arc<()>,
 }
 
 pub(super) struct Slots {
@@ -28,11 +30,20 @@ pub(super) struct Slots {
     queue: Mutex<VecDeque<Slot>>,
     /// How many may be on their way before a thread waits instead of making another.
     in_flight: usize,
+    /// Each slot holds a clone.
+    counted: Arc<()>,
+    most_bytes: usize,
 }
 
 impl Slots {
-    pub fn new(context: &'static Context, threads: usize) -> Self {
-        Self { context, queue: Mutex::default(), in_flight: threads.clamp(2, MAX_SLOTS) }
+    pub fn new(context: &'static Context, threads: usize, most_bytes: usize) -> Self {
+        Self {
+            context,
+            queue: Mutex::default(),
+            in_flight: threads.clamp(2, MAX_SLOTS),
+            counted: Arc::new(()),
+            most_bytes,
+        }
     }
 
     fn take(&self) -> Result<Slot> {
@@ -46,7 +57,19 @@ impl Slots {
             Some(slot) => self.queue.lock().push_front(slot),
             None => {}
         }
-        Ok(Slot { memory: Pinned::new(self.context, SLOT_BYTES)?, sent: Event::new(self.context)? })
+        // Where no more can be pinned, a slot that is on its way will do.
+        self.make().or_else(|error| {
+            let slot = self.queue.lock().pop_front().ok_or(error)?;
+            slot.sent.synchronize().map(|()| slot)
+        })
+    }
+
+    fn make(&self) -> Result<Slot> {
+        if Arc::strong_count(&self.counted) * SLOT_BYTES > self.most_bytes {
+            return Err(cannot_pin(SLOT_BYTES));
+        }
+        let _counted = self.counted.clone();
+        Ok(Slot { memory: Pinned::new(self.context, SLOT_BYTES)?, sent: Event::new(self.context)?, _counted })
     }
 
     pub fn clear(&self) {

@@ -21,7 +21,7 @@ Adapter: TypeAlias = Callable[[Any, list[str] | None, bool, bool], Borrowed]
 
 def is_torch(kind: type) -> bool:
     """No framework is imported here: a tensor's own framework already has been."""
-    return "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor)
+    return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def is_path(data: object) -> bool:
@@ -39,7 +39,7 @@ def _numbers(data: Any, _: object, fill_zero: bool, batch: bool) -> Borrowed:
 @functools.lru_cache(maxsize=256)
 def _adapter(kind: type) -> Adapter:
     if is_torch(kind):
-        return lambda data, *_: arrays.from_torch(data)
+        return arrays.from_torch
     if issubclass(kind, str | os.PathLike):
         return lambda data, *_: native.Files(os.path.expanduser(os.fsdecode(data)), files.open_file)
     # A pyarrow array has both protocols, and only Arrow's tells of nulls and lists.

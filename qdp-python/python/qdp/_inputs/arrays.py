@@ -79,8 +79,9 @@ def refuse_gradient(tensor: torch.Tensor) -> None:
         raise InvalidInputError(GRADIENT_REFUSAL)
 
 
-def from_torch(tensor: torch.Tensor) -> native.Array:
-    refuse_gradient(tensor)
+def from_torch(tensor: torch.Tensor, *_: object) -> native.Array:
+    if tensor.requires_grad:
+        refuse_gradient(tensor)
     return torch_values(tensor)
 
 

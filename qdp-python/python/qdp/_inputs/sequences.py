@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qdp._errors import InvalidInputError, UnsupportedTypeError
+from qdp._arguments import HOST_BYTES
+from qdp._errors import InvalidInputError, OutOfMemoryError, UnsupportedTypeError
 from qdp._inputs.arrays import GRADIENT_REFUSAL
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _TEXT_OR_OBJECTS = "OSUT"
+_MAX_AXES = 64
 _ACCEPTED = "give numbers, a NumPy or DLPack array, an Arrow table, or a path"
 
 
@@ -88,6 +90,17 @@ def _convert(data: Any, fill_zero: bool, batch: bool, row: int | None) -> NDArra
     return np.array([np.zeros(shape or ()) if part is None else part for part in parts])
 
 
+def _refuse_huge(data: Any) -> None:
+    """A range, or a list that repeats a row, can stand for more than memory holds. NumPy would walk it."""
+    count = 1
+    for _ in range(_MAX_AXES):
+        if not isinstance(data, list | tuple | range) or not data:
+            break
+        count, data = count * len(data), data[0]
+    if count * 8 > HOST_BYTES:
+        raise MemoryError(f"it has {count} values")
+
+
 def to_array(data: Any, fill_zero: bool, batch: bool) -> NDArray[Any]:
     """A plain NumPy array of numbers, which is `data` itself wherever that is one."""
     if type(data) is np.ndarray and data.dtype.kind not in _TEXT_OR_OBJECTS:
@@ -96,7 +109,12 @@ def to_array(data: Any, fill_zero: bool, batch: bool) -> NDArray[Any]:
     if not known or isinstance(data, bytes):
         raise UnsupportedTypeError(f"{type(data).__name__} cannot be encoded; {_ACCEPTED}")
     try:
+        _refuse_huge(data)
         array = _convert(data, fill_zero, batch, None)
+    except (MemoryError, OverflowError) as error:
+        raise OutOfMemoryError(
+            f"the data does not fit in host memory ({error}); stream it from a file"
+        ) from None
     except RecursionError:
         raise InvalidInputError("the data is nested too deeply, or contains itself") from None
     return np.zeros(()) if array is None else array

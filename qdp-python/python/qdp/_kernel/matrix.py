@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
-import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from qdp import _backend, _inputs, _methods
-from qdp._arguments import optional_module, whole
+from qdp._arguments import HOST_BYTES, optional_module, whole
 from qdp._engine import QdpEngine
 from qdp._errors import InvalidInputError, OutOfMemoryError
 from qdp._inputs import arrays
@@ -26,7 +25,7 @@ _MAX_QUBITS = 1000
 #: A block of rows is held while narrower tiles go by. Narrow tiles waste little of a symmetric matrix.
 _BLOCK_ROWS, _TILE_ROWS = 1 << 14, 512
 #: Of the free memory, a block may take half and a tile an eighth. On the host, larger blocks gain nothing.
-_BLOCK_SHARE, _TILE_SHARE, _HOST_BYTES = 2, 8, 4 << 30
+_BLOCK_SHARE, _TILE_SHARE, _HOST_BLOCK_BYTES = 2, 8, 4 << 30
 
 _precision_lock = threading.RLock()
 
@@ -40,7 +39,7 @@ def default_engine(precision: str = "float32", device_id: int = 0) -> QdpEngine:
 def _free_bytes(engine: QdpEngine) -> int:
     if engine.backend != "cpu" and (torch := optional_module("torch", "torch")).cuda.is_available():
         return int(torch.cuda.mem_get_info(engine.device_id)[0]) + engine.memory_stats().cached_bytes
-    return min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4, _HOST_BYTES)
+    return min(HOST_BYTES // 4, _HOST_BLOCK_BYTES)
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from qdp import _backend, _inputs, _methods
 from qdp._arguments import (
+    HOST_BYTES,
     NULL_HANDLING,
     PRECISIONS,
     Columns,
@@ -244,6 +245,10 @@ class QuantumDataLoader:
     def _iterate(self, worker: int, workers: int) -> Iterator[Any]:
         """Starts a pass over one worker's share of the batches."""
         source, order, wanted = self._source(), self._order(), range(self._resume, len(self))
+        if (needed := min(self._size, order.rows) * _BOOKKEEPING_BYTES) > HOST_BYTES:
+            raise OutOfMemoryError(
+                f"a batch's order needs {needed} bytes of {HOST_BYTES}; use smaller batches"
+            )
         # Taking turns keeps the order through a DataLoader, but in a file each worker would read everything.
         if source.is_stored and not (self._shuffle and source.access == "random"):
             wanted = wanted[len(wanted) * worker // workers : len(wanted) * (worker + 1) // workers]

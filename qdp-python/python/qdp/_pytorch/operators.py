@@ -76,7 +76,11 @@ class _Encode(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        return _encode_backward(gradient, *ctx.saved_tensors, ctx.method), None, None
+        arguments = gradient, *ctx.saved_tensors, ctx.method
+        if torch.is_grad_enabled():
+            return _encode_backward(*arguments), None, None
+        with torch._C._AutoDispatchBelowAutograd():
+            return _encode_backward(*arguments), None, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> NoReturn:

@@ -1,0 +1,54 @@
+"""Tells the core when a CUDA graph is being captured, since reusing memory would invalidate the capture.
+
+Neither the driver nor PyTorch announces captures, so the methods that begin and end PyTorch's are wrapped.
+"""
+
+import contextlib
+import functools
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from qdp._extension import native
+
+_lock = threading.Lock()
+_watching = False
+
+
+@contextlib.contextmanager
+def graph_capture() -> Iterator[None]:
+    """Put this around a CUDA graph capture that is not PyTorch's, if an engine is in use meanwhile."""
+    guard = native.CaptureGuard()
+    try:
+        yield
+    finally:
+        guard.end()
+
+
+def _wrap(graph_class: Any) -> None:
+    begin, end = graph_class.capture_begin, graph_class.capture_end
+
+    @functools.wraps(begin)
+    def capture_begin(graph: Any, *arguments: Any, **options: Any) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(graph_capture())
+            begin(graph, *arguments, **options)
+            graph._qdp_capture = stack.pop_all()
+
+    @functools.wraps(end)
+    def capture_end(graph: Any) -> None:
+        with vars(graph).pop("_qdp_capture", contextlib.nullcontext()):
+            end(graph)
+
+    graph_class.capture_begin, graph_class.capture_end = capture_begin, capture_end
+
+
+def watch_pytorch() -> None:
+    """Starts to watch once PyTorch has been imported. Every way into and out of a CUDA engine calls it."""
+    global _watching
+    if not _watching and (graph_class := getattr(sys.modules.get("torch.cuda"), "CUDAGraph", None)):
+        with _lock:
+            if not _watching:
+                _wrap(graph_class)
+                _watching = True
