@@ -21,7 +21,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         server, data = self.server, self.server.objects.get(self.path)
-        start, last = map(int, re.findall(r"\d+", self.headers["Range"]))
+        start, last = map(int, re.findall(r"\d+", self.headers.get("Range", "0-0")))
         fault = server.fault(start, last + 1)
         if data is None or isinstance(fault, int):
             # Real stores quote the request in their answer.

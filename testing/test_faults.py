@@ -236,14 +236,16 @@ def test_ctrl_c_ends_a_long_call(run_python, backend, call):
 
 
 @pytest.mark.parametrize("change", ["truncated", "overwritten", "replaced"])
-@pytest.mark.parametrize("name", ["c.npy", "list.parquet", "plain.arrow"])
-@pytest.mark.parametrize("reader", ["stream", "loader"])
+@pytest.mark.parametrize("name", ["c.npy", "list.parquet", "plain.arrow", "tensor.pt"])
+@pytest.mark.parametrize("reader", ["stream", "loader", "shuffled"])
 def test_a_file_that_changes_while_it_is_read(engine, tmp_path, reader, name, change):
     """Either every state is the old file's, or the reading ends with an error."""
     rows, path, other = rows_for("amplitude", 16, 100), tmp_path / name, tmp_path / f"other-{name}"
     WRITERS[name](rows, path)
-    loader = qdp.QuantumDataLoader(batch_size=4).backend(engine.backend)
-    batches = iter(engine.stream(path, batch_size=4) if reader == "stream" else loader.source(path))
+    loader = qdp.QuantumDataLoader(batch_size=4, seed=0).backend(engine.backend).source(path)
+    loader = loader.shuffle() if reader == "shuffled" else loader
+    expected = joined(loader.set_epoch(0))
+    batches = iter(engine.stream(path, batch_size=4) if reader == "stream" else loader)
     found = [next(batches)]
     if change == "truncated":
         os.truncate(path, path.stat().st_size // 2)
@@ -257,7 +259,7 @@ def test_a_file_that_changes_while_it_is_read(engine, tmp_path, reader, name, ch
         failure = str(error)
     states = joined(found)
     assert name in failure if failure else len(states) == len(rows)
-    assert np.array_equal(states, engine.encode(rows).to_numpy()[: len(states)])
+    assert np.array_equal(states, expected[: len(states)])
     assert_states(engine.encode(rows[:1]), "amplitude", rows[:1])
 
 

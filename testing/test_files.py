@@ -177,3 +177,23 @@ def test_a_pickles_code_never_runs(cpu, tmp_path):
         with pytest.raises(qdp.FileFormatError, match="never loaded"):
             cpu.encode(tmp_path / file)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_saved_views_of_tensors(cpu, tmp_path, zipped):
+    x = torch.randn(6, 4, 2, dtype=torch.complex128, generator=torch.Generator().manual_seed(0))
+    for view in (
+        x,
+        x[2:],
+        x.permute(2, 1, 0),
+        x[::2],
+        x.mT,
+        x.conj(),
+        x.conj().imag,
+        x.real.bfloat16(),
+        x.real > 0,
+    ):
+        torch.save(
+            {"other": torch.ones(3), "x": view}, tmp_path / "a.pt", _use_new_zipfile_serialization=zipped
+        )
+        assert np.array_equal(cpu.encode_batch(tmp_path / "a.pt", columns="x"), cpu.encode_batch(view))

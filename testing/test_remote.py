@@ -68,6 +68,10 @@ def test_s3(s3, engine):
     assert_states(engine.encode("s3://data/set/b 1%.parquet"), "amplitude", ROWS[50:])
     for url in ("s3://data/set", "s3://data/set/", "s3://data/s*/*.parquet", "s3://data"):
         assert_states(engine.encode(url), "amplitude", ROWS)
+    s3("spark.parquet/part-0.parquet", parquet(list_table(ROWS[:3])))
+    assert (
+        len(engine.encode("s3://data/spark.parquet")) == len(engine.encode("s3://data/spark.parquet/")) == 3
+    )
     for url in ("s3://data/set/none.parquet", "s3://data/none/"):
         with pytest.raises(FileNotFoundError, match=url):
             engine.encode(url)

@@ -50,7 +50,7 @@ pub use memory::MemoryStats;
 pub use num_complex::Complex64;
 pub use pages::Pages;
 pub use simd::vector_bits;
-pub use source::{Access, ArrowData, Data, Nulls, Opener, Selection, Vocabulary};
+pub use source::{Access, ArrowData, Data, Nulls, Opener, Selection, Stored, Vocabulary};
 pub use state::State;
 pub use stream::StateStream;
 pub use workers::Interrupt;

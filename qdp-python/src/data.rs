@@ -9,7 +9,7 @@ use arrow_array::make_array;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use qdp_core::{ArrowData, Data, Error, Nulls, Opener, Selection};
+use qdp_core::{ArrowData, Data, Dtype, Error, Nulls, Opener, Selection, Stored};
 
 use crate::array::Array;
 use crate::errors::{from_python, to_python};
@@ -49,8 +49,12 @@ impl Table {
     }
 }
 
-/// `open(format, path, columns, fill_zero, label)` gives an `Array` or a `Table`.
-struct PythonOpener(Py<PyAny>);
+/// `open(format, path, columns, fill_zero, label)` gives an `Array` or a `Table`. `find(format, path, columns, label)`
+/// gives the fields of a [`Stored`], or None.
+struct PythonOpener {
+    open: Py<PyAny>,
+    find: Py<PyAny>,
+}
 
 impl Opener for PythonOpener {
     fn open(&self, format: &str, path: &Path, selection: &Selection) -> qdp_core::Result<Data> {
@@ -61,7 +65,18 @@ impl Opener for PythonOpener {
             selection.nulls == Nulls::FillZero,
             &selection.label,
         );
-        Python::attach(|py| extract(&self.0.bind(py).call1(arguments)?)).map_err(from_python)
+        Python::attach(|py| extract(&self.open.bind(py).call1(arguments)?)).map_err(from_python)
+    }
+
+    fn find(&self, format: &str, path: &Path, selection: &Selection) -> qdp_core::Result<Option<Stored>> {
+        let arguments = (format, path.as_os_str(), &selection.columns, &selection.label);
+        let found: Option<(usize, String, Vec<usize>, bool)> =
+            Python::attach(|py| self.find.bind(py).call1(arguments)?.extract()).map_err(from_python)?;
+        found
+            .map(|(offset, dtype, shape, column_major)| {
+                Ok(Stored { offset, dtype: Dtype::named(&dtype)?, shape, column_major })
+            })
+            .transpose()
     }
 }
 
@@ -74,8 +89,8 @@ pub struct Files {
 #[pymethods]
 impl Files {
     #[new]
-    fn new(path: PathBuf, opener: Py<PyAny>) -> Self {
-        Self { path, opener: Arc::new(PythonOpener(opener)) }
+    fn new(path: PathBuf, open: Py<PyAny>, find: Py<PyAny>) -> Self {
+        Self { path, opener: Arc::new(PythonOpener { open, find }) }
     }
 }
 

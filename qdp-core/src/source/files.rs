@@ -1,5 +1,6 @@
 //! The rows of one or more files of one format, one file after another.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -26,10 +27,13 @@ struct Recipe {
     batch: bool,
 }
 
+/// A local file's size and time of change.
+type Stamp = Option<(u64, SystemTime)>;
+
 struct File {
     path: PathBuf,
-    /// Its size and time of change when it was first seen.
-    stamp: Option<(u64, SystemTime)>,
+    /// From when it was first seen.
+    stamp: Stamp,
     layout: Layout,
     /// Unknown until the end of a file that is counted by reading it.
     rows: Option<usize>,
@@ -40,8 +44,12 @@ struct File {
     source: Option<Box<dyn Source>>,
 }
 
-fn stamp(path: &Path) -> Option<(u64, SystemTime)> {
+fn stamp(path: &Path) -> Stamp {
     path.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?))).ok()
+}
+
+fn verify(path: &Path, first: Stamp) -> Result<()> {
+    if stamp(path).is_some_and(|now| Some(now) != first) { Err(Error::changed()) } else { Ok(()) }
 }
 
 impl Recipe {
@@ -87,14 +95,7 @@ impl File {
             let source = self.source.take().map_or_else(|| recipe.open(&self.path), Ok)?;
             work(&mut **self.source.insert(source))
         });
-        self.verify().and(result)
-    }
-
-    fn verify(&self) -> Result<()> {
-        match stamp(&self.path) {
-            now @ Some(_) if now != self.stamp => Err(Error::changed()),
-            _ => Ok(()),
-        }
+        verify(&self.path, self.stamp).and(result)
     }
 
     fn describe(&self) -> String {
@@ -174,15 +175,22 @@ impl Files {
 }
 
 struct Joined {
-    files: Vec<(PathBuf, Arc<dyn Lookup>)>,
+    files: Vec<(PathBuf, Stamp, Arc<dyn Lookup>)>,
     starts: Vec<usize>,
 }
 
 impl Lookup for Joined {
     fn push(&self, row: usize, columns: Range<usize>, writer: &mut Writer) -> Result<()> {
         let index = self.starts.partition_point(|&start| start <= row) - 1;
-        let (path, lookup) = &self.files[index];
+        let (path, _, lookup) = &self.files[index];
         lookup.push(row - self.starts[index], columns, writer).map_err(|error| error.in_file(path, 0))
+    }
+
+    fn verify(&self, rows: &mut dyn Iterator<Item = usize>) -> Result<()> {
+        let used: BTreeSet<_> =
+            rows.map(|row| self.starts.partition_point(|&start| start <= row) - 1).collect();
+        let mut files = used.into_iter().map(|index| &self.files[index]);
+        files.try_for_each(|(path, first, _)| verify(path, *first).map_err(|error| error.in_file(path, 0)))
     }
 }
 
@@ -253,7 +261,7 @@ impl Source for Files {
         for file in &mut self.files {
             let lookup = file.with_source(&self.recipe, |source| source.lookup());
             let Some(lookup) = lookup.map_err(|error| error.in_file(&file.path, 0))? else { return Ok(None) };
-            files.push((file.path.clone(), lookup));
+            files.push((file.path.clone(), file.stamp, lookup));
         }
         Ok(Some(Arc::new(Joined { files, starts: self.starts.clone() })))
     }
@@ -268,11 +276,6 @@ impl Source for Files {
 
     fn is_stored(&self) -> bool {
         true
-    }
-
-    fn verify(&self) -> Result<()> {
-        let mut open = self.files.iter().filter(|file| file.source.is_some());
-        open.try_for_each(|file| file.verify().map_err(|error| error.in_file(&file.path, 0)))
     }
 
     fn locate(&self, error: Error) -> Error {

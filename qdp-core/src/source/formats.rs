@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use super::extent::Extent;
 use super::file::OpenFile;
-use super::{Data, Input, Opener, Reading, Selection, Source, ipc, numpy, parquet, safetensors};
+use super::tensor::Tensor;
+use super::{Data, Input, Opener, Reading, Selection, Source, Stored, ipc, numpy, parquet, safetensors};
 use crate::workers::Cancel;
 use crate::{Error, Result, contain};
 
@@ -92,6 +94,13 @@ impl Format {
         let opener = opener.ok_or_else(|| {
             Error::format(format_args!("{} files are read by the Python package", self.name))
         })?;
+        if let Some(Stored { offset, dtype, shape, column_major }) =
+            opener.find(self.name, path, reading.selection)?
+        {
+            let extent = Extent::plain(&file, 0, file.len)?;
+            return Tensor { extent, offset, dtype, shape, swapped: false, column_major }
+                .into_source(reading.batch);
+        }
         let data = opener.open(self.name, path, reading.selection)?;
         let chosen = Selection { columns: None, ..reading.selection.clone() };
         let selection = if matches!(data, Data::Array(_)) { &chosen } else { reading.selection };

@@ -50,6 +50,20 @@ pub enum Data {
 pub trait Opener: Send + Sync {
     /// An array or a table of the file's contents. An array has been chosen by `selection.columns` already.
     fn open(&self, format: &str, path: &Path, selection: &Selection) -> Result<Data>;
+
+    /// Where the chosen tensor is, if it lies in the file as it would in memory. It is then read from there, a
+    /// few rows at a time, and `open` is not called.
+    fn find(&self, _format: &str, _path: &Path, _selection: &Selection) -> Result<Option<Stored>> {
+        Ok(None)
+    }
+}
+
+/// A dense tensor in a file, in this machine's byte order.
+pub struct Stored {
+    pub offset: usize,
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    pub column_major: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -175,11 +189,6 @@ pub(crate) trait Source: Send {
     /// may take any time to come, so the caller stays free to interrupt.
     fn effort(&self, bytes: usize) -> usize {
         if self.is_stored() { usize::MAX } else { bytes }
-    }
-
-    /// Fails if what a [`Lookup`] has read may have changed since it was opened.
-    fn verify(&self) -> Result<()> {
-        Ok(())
     }
 
     /// Adds the file that an error's row is in.

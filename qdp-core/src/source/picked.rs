@@ -11,6 +11,11 @@ use crate::{Array, Result};
 pub(crate) trait Lookup: Send + Sync {
     /// Pushes some columns of one row.
     fn push(&self, row: usize, columns: Range<usize>, writer: &mut Writer) -> Result<()>;
+
+    /// Fails if these rows may have changed since they were opened. It is asked after they have been read.
+    fn verify(&self, _rows: &mut dyn Iterator<Item = usize>) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl Lookup for Array {
@@ -55,12 +60,13 @@ pub(super) fn write(
     sink: Sink,
 ) -> Result<()> {
     let width = layout.width;
-    each_item(parts(0..count * width, layout.dtype.size()), |_, part| {
+    let written = each_item(parts(0..count * width, layout.dtype.size()), |_, part| {
         sink.skip(part.start).write(|writer| {
             (part.start / width..part.end.div_ceil(width)).try_for_each(|row| {
                 let columns = part.start.saturating_sub(row * width)..width.min(part.end - row * width);
                 lookup.push(pick(row), columns, writer)
             })
         })
-    })
+    });
+    lookup.verify(&mut (0..count).map(pick)).and(written)
 }

@@ -98,7 +98,7 @@ impl Strips {
         } else {
             self.source.layout().width
         };
-        for rows in pieces(rows, BLOCK_BYTES / (step * size).max(1)) {
+        for rows in pieces(rows.clone(), BLOCK_BYTES / (step * size).max(1)) {
             for columns in pieces(columns.clone(), BLOCK_BYTES / size) {
                 if let Some(lookup) = &self.lookup {
                     runs(&**lookup, rows.clone(), columns, [0, 0])?;
@@ -118,6 +118,6 @@ impl Strips {
                 }
             }
         }
-        self.source.verify()
+        self.lookup.as_ref().map_or(Ok(()), |lookup| lookup.verify(&mut rows.into_iter()))
     }
 }

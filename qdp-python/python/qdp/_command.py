@@ -18,7 +18,7 @@ import numpy as np
 import qdp
 from qdp import _backend, _methods, encodings
 from qdp._arguments import PRECISIONS
-from qdp._extension import FAILURE
+from qdp._extension import FAILURE, native
 from qdp._kernel.matrix import default_engine, gram
 from qdp._loader import sources
 from qdp._progress import progress_bar
@@ -124,6 +124,8 @@ def _info(_: argparse.Namespace) -> None:
     }
     print(f"qdp {qdp.__version__}")
     print(f"back ends: {', '.join(name for name in works if works[name])} (auto takes {qdp.get_backend()})")
+    if works["cpu"]:
+        print(f"CPU vectors: {native.vector_bits()} bits")
     if not works["cuda"]:
         print(f"CUDA is unavailable: {_backend.cuda_fault() or 'no NVIDIA driver was found'}")
     if shutil.which("nvidia-smi"):
@@ -148,7 +150,7 @@ def _parser() -> argparse.ArgumentParser:
         add(
             "input",
             metavar="INPUT",
-            help="a Parquet, Arrow, NumPy, PyTorch or CSV file, a folder, or a quoted glob",
+            help="a Parquet, Arrow, NumPy, PyTorch or CSV file, a folder, a quoted glob, or a Parquet URL",
         )
         add("-o", "--output", type=Path, required=True, help="the .npy file; it is replaced only on success")
         add("--qubits", type=int, help="by default, the fewest that fit the rows")

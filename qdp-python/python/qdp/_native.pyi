@@ -50,7 +50,10 @@ class Table:
 @final
 class Files:
     def __new__(
-        cls, path: str, opener: Callable[[str, str, list[str] | None, bool, str | None], Array | Table]
+        cls,
+        path: str,
+        open: Callable[[str, str, list[str] | None, bool, str | None], Array | Table],
+        find: Callable[[str, str, list[str] | None, str | None], tuple[int, str, list[int], bool] | None],
     ) -> Self: ...
 
 @final

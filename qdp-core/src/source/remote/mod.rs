@@ -101,11 +101,24 @@ impl Store {
     }
 
     /// The names of the objects, in sorted order. A bucket is listed for a folder or a pattern.
-    pub fn expand(&self) -> Result<Vec<PathBuf>> {
+    pub fn expand(self: &Arc<Self>) -> Result<Vec<PathBuf>> {
         let wild = self.key.find(['*', '?', '[']);
-        if self.url.scheme().starts_with("http") || (wild.is_none() && Format::of(self.name()).is_some()) {
+        if self.url.scheme().starts_with("http") {
             return Ok(vec![self.name().into()]);
+        } else if wild.is_some() || self.key.ends_with('/') || Format::of(self.name()).is_none() {
+            return self.list(wild);
         }
+        match self.open(self.name()) {
+            // Spark and others name their folders like files.
+            Err(missing @ Error { kind: ErrorKind::Os(libc::ENOENT), .. }) => {
+                self.list(None).or(Err(missing))
+            }
+            opened => opened.map(|_| vec![self.name().into()]),
+        }
+    }
+
+    /// `wild` is where the key has its first wildcard.
+    fn list(&self, wild: Option<usize>) -> Result<Vec<PathBuf>> {
         let folder = wild.map_or(&*self.key, |at| &self.key[..self.key[..at].rfind('/').unwrap_or(0)]);
         let pattern = wild.map(|_| glob::Pattern::new(&self.key)).transpose().map_err(Error::invalid)?;
         let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };

@@ -41,7 +41,9 @@ def _adapter(kind: type) -> Adapter:
     if is_torch(kind):
         return arrays.from_torch
     if issubclass(kind, str | os.PathLike):
-        return lambda data, *_: native.Files(os.path.expanduser(os.fsdecode(data)), files.open_file)
+        return lambda data, *_: native.Files(
+            os.path.expanduser(os.fsdecode(data)), files.open_file, files.find_tensor
+        )
     # A pyarrow array has both protocols, and only Arrow's tells of nulls and lists.
     if is_table(kind):
         return lambda data, columns, *_: tables.from_arrow(data, columns)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,12 +17,11 @@ if TYPE_CHECKING:
     from qdp._extension import native
 
 
-def _load_tensor(path: str, columns: list[str] | None, label: str | None) -> Any:
-    import zipfile  # It is slow to import, and rarely needed.
-
+def _load_tensor(path: str, columns: list[str] | None, label: str | None, device: str = "cpu") -> Any:
+    """The file is not mapped, since a mapped file that is cut short kills the process."""
     torch = optional_module("torch", "torch")
     try:
-        loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        loaded = torch.load(path, map_location=device, weights_only=True)
     except pickle.UnpicklingError:
         raise FileFormatError(
             f"{path}: the file is damaged, or holds objects other than tensors, which are never loaded; "
@@ -43,6 +43,31 @@ def _load_tensor(path: str, columns: list[str] | None, label: str | None) -> Any
     if not isinstance(loaded, torch.Tensor):
         raise FileFormatError(f"{path}: the file holds no tensor; save a tensor or a dict of tensors")
     return loaded.detach()
+
+
+def find_tensor(
+    file_format: str, path: str, columns: list[str] | None, label: str | None
+) -> tuple[int, str, list[int], bool] | None:
+    """The offset, dtype, shape and order of a tensor that the core can read from the file by itself."""
+    import zipfile  # It is slow to import, and rarely needed.
+
+    if file_format != "PyTorch":
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            orders = {archive.read(name) for name in archive.namelist() if name.endswith("/byteorder")}
+            if orders != {sys.byteorder.encode()} or any(each.compress_type for each in archive.infolist()):
+                return None
+        tensor = _load_tensor(path, columns, label, "meta")
+        storage, size = tensor.untyped_storage(), tensor.element_size()
+        start, transposed = tensor.storage_offset() * size, tensor.permute(*range(tensor.ndim)[::-1])
+        offset, dense = storage._checkpoint_offset + start, tensor.is_contiguous()
+    except Exception:  # Loading it whole will work, or tell what is wrong.
+        return None
+    lazy = tensor.is_conj() or tensor.is_neg()
+    if lazy or not (dense or transposed.is_contiguous()) or start + tensor.nbytes > storage.nbytes():
+        return None
+    return offset, str(tensor.dtype).removeprefix("torch."), list(tensor.shape), not dense
 
 
 def load_without_extension(path: Any, columns: list[str] | None) -> Any:
