@@ -21,6 +21,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         server, data = self.server, self.server.objects.get(self.path)
+        if self.path in server.moved:
+            return self.answer(302, b"", {"Location": server.moved[self.path]})
         start, last = map(int, re.findall(r"\d+", self.headers.get("Range", "0-0")))
         fault = server.fault(start, last + 1)
         if data is None or isinstance(fault, int):
@@ -41,10 +43,12 @@ class WebServer(http.server.ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.objects, self.served, self.fault = {}, [], lambda start, stop: None
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.objects, self.moved, self.served, self.fault = {}, {}, [], lambda start, stop: None
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def handle_error(self, *_):

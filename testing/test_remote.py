@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import ssl
 import threading
 import traceback
 
@@ -88,6 +89,29 @@ def test_google_cloud_storage(web, cpu, monkeypatch):
     monkeypatch.setenv("GOOGLE_SERVICE_ACCOUNT_KEY", json.dumps(account))
     web.objects["/data/a%2Eparquet"] = web.objects["/a.parquet"]
     assert_states(cpu.encode("gs://data/a.parquet"), "amplitude", ROWS)
+
+
+@pytest.mark.parametrize("scheme", ["https", "s3"])
+def test_tls_with_a_trusted_certificate_and_with_another(cpu, monkeypatch, tmp_path, scheme):
+    trustme = pytest.importorskip("trustme")
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    monkeypatch.setenv("SSL_CERT_FILE", str(trusted := tmp_path / "trusted.pem"))
+    with WebServer(tls) as server:
+        server.objects["/data/a.parquet"] = parquet(list_table(ROWS))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        url = "s3://data/a.parquet" if scheme == "s3" else f"{server.url}/data/a.parquet"
+        authority.cert_pem.write_to_path(trusted)
+        assert_states(cpu.encode(url), "amplitude", ROWS)
+        trustme.CA().cert_pem.write_to_path(trusted)
+        with pytest.raises(OSError, match="certificate"):
+            cpu.encode(url)
+        server.shutdown()
+
+
+def test_a_redirect_is_followed(web, cpu):
+    web.moved["/latest"] = f"{web.url}/a.parquet"
+    assert_states(cpu.encode(f"{web.url}/latest"), "amplitude", ROWS)
 
 
 def test_streams_and_the_loader_fetch_each_byte_once(web, engine):
