@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -76,6 +77,19 @@ def test_the_kernel_equals_a_single_processs_though_a_worker_dies(ray, engine, t
 def test_the_kernel_of_a_data_set_and_an_array(ray, engine):
     matrix = qdp.ray.fidelity_kernel(ray.data.from_numpy(ROWS), ROWS[:77], "angle", precision="float64")
     assert np.allclose(matrix, (np.cos(ROWS[:, None] - ROWS[:77]) ** 2).prod(2), rtol=0, atol=1e-12)
+
+
+def test_a_data_sets_rows_keep_their_order_though_its_first_block_is_late(ray, engine):
+    first = ROWS[0]
+
+    def delayed(batch):
+        time.sleep(2 * np.array_equal(batch["data"][0], first))
+        return batch
+
+    dataset = ray.data.from_numpy(np.split(ROWS, 4)).map_batches(delayed, batch_size=None)
+    matrix = qdp.ray.fidelity_kernel(dataset, ROWS[:3], "angle")
+    assert np.allclose(matrix, qdp.fidelity_kernel(ROWS, ROWS[:3], "angle", engine=engine), rtol=0, atol=2e-6)
+    assert not dataset.context.execution_options.preserve_order
 
 
 def test_the_first_bad_row_of_a_kernel_is_named(ray):

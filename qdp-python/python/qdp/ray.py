@@ -173,7 +173,13 @@ def _opened(data: Any) -> sources.Source:
     if "ray.data" in sys.modules and isinstance(data, ray.data.Dataset):
         import pyarrow as pa
 
-        data = pa.concat_tables(data.iter_batches(batch_size=None, batch_format="pyarrow"))
+        # By default Ray gives the blocks in the order in which they are ready.
+        options = data.context.execution_options
+        before, options.preserve_order = options.preserve_order, True
+        try:
+            data = pa.concat_tables(data.iter_batches(batch_size=None, batch_format="pyarrow"))
+        finally:
+            options.preserve_order = before
     return sources.opened(data, None, False, None)
 
 
@@ -192,7 +198,7 @@ def fidelity_kernel(
     """`qdp.fidelity_kernel` as a NumPy array, with a Ray task for each tile.
 
     Args:
-        x, y: Anything that `encode_batch` takes, or Ray Datasets. The caller's process reads them.
+        x, y: Anything that `encode_batch` takes, or Ray Datasets. The caller's process reads them, in order.
         backend: "auto" gives each task a GPU if the cluster has any.
         tile_rows: The side of a tile. By default there are several tiles for each worker.
         ray_options: Passed on to `ray.remote`, such as `num_cpus=4`.
