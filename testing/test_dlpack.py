@@ -142,7 +142,7 @@ def test_input_and_result_keep_their_place_in_the_callers_streams(gpu, export):
 @pytest.mark.gpu
 def test_out_keeps_its_place_in_the_callers_stream(gpu):
     engine, rows, side, _ = gpu
-    host, out = rows.cpu(), torch.zeros(64, 1024, dtype=torch.complex64, device="cuda")
+    host, out = rows.cpu(), torch.zeros(256, 1024, dtype=torch.complex64, device="cuda")
     torch.cuda.synchronize()
     with torch.cuda.stream(side):
         torch.cuda._sleep(CYCLES)

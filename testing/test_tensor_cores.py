@@ -1,5 +1,13 @@
 """`encode_batch_tc`."""
 
+import os
+import re
+import shutil
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -29,10 +37,16 @@ def assert_within_bound(engine, rows, qubits, method):
 
 
 @pytest.mark.gpu
+@pytest.mark.large
 @pytest.mark.parametrize("method", METHODS, ids=str)
 def test_every_size_in_odd_batches(gpu, method):
     for qubits in range(2, 25):
         assert_within_bound(gpu, rows_for(method, qubits, (1 << 15 >> qubits) + 3 | 1), qubits, method)
+
+
+@pytest.mark.gpu
+def test_errors_do_not_pile_up_over_many_repeats(gpu):
+    assert_within_bound(gpu, rows_for("angle", 15, 3), 15, IQPEmbedding(20))
 
 
 @pytest.mark.gpu
@@ -73,3 +87,23 @@ def test_other_encodings_are_refused(engine, method):
 def test_other_back_ends_are_refused(name):
     with pytest.raises(qdp.DeviceError, match="tensor"):
         qdp.QdpEngine(backend=name).encode_batch_tc([[1, 2, 3]])
+
+
+def test_only_this_paths_machine_code_has_tensor_core_instructions(tmp_path):
+    path = os.pathsep.join([*(f"{folder}/nvidia/cu13/bin" for folder in sys.path), os.environ["PATH"]])
+    if not (shutil.which("cuobjdump", path=path) and shutil.which("nvdisasm", path=path)):
+        pytest.skip("needs cuobjdump and nvdisasm")
+    module = Path(qdp._native.__file__).read_bytes()
+    start = module.index(struct.pack("<IHH", 0xBA55ED50, 1, 16))  # A fatbin's magic, version and header size.
+    [size] = struct.unpack_from("<Q", module, start + 8)
+    (image := tmp_path / "kernels.fatbin").write_bytes(module[start : start + 16 + size])
+
+    def products(kernel):
+        command = ["cuobjdump", "-sass", "-arch", "sm_90", "-fun", f"layers_{kernel}", image]
+        code = subprocess.check_output(command, text=True, env={"PATH": path})
+        assert f"Function : layers_{kernel}" in code
+        return set(re.findall(r"\b[HI]MMA\b", code))
+
+    for form in ("narrow", "plain", "general"):
+        assert [products(f"tensor_{form}_{kind}") for kind in ("5_f32", "4_f64")] == [{"HMMA"}, {"IMMA"}]
+    assert products("narrow_5_f32") == products("narrow_4_f64") == set()

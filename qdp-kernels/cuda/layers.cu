@@ -186,13 +186,13 @@ static_assert(sizeof(TwoPasses) == 624);
 
 // Two passes in one launch, the second `lag` tiles behind the first. It then finds its input in L2, and its waits
 // for memory overlap with the first's arithmetic.
-template <class Real, int R, bool TENSOR>
+template <class Real, int R>
 INLINE void fused_layers(const Batch& batch, const Phase& p, const TwoPasses& both) {
   const Interleaved turn(both.lag);
   const u32 row_bits = batch.qubits - both.passes[0].window.bits;
   u32* finished = both.finished + (turn.number >> row_bits);
   if (turn.second) await(finished, 1 << row_bits);
-  layers<Real, R, 0, false, TENSOR>(batch, p, both.passes[turn.second], turn.number, !turn.second);
+  layers<Real, R, 0, false>(batch, p, both.passes[turn.second], turn.number, !turn.second);
   if (!turn.second) announce(finished);
 }
 
@@ -262,19 +262,18 @@ KERNEL(whole_3_f64, Pass, 8, 2, layers<double, 3, 3, true>)
 KERNEL(page_4_f32, Summed, 8, 2, summed_page<float, 4>)
 KERNEL(page_3_f64, Summed, 8, 2, summed_page<double, 3>)
 
-#define TILED(kind, suffix, Real, R, TENSOR, NARROW_BLOCKS)                                         \
-  KERNEL(kind##narrow_##suffix, Pass, 7, NARROW_BLOCKS, layers<Real, R, 0, false, TENSOR>)          \
-  KERNEL(kind##plain_##suffix, Pass, MAX_THREAD_BITS, 1, layers<Real, R, 0, false, TENSOR>)         \
-  KERNEL(kind##general_##suffix, Pass, MAX_THREAD_BITS, 1, layers<Real, R, 0, true, TENSOR>)        \
-  KERNEL(fused_##kind##narrow_##suffix, TwoPasses, 7, NARROW_BLOCKS, fused_layers<Real, R, TENSOR>) \
-  KERNEL(fused_##kind##plain_##suffix, TwoPasses, 8, 2, fused_layers<Real, R, TENSOR>)
-
-#define LAYERS(suffix, Real, R, SINGLE_BLOCKS)                           \
-  KERNEL(whole_##suffix, Pass, 8, 2, layers<Real, R, R, true>)           \
-  KERNEL(halves_##suffix, Pass, 8, 2, layers<Real, R, R + 1, true>)      \
-  KERNEL(single_##suffix, Pass, 8, SINGLE_BLOCKS, single_layer<Real, R>) \
-  TILED(, suffix, Real, R, false, 5)                                     \
-  TILED(tensor_, suffix, Real, R, true, 4)
+#define LAYERS(suffix, Real, R, SINGLE_BLOCKS)                                              \
+  KERNEL(whole_##suffix, Pass, 8, 2, layers<Real, R, R, true>)                              \
+  KERNEL(halves_##suffix, Pass, 8, 2, layers<Real, R, R + 1, true>)                         \
+  KERNEL(single_##suffix, Pass, 8, SINGLE_BLOCKS, single_layer<Real, R>)                    \
+  KERNEL(narrow_##suffix, Pass, 7, 5, layers<Real, R, 0, false>)                            \
+  KERNEL(plain_##suffix, Pass, MAX_THREAD_BITS, 1, layers<Real, R, 0, false>)               \
+  KERNEL(general_##suffix, Pass, MAX_THREAD_BITS, 1, layers<Real, R, 0, true>)              \
+  KERNEL(fused_narrow_##suffix, TwoPasses, 7, 5, fused_layers<Real, R>)                     \
+  KERNEL(fused_plain_##suffix, TwoPasses, 8, 2, fused_layers<Real, R>)                      \
+  KERNEL(tensor_narrow_##suffix, Pass, 7, 4, layers<Real, R, 0, false, true>)               \
+  KERNEL(tensor_plain_##suffix, Pass, MAX_THREAD_BITS, 1, layers<Real, R, 0, false, true>)  \
+  KERNEL(tensor_general_##suffix, Pass, MAX_THREAD_BITS, 1, layers<Real, R, 0, true, true>)
 
 LAYERS(5_f32, float, 5, 4)
 LAYERS(4_f64, double, 4, 3)

@@ -19,19 +19,17 @@ constexpr int factor_entry(int mask, int output, int input) {
 // The output that a lane has in its `upper`th row of eight.
 constexpr int factor_row(int lane, int upper) { return lane >> 3 | (lane & 4) | upper << 3; }
 
-// Each lane's share of each 16 x 16 factor as a tile of m16n8k16, halved for each bit that it transforms. The
-// second tile is 2^11 times smaller still.
+// Each lane's share of each 16 x 16 factor as a tile of m16n8k16, halved for each bit that it transforms.
 struct HalfFactors {
-  alignas(16) u32 words[16][2][32][4] = {};  // [mask][tile][lane]
+  alignas(16) u32 words[16][32][4] = {};  // [mask][lane]
 
   constexpr HalfFactors() {
     for (int mask = 0; mask < 16; ++mask)
-      for (int at = 0; at < 2 * 32 * 8; ++at) {
-        const int tile = at >> 8, lane = at >> 3 & 31, word = at >> 1 & 3, half = at & 1;
+      for (int at = 0; at < 32 * 8; ++at) {
+        const int lane = at >> 3, word = at >> 1 & 3, half = at & 1;
         const int entry = factor_entry(mask, factor_row(lane, word % 2), (lane & 3) | half << 2 | word / 2 << 3);
-        const int bits = (mask & 1) + (mask >> 1 & 1) + (mask >> 2 & 1) + (mask >> 3), exponent = 15 - bits - 11 * tile;
-        const u32 size = exponent ? exponent << 10 : 0x200;
-        words[mask][tile][lane][word] |= (entry == 0 ? 0 : entry > 0 ? size : size | 0x8000) << 16 * half;
+        const u32 size = (15 - (mask & 1) - (mask >> 1 & 1) - (mask >> 2 & 1) - (mask >> 3)) << 10;
+        words[mask][lane][word] |= (entry == 0 ? 0 : entry > 0 ? size : size | 0x8000) << 16 * half;
       }
   }
 };
@@ -61,10 +59,10 @@ __device__ constexpr ByteFactors BYTE_FACTORS;
 
 // One stage over the values' index bits A and B. Each value is split into an FP16 head and tail. It is below 2^-4,
 // and a head is a multiple of 2^-24, the least FP16 number. So any sum of sixteen heads is exact in FP32.
+// Tensor cores truncate, which would shrink a state at each stage, so the tails are added afterwards.
 template <int A, int B, int COUNT>
 INLINE void half_stage(float (&values)[COUNT], u32 mask) {
-  const auto* factors = reinterpret_cast<const uint4*>(HALF_FACTORS.words[mask]) + threadIdx.x % 32;
-  const uint4 for_heads = factors[0], for_tails = factors[32];
+  const uint4 factor = *reinterpret_cast<const uint4*>(HALF_FACTORS.words[mask][threadIdx.x % 32]);
   const auto word = [](__half2 pair) { return reinterpret_cast<u32&>(pair); };
 #pragma unroll
   for (int first = 0; first < COUNT; ++first) {
@@ -78,11 +76,11 @@ INLINE void half_stage(float (&values)[COUNT], u32 mask) {
       heads[part] = word(head);
       tails[part] = word(__floats2half2_rn(fmaf(x, 0x1p11f, raised.x), fmaf(y, 0x1p11f, raised.y)));
     }
-    float sums[4] = {};
-    MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f", sums, for_tails, tails[0], tails[1]);
-    MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f", sums, for_heads, heads[0], heads[1]);
+    float of_heads[4] = {}, of_tails[4] = {};
+    MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f", of_heads, factor, heads[0], heads[1]);
+    MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f", of_tails, factor, tails[0], tails[1]);
 #pragma unroll
-    for (int k = 0; k < 4; ++k) values[first + k % 2 * A + k / 2 * B] = sums[k];
+    for (int k = 0; k < 4; ++k) values[first + k % 2 * A + k / 2 * B] = fmaf(of_tails[k], 0x1p-11f, of_heads[k]);
   }
 }
 

@@ -18,9 +18,9 @@ pub const THREADS: u32 = 256;
 pub const ONE_HOT_TILE_BITS: u32 = 11;
 /// What a thread of [`Kernel::WholeProduct`] writes. It is at least half a state.
 pub const WHOLE_PRODUCT_BYTES: usize = 128;
-/// Rows that each thread of [`Kernel::NormaliseShort`] takes part in.
+/// Rows that each thread of [`NormaliseForm::Short`] takes part in.
 pub const SHORT_ROWS: u32 = 4;
-/// Bytes of input that each thread of [`Kernel::NormaliseLong`] holds.
+/// Bytes of input that each thread of [`NormaliseForm::Long`] holds.
 pub const HELD_BYTES: u32 = 128;
 /// The most blocks in a cluster.
 pub const MAX_CLUSTER: usize = 16;
@@ -38,6 +38,15 @@ pub const MAX_JOINED_BITS: u32 = 3;
 pub const MOMENTS: usize = 56;
 /// Bytes of input that each thread holds in the backward pass of the normalise family.
 pub const GRADIENT_HELD_BYTES: usize = 64;
+
+/// The forms of the normalise kernel. The last two together take a row that the chip cannot hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum NormaliseForm {
+    Short,
+    Long,
+    Sums,
+    Scale,
+}
 
 /// The forms of the phase-layers kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,20 +66,6 @@ pub enum LayersForm {
     Page,
 }
 
-impl LayersForm {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Whole => "whole",
-            Self::Halves => "halves",
-            Self::General => "general",
-            Self::Plain => "plain",
-            Self::Narrow => "narrow",
-            Self::Page => "page",
-            Self::Single => "single",
-        }
-    }
-}
-
 /// The kernels of the backward passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum GradientStage {
@@ -82,17 +77,14 @@ pub enum GradientStage {
     ComplexRows,
 }
 
-impl GradientStage {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Product => "product",
-            Self::ProductTotals => "product_totals",
-            Self::Moments => "moments",
-            Self::PhaseTotals => "phase_totals",
-            Self::RealRows => "real_rows",
-            Self::ComplexRows => "complex_rows",
-        }
-    }
+/// A variant's name in snake case, as the kernels spell it.
+fn spelled(variant: impl std::fmt::Debug) -> String {
+    let name = format!("{variant:?}");
+    let parts = name.char_indices().map(|(at, letter)| match letter.is_uppercase() && at > 0 {
+        true => format!("_{letter}"),
+        false => letter.into(),
+    });
+    parts.collect::<String>().to_lowercase()
 }
 
 /// A kernel of the image. `real` names the output's float type and `held` the type that holds input.
@@ -109,23 +101,12 @@ pub enum Kernel {
     WholeProduct {
         real: &'static str,
     },
-    NormaliseShort {
+    Normalise {
+        form: NormaliseForm,
         held: &'static str,
         real: &'static str,
     },
-    NormaliseLong {
-        held: &'static str,
-        real: &'static str,
-    },
-    NormaliseSums {
-        held: &'static str,
-        real: &'static str,
-    },
-    NormaliseScale {
-        held: &'static str,
-        real: &'static str,
-    },
-    /// It may run two passes in one launch if it is `Narrow` or `Plain`, and use tensor cores if it is `General` too.
+    /// `Narrow` and `Plain` may either run two passes or use tensor cores. `General` may use tensor cores.
     Layers {
         form: LayersForm,
         fused: bool,
@@ -142,7 +123,11 @@ pub enum Kernel {
 impl Kernel {
     pub fn takes_clusters(self) -> bool {
         use GradientStage::{ComplexRows, RealRows};
-        matches!(self, Self::NormaliseLong { .. } | Self::Gradient { stage: RealRows | ComplexRows, .. })
+        matches!(
+            self,
+            Self::Normalise { form: NormaliseForm::Long, .. }
+                | Self::Gradient { stage: RealRows | ComplexRows, .. }
+        )
     }
 
     /// The name under which the image exports the kernel.
@@ -150,18 +135,15 @@ impl Kernel {
         match self {
             Self::Check => "check".into(),
             Self::Gather => "gather".into(),
-            Self::Gradient { stage, real } => format!("gradient_{}_{real}", stage.name()),
+            Self::Gradient { stage, real } => format!("gradient_{}_{real}", spelled(stage)),
             Self::OneHot { real } => format!("one_hot_{real}"),
             Self::WholeProduct { real } => format!("product_whole_{real}"),
             Self::Product { real } => format!("product_{real}"),
-            Self::NormaliseShort { held, real } => format!("normalise_short_{held}_{real}"),
-            Self::NormaliseLong { held, real } => format!("normalise_long_{held}_{real}"),
-            Self::NormaliseSums { held, real } => format!("normalise_sums_{held}_{real}"),
-            Self::NormaliseScale { held, real } => format!("normalise_scale_{held}_{real}"),
+            Self::Normalise { form, held, real } => format!("normalise_{}_{held}_{real}", spelled(form)),
             Self::Layers { form, fused, tensor_cores, register_bits, real } => {
                 let (fused, tensor) =
                     (if fused { "fused_" } else { "" }, if tensor_cores { "tensor_" } else { "" });
-                format!("layers_{fused}{tensor}{}_{register_bits}_{real}", form.name())
+                format!("layers_{fused}{tensor}{}_{register_bits}_{real}", spelled(form))
             }
         }
     }
@@ -169,6 +151,14 @@ impl Kernel {
 
 #[cfg(test)]
 mod tests {
+    use super::{GradientStage, Kernel};
+
+    #[test]
+    fn a_name_is_in_snake_case() {
+        let kernel = Kernel::Gradient { stage: GradientStage::ProductTotals, real: "f32" };
+        assert_eq!(kernel.name(), "gradient_product_totals_f32");
+    }
+
     #[test]
     fn the_image_is_an_aligned_fatbin() {
         let image = super::image();

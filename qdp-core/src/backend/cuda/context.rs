@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUfunction_attribute, CUstreamCaptureMode};
 use parking_lot::{Mutex, RwLock};
-use qdp_kernels::{Kernel, MAX_CLUSTER, THREADS};
+use qdp_kernels::{Kernel, MAX_CLUSTER, NormaliseForm, THREADS};
 
 use super::driver::{self, AFTER_FORK, CudaStatus, cuda};
 use super::stream::Stream;
@@ -177,7 +177,7 @@ impl Context {
         // SAFETY: the module is never unloaded, and each call writes at most one value.
         unsafe {
             cuda!(cuModuleGetFunction(&mut handle, self.module as sys::CUmodule, name.as_ptr()))?;
-            if matches!(kernel, Kernel::Layers { .. } | Kernel::NormaliseLong { .. }) {
+            if matches!(kernel, Kernel::Layers { .. } | Kernel::Normalise { form: NormaliseForm::Long, .. }) {
                 let mut fixed = 0;
                 cuda!(cuFuncGetAttribute(
                     &mut fixed,

@@ -1,6 +1,6 @@
 //! Launches of the normalise family: how many threads and blocks share a row, and how they meet.
 
-use qdp_kernels::{HELD_BYTES, Kernel, SHORT_ROWS, THREADS, params};
+use qdp_kernels::{HELD_BYTES, Kernel, NormaliseForm, SHORT_ROWS, THREADS, params};
 
 use super::context::Launch;
 use super::launch::Launcher;
@@ -45,7 +45,7 @@ impl Launcher<'_> {
         if units <= 32 {
             let blocks = batch.rows.div_ceil((THREADS * SHORT_ROWS) as usize / units);
             return self.run(
-                &Launch::new(Kernel::NormaliseShort { held, real }, blocks),
+                &Launch::new(Kernel::Normalise { form: NormaliseForm::Short, held, real }, blocks),
                 &params(units),
                 &(),
             );
@@ -59,7 +59,7 @@ impl Launcher<'_> {
 
 impl Tiled<'_> {
     fn kernel(&self) -> Kernel {
-        Kernel::NormaliseLong { held: self.held, real: self.launcher.real }
+        Kernel::Normalise { form: NormaliseForm::Long, held: self.held, real: self.launcher.real }
     }
 
     fn run(self) -> Result<()> {
@@ -110,9 +110,11 @@ impl Tiled<'_> {
         let sums = cuda.take_for(stream, batch.rows * 3 * team * 8)?;
         (self.params.exchange, self.params.team, self.params.tiles) =
             (sums.address(), team as u32, (self.row_tiles / team) as u32);
-        let run =
-            |kernel, blocks| self.launcher.run(&Launch::new(kernel, batch.rows * blocks), &self.params, &());
-        run(Kernel::NormaliseSums { held, real }, team)?;
-        run(Kernel::NormaliseScale { held, real }, self.row_tiles)
+        let run = |form, blocks| {
+            let launch = Launch::new(Kernel::Normalise { form, held, real }, batch.rows * blocks);
+            self.launcher.run(&launch, &self.params, &())
+        };
+        run(NormaliseForm::Sums, team)?;
+        run(NormaliseForm::Scale, self.row_tiles)
     }
 }

@@ -139,10 +139,12 @@ impl Schedule {
         }
     }
 
-    /// Whether these are two passes that gain from sharing a launch. That takes several blocks on a multiprocessor.
+    /// Whether these are two passes that gain from sharing a launch. That takes several blocks on a
+    /// multiprocessor, and passes that wait for memory.
     pub fn can_fuse(&self, passes: &[Pass]) -> bool {
         let [first, second] = passes else { return false };
-        first.window.bits == second.window.bits
+        !self.tensor_cores
+            && first.window.bits == second.window.bits
             && first.window.bits < self.qubits.min(self.register_bits + MAX_THREAD_BITS)
             && passes.iter().all(|pass| self.form(pass) != LayersForm::General)
     }

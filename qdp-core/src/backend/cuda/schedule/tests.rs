@@ -76,3 +76,20 @@ fn every_backward_schedule_is_the_circuit() {
         });
     }
 }
+
+/// Adds up the bounds that docs/tensor-cores.md derives.
+#[test]
+fn iqp_on_tensor_cores_is_within_its_error_bound() {
+    let Family::Layers(family) = Encoding::named("iqp").unwrap().family else { unreachable!() };
+    for (n, shared_kib) in (10..=30).flat_map(|n| [99, 163, 227].map(|kib| (n, kib))) {
+        let circuit = Circuit { tensor_cores: true, ..Circuit::of(&family, n) };
+        let steps = |precision| {
+            let passes = choose(&circuit, n, precision, shared_kib << 10).passes;
+            passes.into_iter().flat_map(|pass| pass.steps).filter(|step| step.butterflies | step.lanes != 0)
+        };
+        let added_bits = |step: Step| f64::from((step.butterflies >> 3).count_ones());
+        let single = 1.5e-6 + steps(Precision::F32).map(|step| 4.7e-7 + 1e-7 * added_bits(step)).sum::<f64>();
+        let double = 1e-14 + 4.2e-13 * steps(Precision::F64).count() as f64;
+        assert!(single <= 5e-6 && double <= 1e-11, "{single:e} and {double:e} for {n} qubits");
+    }
+}
