@@ -19,8 +19,8 @@ import qdp
 from qdp import _backend, _methods, encodings
 from qdp._arguments import PRECISIONS
 from qdp._extension import FAILURE, native
+from qdp._inputs import sources
 from qdp._kernel.matrix import default_engine, gram
-from qdp._loader import sources
 from qdp._progress import progress_bar
 from qdp.encodings import EncodingMethod
 

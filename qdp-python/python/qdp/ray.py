@@ -22,8 +22,8 @@ from qdp._arguments import (
 )
 from qdp._engine import QdpEngine
 from qdp._errors import InvalidInputError, QdpError
+from qdp._inputs import sources
 from qdp._kernel import matrix
-from qdp._loader import sources
 from qdp._progress import progress_bar
 
 if TYPE_CHECKING:

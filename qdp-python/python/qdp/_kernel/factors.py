@@ -16,7 +16,7 @@ import numpy as np
 from qdp import _methods, encodings
 from qdp._engine import QdpEngine
 from qdp._errors import InvalidInputError, UnsupportedTypeError, renumbering
-from qdp._loader.sources import on_host
+from qdp._inputs.sources import on_host
 from qdp.encodings import EncodingMethod
 
 #: So many qubits of a product state are multiplied out into one factor, which suits a matrix product.

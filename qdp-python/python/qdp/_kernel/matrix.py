@@ -15,9 +15,8 @@ from qdp import _backend, _inputs, _methods
 from qdp._arguments import HOST_BYTES, optional_module, whole
 from qdp._engine import QdpEngine
 from qdp._errors import InvalidInputError, OutOfMemoryError
-from qdp._inputs import arrays
+from qdp._inputs import arrays, sources
 from qdp._kernel.factors import Factors, fidelities
-from qdp._loader import sources
 from qdp._progress import progress_bar
 from qdp.encodings import EncodingMethod
 

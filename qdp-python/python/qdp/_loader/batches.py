@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from qdp._errors import renumbering
-from qdp._loader.sources import as_labels
+from qdp._inputs.sources import as_labels
 from qdp._tensor import QuantumTensor
 
 if TYPE_CHECKING:
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
     from qdp._engine import QdpEngine
     from qdp._extension import native
-    from qdp._loader.order import Rows, Window
-    from qdp._loader.sources import Source
+    from qdp._inputs.sources import Rows, Source
+    from qdp._loader.order import Window
     from qdp.encodings import EncodingMethod
 
 #: The states, the source's labels if it has a column of them, and the row numbers.

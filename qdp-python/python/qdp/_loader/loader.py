@@ -22,9 +22,11 @@ from qdp._arguments import (
 from qdp._driver import NativeDriver
 from qdp._engine import QdpEngine
 from qdp._errors import InvalidInputError, OutOfMemoryError
-from qdp._loader import sources
+from qdp._inputs import sources
 from qdp._loader.batches import Batch, direct, prefetched
+from qdp._loader.fingerprint import fingerprint
 from qdp._loader.order import Order, Window
+from qdp._loader.synthetic import synthetic
 from qdp.encodings import EncodingMethod
 
 if TYPE_CHECKING:
@@ -201,7 +203,7 @@ class QuantumDataLoader:
             self._seed,
         )
         try:
-            return self._kept("source", recipe, lambda: self._open(_Given(sources.synthetic(*recipe))))
+            return self._kept("source", recipe, lambda: self._open(_Given(synthetic(*recipe))))
         except MemoryError as error:
             raise OutOfMemoryError(f"the synthetic rows do not fit ({error}); use fewer qubits") from None
 
@@ -287,7 +289,7 @@ class QuantumDataLoader:
         """What must be the same for a position to mean the same rows."""
         source, digest = self._source(), "synthetic"
         if given := self._given:
-            digest = self._kept("digest", (source,), lambda: sources.fingerprint(source, given.labels))
+            digest = self._kept("digest", (source,), lambda: fingerprint(source, given.labels))
         order = dataclasses.asdict(self._order())
         # All ranks are at the same position, so that one checkpoint serves them all.
         del order["rank"]

@@ -10,15 +10,14 @@ import functools
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-Rows: TypeAlias = "NDArray[np.int64]"
-Blocks: TypeAlias = list[tuple[int, int]]
+    from qdp._inputs.sources import Blocks, Rows
 
 #: A permutation of up to this many is a sorted table. A longer one is computed for each place on its own.
 _TABLE = 1 << 20

@@ -15,7 +15,7 @@ from qdp._driver import SAMPLE, TENSOR_CORES, NativeDriver
 from qdp._errors import DeviceError, InvalidInputError, OutOfMemoryError
 from qdp._extension import FAILURE
 from qdp._inputs import arrays, files
-from qdp._loader.sources import NativeSource, stretch
+from qdp._inputs.sources import NativeSource, stretch
 from qdp._pytorch import rows, states
 from qdp._tensor import QuantumTensor
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
-import math
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from qdp import _inputs, _methods, encodings
+from qdp import _inputs
 from qdp._errors import InvalidInputError
 from qdp._extension import FAILURE, native
 from qdp._inputs import files, sequences
@@ -16,13 +14,10 @@ from qdp._inputs import files, sequences
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from qdp._loader.order import Blocks, Rows
-    from qdp.encodings import EncodingMethod
 
-#: Rows that tell one source from another.
-_SAMPLED_ROWS = 8
-#: A synthetic source repeats itself after this many rows.
-_SYNTHETIC_ROWS = 1 << 22
+Rows: TypeAlias = "NDArray[np.int64]"
+Blocks: TypeAlias = list[tuple[int, int]]
+
 #: DLPack's device types for ordinary and pinned host memory.
 _HOST_DEVICES = (1, 3)
 
@@ -109,29 +104,3 @@ def opened(data: Any, columns: list[str] | None, fill_zero: bool, label: str | N
 def stretch(source: Source, start: int, stop: int) -> Any:
     """The features of consecutive rows."""
     return source.read(np.arange(start, stop), [(start, stop)])[0]
-
-
-def fingerprint(source: Source, labels: NDArray[Any] | None) -> str:
-    """A hash of a few rows and their labels. It is the same at any path and on any device."""
-    last = min(len(source), _SAMPLED_ROWS) - 1 if source.access == "sequential" else len(source) - 1
-    rows = np.unique(np.linspace(0, last, _SAMPLED_ROWS).astype(np.int64))
-    features, column = source.read(rows, [(row, row + 1) for row in rows.tolist()])
-    digest = hashlib.sha256(on_host(features).astype("<c16").tobytes())
-    if (sampled := column if labels is None else labels[rows]) is not None:
-        digest.update(repr(sampled.tolist()).encode())
-    return digest.hexdigest()
-
-
-def synthetic(method: EncodingMethod, qubits: int, count: int, precision: str, seed: int) -> NDArray[Any]:
-    """Valid random rows. They are overlapping stretches of one sequence, so they take almost no memory."""
-    width, random = _methods.widths(method, qubits)[1], np.random.default_rng(seed)
-    length = width + min(count, _SYNTHETIC_ROWS) - 1
-    values: NDArray[Any]
-    if _methods.is_discrete(method):
-        values = random.integers(0, 1 << qubits if method == "basis" else 2, length)
-    elif method == encodings.AmplitudeEmbedding():
-        values = (random.choice([-1, 1], length) / math.sqrt(width)).astype(precision)
-    else:
-        values = 1 - random.random(length, np.dtype(precision))
-        values *= 1 if _methods.takes_amplitudes(method) else 2 * math.pi
-    return np.lib.stride_tricks.sliding_window_view(values, width)
