@@ -64,3 +64,20 @@ macro_rules! vectorised {
     };
 }
 pub(crate) use vectorised;
+
+/// Evaluates an inlined call with `$bits` as a constant where that is small, so that short loops unroll.
+macro_rules! unrolled {
+    ($bits:ident, $call:expr) => {
+        unrolled!($bits, $call, 1 2 3 4 5)
+    };
+    ($bits:ident, $call:expr, $($small:literal)+) => {
+        match $bits {
+            $($small => {
+                let $bits = $small;
+                $call
+            })+
+            _ => $call,
+        }
+    };
+}
+pub(crate) use unrolled;

@@ -161,7 +161,8 @@ impl<T: Real> Row<'_, T> {
         if family.transforms() == 0 {
             return Ok(());
         }
-        let inverse = Phase::<T>::new(self.rows, &family.inverse(), self.index, 0)?;
+        let mut inverse = Phase::<T>::zero(self.rows.plan.qubits);
+        inverse.load(self.rows, &family.inverse(), self.index, 0)?;
         let unit = T::of((self.incoming.len() as f64).sqrt().recip());
         let undo = |values: &mut [Complex<T>]| {
             transform(values, 0, self.rows.cancel, &|first, block: &mut [Complex<T>]| match family

@@ -38,16 +38,16 @@ fn sum_over_pages<T: Real>(
 
 pub(super) fn encode<T: Real>(rows: &Rows, family: &Layers, out: &mut [Complex<T>]) -> Result<()> {
     let (first_scale, later_scale) = family.scales(rows.plan.qubits);
-    rows.each_piece(out, usize::MAX, |row, start, state| {
-        let mut phase = Phase::<T>::new(rows, family, row, 0)?;
+    let encode_row = |phase: &mut Phase<T>, row: usize, start: usize, state: &mut [Complex<T>]| {
+        phase.load(rows, family, row, 0)?;
         if family.closing_transform && rows.plan.is_paged() {
             return transform(state, 0, rows.cancel, &|first, block| {
-                sum_over_pages(rows, &phase, first, first_scale, block)
+                sum_over_pages(rows, phase, first, first_scale, block)
             });
         }
         for repeat in 0..family.repeats {
             if repeat > 0 && family.sets() > 1 {
-                phase = Phase::new(rows, family, row, repeat % family.sets())?;
+                phase.load(rows, family, row, repeat % family.sets())?;
             }
             let scale = T::of(if repeat == 0 { first_scale } else { later_scale });
             let apply = |first: usize, block: &mut [Complex<T>]| {
@@ -64,5 +64,10 @@ pub(super) fn encode<T: Real>(rows: &Rows, family: &Layers, out: &mut [Complex<T
             }
         }
         Ok(())
+    };
+    rows.each_task(out, usize::MAX, |row, start, out| {
+        let mut phase = Phase::zero(rows.plan.qubits);
+        let states = out.chunks_mut(rows.plan.amplitudes());
+        (row..).zip(states).try_for_each(|(row, state)| encode_row(&mut phase, row, start, state))
     })
 }

@@ -60,7 +60,7 @@ pub(crate) fn padding(family: &Normalise, count: usize, boost: f64) -> f64 {
 }
 
 /// A power of two that keeps a row's squares in the range of a double, and the squared norm with that boost.
-#[inline]
+#[inline(always)]
 pub(crate) fn in_range(mut squared_norm: impl FnMut(f64) -> Result<f64>) -> Result<(f64, f64)> {
     let squared = squared_norm(1.0)?;
     if (1e-280..1e280).contains(&squared) {
@@ -70,7 +70,44 @@ pub(crate) fn in_range(mut squared_norm: impl FnMut(f64) -> Result<f64>) -> Resu
     Ok((boost, squared_norm(boost)?))
 }
 
-fn encode_row<V: Real, T: Real>(
+/// Checks a row's norm, and gives its boost, its scale and its padding amplitude.
+#[inline(always)]
+fn scaling<T: Real>(
+    rows: &Rows,
+    family: &Normalise,
+    row: usize,
+    (boost, squared): (f64, f64),
+) -> Result<(f64, f64, Complex<T>)> {
+    if let Some(fault) = family.fault(boost, squared) {
+        rows.reject(row, fault)?;
+    }
+    let scale = family.scale(boost, squared);
+    let pad = family.pad * boost * scale;
+    Ok((boost, scale, Complex::new(T::of(pad.re), T::of(pad.im))))
+}
+
+/// Consecutive rows that each fit in a task.
+#[inline(always)]
+fn encode_short<V: Real, T: Real>(
+    rows: &Rows,
+    family: &Normalise,
+    first: usize,
+    out: &mut [Complex<T>],
+) -> Result<()> {
+    let (complex, padded) = (rows.dtype.is_complex(), rows.plan.amplitudes() - rows.plan.width);
+    let width = rows.plan.width << usize::from(complex);
+    let values = cast_slice::<u8, V>(rows.values)[first * width..].chunks_exact(width);
+    for ((row, values), out) in (first..).zip(values).zip(out.chunks_exact_mut(rows.plan.amplitudes())) {
+        let plain = sum_in_lanes(values, 1.0);
+        let given = |boost| if boost == 1.0 { plain } else { sum_of_squares(values, boost) };
+        let norm = in_range(|boost| Ok(given(boost) + padding(family, padded, boost)))?;
+        let (boost, scale, pad) = scaling(rows, family, row, norm)?;
+        write(values, complex, boost, scale, pad, out);
+    }
+    Ok(())
+}
+
+fn encode_long<V: Real, T: Real>(
     rows: &Rows,
     family: &Normalise,
     row: usize,
@@ -82,34 +119,21 @@ fn encode_row<V: Real, T: Real>(
     let part = |index: usize| &values[width.min(index * task)..width.min((index + 1) * task)];
     let padded = out.len() - rows.plan.width;
     let squared_norm = |boost: f64| -> Result<f64> {
-        let given = match width.div_ceil(task) {
-            1 => sum_of_squares(values, boost),
-            parts => {
-                collect(parts, |index| rows.cancel.check().map(|()| sum_of_squares(part(index), boost)))?
-                    .iter()
-                    .sum()
-            }
-        };
-        Ok(given + padding(family, padded, boost))
+        let sum = |index| rows.cancel.check().map(|()| sum_of_squares(part(index), boost));
+        Ok(collect(width.div_ceil(task), sum)?.iter().sum::<f64>() + padding(family, padded, boost))
     };
 
-    let (boost, squared) = in_range(squared_norm)?;
-    family.fault(boost, squared).map_or(Ok(()), |fault| rows.reject(row, fault))?;
-    let scale = family.scale(boost, squared);
-    let pad = family.pad * boost * scale;
-    let pad = Complex::new(T::of(pad.re), T::of(pad.im));
-    if out.len() <= TASK {
-        vectorised!(write(values, complex, boost, scale, pad, out));
-        return Ok(());
-    }
+    let (boost, scale, pad) = scaling(rows, family, row, in_range(squared_norm)?)?;
     each_item(out.chunks_mut(TASK), |index, out| {
         rows.cancel.check().map(|()| vectorised!(write(part(index), complex, boost, scale, pad, out)))
     })
 }
 
 pub(super) fn encode<T: Real>(rows: &Rows, family: &Normalise, out: &mut [Complex<T>]) -> Result<()> {
-    rows.each_piece(out, usize::MAX, |row, _, out| match rows.dtype.real() {
-        Dtype::F32 => encode_row::<f32, T>(rows, family, row, out),
-        _ => encode_row::<f64, T>(rows, family, row, out),
+    rows.each_task(out, usize::MAX, |row, _, out| match (rows.dtype.real(), rows.plan.amplitudes() <= TASK) {
+        (Dtype::F32, true) => vectorised!(encode_short::<f32, T>(rows, family, row, out)),
+        (_, true) => vectorised!(encode_short::<f64, T>(rows, family, row, out)),
+        (Dtype::F32, false) => encode_long::<f32, T>(rows, family, row, out),
+        (_, false) => encode_long::<f64, T>(rows, family, row, out),
     })
 }

@@ -33,15 +33,21 @@ fn linear_table<T: Real>(start: T::Turn, slopes: &[T::Turn], table: &mut [T::Tur
 }
 
 impl<T: Real> Phase<T> {
-    pub fn new(rows: &Rows, family: &Layers, row: usize, set: u32) -> Result<Self> {
-        let (n, zero) = (rows.plan.qubits as usize, T::Turn::default());
-        let mut phase = Self {
+    pub fn zero(qubits: u32) -> Self {
+        let (n, zero) = (qubits as usize, T::Turn::default());
+        Self {
             constant: zero,
             linear: [zero; _],
             couplings: vec![zero; n * n],
             among_low: [zero; RUN],
             qubits: n,
-        };
+        }
+    }
+
+    /// Becomes the phase of one of a row's sets of angles.
+    pub fn load(&mut self, rows: &Rows, family: &Layers, row: usize, set: u32) -> Result<()> {
+        let (n, zero) = (self.qubits, T::Turn::default());
+        (self.constant, self.linear) = (zero, [zero; _]);
         let (single, pair) = (family.single.map(T::weight), family.pair.map(T::weight));
         let bit = |feature: usize| if family.reversed { n - 1 - feature } else { feature };
         let first = set as usize * term_count(n as u32);
@@ -50,8 +56,8 @@ impl<T: Real> Phase<T> {
         for j in 0..n {
             features[j] = rows.value(row, first + j)?;
             let turn = T::turn(family.scale * features[j]);
-            phase.constant += single[0] * turn;
-            phase.linear[bit(j)] += single[1] * turn;
+            self.constant += single[0] * turn;
+            self.linear[bit(j)] += single[1] * turn;
             for i in 0..j {
                 let position = Pairs::position(n as u32, i as u32, j as u32);
                 let turn = match family.terms {
@@ -61,19 +67,19 @@ impl<T: Real> Phase<T> {
                         T::weight(rows.plan.uses[position].into()) * T::turn(family.scale * angle)
                     }
                 };
-                phase.constant += pair[0] * turn;
-                phase.linear[bit(i)] += pair[1] * turn;
-                phase.linear[bit(j)] += pair[1] * turn;
-                phase.couplings[bit(i).max(bit(j)) * n + bit(i).min(bit(j))] = pair[2] * turn;
+                self.constant += pair[0] * turn;
+                self.linear[bit(i)] += pair[1] * turn;
+                self.linear[bit(j)] += pair[1] * turn;
+                self.couplings[bit(i).max(bit(j)) * n + bit(i).min(bit(j))] = pair[2] * turn;
             }
         }
 
         for k in 1..n.min(RUN_BITS) {
-            let (lower, upper) = phase.among_low.split_at_mut(1 << k);
-            linear_table::<T>(zero, &phase.couplings[k * n..][..k], upper);
+            let (lower, upper) = self.among_low.split_at_mut(1 << k);
+            linear_table::<T>(zero, &self.couplings[k * n..][..k], upper);
             upper.iter_mut().zip(lower).for_each(|(upper, lower)| *upper += *lower);
         }
-        Ok(phase)
+        Ok(())
     }
 
     /// The constant and the linear coefficients that remain once bit `k` is set.
@@ -128,16 +134,17 @@ fn run<T: Real>(
     let (mut low, mut high) = ([constant; 16], [constant; RUN / 16]);
     linear_table::<T>(constant, &linear[..4], &mut low);
     linear_table::<T>(T::Turn::default(), &linear[4..RUN_BITS], &mut high);
-    let mut turns = *among_low;
-    for (turns, &high) in turns.as_chunks_mut::<16>().0.iter_mut().zip(&high) {
-        turns.iter_mut().zip(low).for_each(|(turn, low)| *turn += low + high);
+    let mut turns = [[T::Turn::default(); 16]; RUN / 16];
+    let groups = turns.iter_mut().zip(among_low.as_chunks::<16>().0).zip(high);
+    for ((turns, among), high) in groups.take(out.len().div_ceil(16)) {
+        *turns = std::array::from_fn(|lane| among[lane] + low[lane] + high);
     }
     if overwrite {
-        for (z, &turn) in out.iter_mut().zip(&turns) {
+        for (z, &turn) in out.iter_mut().zip(turns.as_flattened()) {
             *z = T::rotation(turn) * scale;
         }
     } else {
-        for (z, &turn) in out.iter_mut().zip(&turns) {
+        for (z, &turn) in out.iter_mut().zip(turns.as_flattened()) {
             *z *= T::rotation(turn) * scale;
         }
     }

@@ -41,25 +41,32 @@ impl Rows<'_> {
         self.plan.check(value).or_else(|fault| self.reject(row, fault).map(|()| 0.0))
     }
 
-    /// Calls `fill(row, first index, amplitudes)` in parallel for every piece of at most `piece` amplitudes
-    /// of every state.
+    /// Calls `fill(first row, first index, amplitudes)` in parallel, for several small states at a time or for a
+    /// piece of at most `piece` amplitudes of a large one.
+    pub fn each_task<Z: Send>(
+        &self,
+        out: &mut [Z],
+        piece: usize,
+        fill: impl Fn(usize, usize, &mut [Z]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (plan, task) = (self.plan, piece.min(self.plan.amplitudes()).max(TASK));
+        each_item(out.chunks_mut(task), |index, out| {
+            self.cancel.check()?;
+            let start = index * task;
+            fill(start >> plan.page_qubits, plan.page_start | start & (plan.amplitudes() - 1), out)
+        })
+    }
+
+    /// As [`Self::each_task`], for one state or piece at a time.
     pub fn each_piece<Z: Send>(
         &self,
         out: &mut [Z],
         piece: usize,
         fill: impl Fn(usize, usize, &mut [Z]) -> Result<()> + Sync,
     ) -> Result<()> {
-        let piece = piece.min(self.plan.amplitudes());
-        let task = piece.max(TASK);
-        each_item(out.chunks_mut(task), |index, out| {
-            self.cancel.check()?;
-            (index * task..).step_by(piece).zip(out.chunks_exact_mut(piece)).try_for_each(|(start, out)| {
-                fill(
-                    start >> self.plan.page_qubits,
-                    self.plan.page_start | start & (self.plan.amplitudes() - 1),
-                    out,
-                )
-            })
+        self.each_task(out, piece, |row, first, out| {
+            let states = out.chunks_mut(self.plan.amplitudes());
+            (row..).zip(states).try_for_each(|(row, out)| fill(row, first, out))
         })
     }
 }
