@@ -10,6 +10,8 @@ PEER_WHEELS = qumat-qdp qiskit pennylane rustworkx 'autograd<1.9' autoray==0.8.4
 
 # Without cached bytecode, each of the tests' many processes would compile PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE
+# A notebook sets this to a module of its own environment, and matplotlib does not load without it.
+unexport MPLBACKEND
 
 .PHONY: run test test-gpu sanitize benchmark lint wheel bundle fuzz build
 

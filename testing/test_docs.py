@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import subprocess
 import sys
 
 import pytest
@@ -58,6 +59,13 @@ def test_every_contender_of_the_benchmark_is_right(tmp_path, monkeypatch):
     )
     assert not any(timing["wrong"] for result in results for timing in result["timings"].values())
     assert (tmp_path / "results" / "benchmark.png").exists()
+
+
+def test_make_can_plot_from_a_notebook(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "module://matplotlib_inline.backend_inline")
+    rule = f"plot: ; '{sys.executable}' -c 'import matplotlib; print(\"loaded\")'"
+    done = subprocess.run(["make", "-sC", ROOT, "--eval", rule, "plot"], capture_output=True, text=True)
+    assert "loaded" in done.stdout, done.stderr
 
 
 def test_the_kernel_svm(tmp_path, capsys):
