@@ -67,7 +67,6 @@ pub(super) fn encode<T: Real>(rows: &Rows, family: &Layers, out: &mut [Complex<T
     };
     rows.each_task(out, usize::MAX, |row, start, out| {
         let mut phase = Phase::zero(rows.plan.qubits);
-        let states = out.chunks_mut(rows.plan.amplitudes());
-        (row..).zip(states).try_for_each(|(row, state)| encode_row(&mut phase, row, start, state))
+        rows.states(row, out).try_for_each(|(row, state)| encode_row(&mut phase, row, start, state))
     })
 }

@@ -97,7 +97,7 @@ fn encode_short<V: Real, T: Real>(
     let (complex, padded) = (rows.dtype.is_complex(), rows.plan.amplitudes() - rows.plan.width);
     let width = rows.plan.width << usize::from(complex);
     let values = cast_slice::<u8, V>(rows.values)[first * width..].chunks_exact(width);
-    for ((row, values), out) in (first..).zip(values).zip(out.chunks_exact_mut(rows.plan.amplitudes())) {
+    for ((row, out), values) in rows.states(first, out).zip(values) {
         let plain = sum_in_lanes(values, 1.0);
         let given = |boost| if boost == 1.0 { plain } else { sum_of_squares(values, boost) };
         let norm = in_range(|boost| Ok(given(boost) + padding(family, padded, boost)))?;

@@ -45,8 +45,10 @@ fn mixed(family: &Product, [zero, one]: Qubit) -> Qubit {
 #[inline(always)]
 fn make_qubits(family: &Product, turns: &[Turn], qubits: &mut [Qubit]) {
     qubits.iter_mut().zip(turns).for_each(|(qubit, &turn)| *qubit = gate(family, turn));
-    for qubit in qubits.iter_mut().filter(|_| family.layers > 1) {
-        *qubit = (1..family.layers).fold(*qubit, |so_far, _| layer(so_far, *qubit));
+    if family.layers > 1 {
+        for qubit in qubits.iter_mut() {
+            *qubit = (1..family.layers).fold(*qubit, |so_far, _| layer(so_far, *qubit));
+        }
     }
     qubits.iter_mut().for_each(|qubit| *qubit = mixed(family, *qubit));
 }

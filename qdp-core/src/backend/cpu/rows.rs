@@ -57,16 +57,13 @@ impl Rows<'_> {
         })
     }
 
-    /// As [`Self::each_task`], for one state or piece at a time.
-    pub fn each_piece<Z: Send>(
+    /// The states of a task that starts at row `first`, or its one piece of a state, each with its row.
+    #[inline]
+    pub fn states<'z, Z>(
         &self,
-        out: &mut [Z],
-        piece: usize,
-        fill: impl Fn(usize, usize, &mut [Z]) -> Result<()> + Sync,
-    ) -> Result<()> {
-        self.each_task(out, piece, |row, first, out| {
-            let states = out.chunks_mut(self.plan.amplitudes());
-            (row..).zip(states).try_for_each(|(row, out)| fill(row, first, out))
-        })
+        first: usize,
+        out: &'z mut [Z],
+    ) -> impl Iterator<Item = (usize, &'z mut [Z])> {
+        (first..).zip(out.chunks_mut(self.plan.amplitudes()))
     }
 }
