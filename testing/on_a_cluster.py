@@ -1,5 +1,6 @@
 """The tests of `qdp.ray`. test_ray.py runs them in a process of their own."""
 
+import logging
 import os
 import re
 import signal
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import qdp
-from qdp.encodings import ZZFeatureMap
+from qdp.encodings import ZFeatureMap, ZZFeatureMap
 from testing.cluster import local_cluster
 from testing.conftest import ROOT
 from testing.samples import rows_for
@@ -92,12 +93,31 @@ def test_a_data_sets_rows_keep_their_order_though_its_first_block_is_late(ray, e
     assert not dataset.context.execution_options.preserve_order
 
 
-def test_the_first_bad_row_of_a_kernel_is_named(ray):
+def test_the_first_bad_row_of_a_kernel_is_named_and_not_logged(ray, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("ray"), "propagate", True)
     rows = ROWS.copy()
     rows[[150, 199]] = 0
-    with pytest.raises(qdp.InvalidInputError, match=r"^row 150:") as caught:
-        qdp.ray.fidelity_kernel(rows)
-    assert caught.value.row == 150
+    # Repeated, because each error leaves tiles behind, at whatever stage they have reached.
+    for _ in range(100):
+        with pytest.raises(qdp.InvalidInputError, match=r"^row 150:") as caught:
+            qdp.ray.fidelity_kernel(rows)
+        assert caught.value.row == 150
+    assert "row 150" not in caplog.text
+
+
+def test_a_kernel_starts_few_tiles_after_a_bad_row(ray, tmp_path):
+    def noted(x):
+        (tmp_path / f"{np.max(x[0]):.0f}").touch()
+        return x[0]
+
+    rows, method = np.repeat(np.arange(1.0, 21), 2)[:, None], ZFeatureMap(data_map_func=noted)
+    rows[0] = np.nan
+    with pytest.raises(qdp.InvalidInputError, match=r"^row 0:"):
+        qdp.ray.fidelity_kernel(rows, None, method, tile_rows=2)
+    # These tiles queue behind whatever the error has left.
+    qdp.ray.fidelity_kernel(np.full((10, 1), 99.0), None, method, tile_rows=2)
+    assert (tmp_path / "99").exists()
+    assert not (tmp_path / "20").exists()
 
 
 def test_bad_arguments_are_refused_before_any_work(ray):

@@ -27,6 +27,8 @@ def test_on_a_cluster_of_two_nodes(backend):
         "-m",
         "pytest",
         "-q",
+        # If Ray aborts the process, the reason would be lost with the captured file descriptors.
+        "--capture=sys",
         "-p",
         "no:cacheprovider",
         "testing/on_a_cluster.py",

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -41,17 +43,25 @@ __all__ = ["fidelity_kernel", "map_states"]
 _RAY_BATCH_ROWS = 1024
 #: The rows of a tile's side. Smaller tiles encode each row more often, and larger ones leave workers idle.
 _TILE_ROWS = 64, 8192
+#: The tiles that are with Ray at a time, for each worker.
+_TILES_AHEAD = 4
 
 
-def _placement(backend: str) -> tuple[str, dict[str, int], int]:
-    """The workers' back end, what each asks of Ray, and how many the cluster has room for."""
+def _placement(backend: str) -> tuple[str, dict[str, int]]:
+    """The workers' back end, and what each asks of Ray."""
     named = choice("backend", backend, _backend.NAMES)
     if not ray.is_initialized():
         ray.init()
-    resources = ray.cluster_resources()
-    if named == "cuda" or (named != "cpu" and resources.get("GPU")):
-        return named or "cuda", {"num_gpus": 1}, max(int(resources.get("GPU", 1)), 1)
-    return named or "cpu", {"num_cpus": 1}, max(int(resources.get("CPU", 1)), 1)
+    if named == "cuda" or (named != "cpu" and ray.cluster_resources().get("GPU")):
+        return named or "cuda", {"num_gpus": 1}
+    return named or "cpu", {"num_cpus": 1}
+
+
+def _room(options: dict[str, Any]) -> int:
+    """How many tasks with these options the cluster has room for now."""
+    name = "GPU" if options.get("num_gpus") else "CPU"
+    each = options.get("num_gpus") or options.get("num_cpus") or 1
+    return max(int(ray.cluster_resources().get(name, 0) / each), 1)
 
 
 @functools.cache
@@ -145,7 +155,7 @@ def map_states(
         choice("precision", precision, PRECISIONS),
         None if workers is None else whole("workers", workers, 1),
     )
-    backend, resources, _ = _placement(backend)
+    backend, resources = _placement(backend)
     return dataset.map_batches(
         _Encoder,
         fn_constructor_args=(fn, (backend, precision), column_names(keep) or [], options),
@@ -164,9 +174,36 @@ def _tile(
     engine: tuple[str, str],
 ) -> Any:
     """The kernel between two blocks of rows, or of one with itself."""
-    return matrix.gram(
-        _opened(x), None if y is None else _opened(y), method, qubits, _engine(*engine), False, starts=starts
-    )
+    try:
+        left, right = _opened(x), None if y is None else _opened(y)
+        return matrix.gram(left, right, method, qubits, _engine(*engine), False, starts=starts)
+    except InvalidInputError as error:
+        # Raised, it would be logged by Ray for each other tile that holds the same row.
+        return error
+
+
+def _results(options: dict[str, Any], calls: Iterator[tuple[Any, ...]]) -> Iterator[Any]:
+    """What `_tile` gives for each call, in order, so that the first bad row is the one that is reported.
+
+    Only a few calls are with Ray at a time, and after an error they run out. They are never cancelled: in
+    Ray 2.61, cancelling a task just as it is dispatched aborts the caller's process.
+    """
+    task, started = ray.remote(**options)(_tile), deque[Any]()
+    for call in calls:
+        started.append(task.remote(*call))
+        while len(started) >= _TILES_AHEAD * _room(options):
+            yield _fetched(started.popleft())
+    yield from map(_fetched, started)
+
+
+def _fetched(tile: ray.ObjectRef[Any]) -> Any:
+    try:
+        values = ray.get(tile)
+    except ray.exceptions.RayTaskError as error:
+        raise (error.cause if isinstance(error.cause, QdpError) else error) from None
+    if isinstance(values, InvalidInputError):
+        raise values
+    return values
 
 
 def _opened(data: Any) -> sources.Source:
@@ -204,9 +241,11 @@ def fidelity_kernel(
         ray_options: Passed on to `ray.remote`, such as `num_cpus=4`.
     """
     method, precision = _methods.checked(encoding_method), choice("precision", precision, PRECISIONS)
-    backend, resources, room = _placement(backend)
+    backend, resources = _placement(backend)
+    # Ray would otherwise end a GPU worker, and its engine, after each task.
+    options = {"max_calls": 0, **resources, **ray_options}
     sides = [_opened(x)] if y is None else [_opened(x), _opened(y)]
-    wanted = int((len(sides[0]) * len(sides[-1]) / (8 * room)) ** 0.5) + 1
+    wanted = int((len(sides[0]) * len(sides[-1]) / (8 * _room(options))) ** 0.5) + 1
     step = (
         min(max(wanted, _TILE_ROWS[0]), _TILE_ROWS[1])
         if tile_rows is None
@@ -220,26 +259,14 @@ def fidelity_kernel(
         }
         for side in sides
     ]
-    # Ray would otherwise end a GPU worker, and its engine, after each task.
-    task = ray.remote(**{"max_calls": 0, **resources, **ray_options})(_tile)
-    tiles = {
-        task.remote(
-            left, None if left is right else right, (row, column), method, num_qubits, (backend, precision)
-        ): (row, column)
-        for row, left in blocks[0].items()
-        for column, right in blocks[-1].items()
-        if y is not None or column >= row
-    }
-    try:
-        with progress_bar(progress, len(tiles), "tile") as advance:
-            # Taking them in order makes the first bad row the one that is reported.
-            for tile in list(tiles):
-                matrix.place(result, *tiles[tile], ray.get(tile), y is None)
-                del tiles[tile]
-                advance(1)
-    except ray.exceptions.RayTaskError as error:
-        raise (error.cause if isinstance(error.cause, QdpError) else error) from None
-    finally:
-        for tile in tiles:
-            ray.cancel(tile)
+    tiles = [(row, column) for row in blocks[0] for column in blocks[-1] if y is not None or column >= row]
+
+    def call(row: int, column: int) -> tuple[Any, ...]:
+        left, right = blocks[0][row], blocks[-1][column]
+        return left, None if left is right else right, (row, column), method, num_qubits, (backend, precision)
+
+    with progress_bar(progress, len(tiles), "tile") as advance:
+        for starts, values in zip(tiles, _results(options, itertools.starmap(call, tiles)), strict=True):
+            matrix.place(result, *starts, values, y is None)
+            advance(1)
     return result
