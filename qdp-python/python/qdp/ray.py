@@ -191,9 +191,11 @@ def _results(options: dict[str, Any], calls: Iterator[tuple[Any, ...]]) -> Itera
     task, started = ray.remote(**options)(_tile), deque[Any]()
     for call in calls:
         started.append(task.remote(*call))
-        while len(started) >= _TILES_AHEAD * _room(options):
+        most = _TILES_AHEAD * _room(options)  # A cluster can grow and shrink.
+        while len(started) >= most:
             yield _fetched(started.popleft())
-    yield from map(_fetched, started)
+    while started:
+        yield _fetched(started.popleft())
 
 
 def _fetched(tile: ray.ObjectRef[Any]) -> Any:
