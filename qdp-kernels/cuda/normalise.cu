@@ -172,22 +172,38 @@ INLINE void normalise_sums(const Batch& batch, const Normalise& p) {
   }
 }
 
+INLINE double share_of(const Normalise& p, u32 row, int sum) {
+  return threadIdx.x < p.team ? __longlong_as_double(p.exchange[(row * 3ull + sum) * p.team + threadIdx.x]) : 0;
+}
+
+// A row's norm, from the sums of its team. `own` is this thread's share of the plain sum.
+template <class Work>
+INLINE Norm<Work> summed_norm(const Batch& batch, const Normalise& p, u32 row, double own) {
+  __shared__ double partial[2][THREADS / 32];
+  Norm<Work> norm;
+  norm.set(batch, p, block_sum(own, THREADS, partial[0]));
+  if (norm.needs_boost()) norm.set(batch, p, block_sum(share_of(p, row, norm.boost > 1 ? 1 : 2), THREADS, partial[1]));
+  return norm;
+}
+
+// Each block checks one row, so that the host need not wait for the second pass.
+template <class Work, class Real, int PARTS>
+INLINE void normalise_check(const Batch& batch, const Normalise& p) {
+  const Norm<Work> norm = summed_norm<Work>(batch, p, blockIdx.x, share_of(p, blockIdx.x, 0));
+  if (threadIdx.x == 0) norm.check(batch, p, blockIdx.x);
+}
+
 // Each block scales one tile. They go backwards, so that the first find their input in L2.
 template <class Work, class Real, int PARTS>
 INLINE void normalise_scale(const Batch& batch, const Normalise& p) {
-  __shared__ double partial[2][THREADS / 32];
   const u32 block = gridDim.x - 1 - blockIdx.x, row = block / (p.team * p.tiles), tile = block % (p.team * p.tiles);
-  const auto share = [&](int s) { return threadIdx.x < p.team ? __longlong_as_double(p.exchange[(row * 3ull + s) * p.team + threadIdx.x]) : 0; };
-  const double own = share(0);
+  const double own = share_of(p, row, 0);
   HugeTile<Work, Real, PARTS> part(batch, p, row, tile);
-  Norm<Work> norm;
-  norm.set(batch, p, block_sum(own, THREADS, partial[0]));
-  if (norm.needs_boost()) {
-    norm.set(batch, p, block_sum(share(norm.boost > 1 ? 1 : 2), THREADS, partial[1]));
+  const Norm<Work> norm = summed_norm<Work>(batch, p, row, own);
+  if (norm.boost != 1) {
 #pragma unroll
     for (int j = 0; j < part.COUNT; ++j) part.held.multiply(j, norm.boost);
   }
-  if (tile == 0 && threadIdx.x == 0) norm.check(batch, p, row);
   const Work scale = norm.scale(p);
   const Complex<Real> pad = norm.template pad<Real>(p, scale);
   Complex<Real>* out = static_cast<Complex<Real>*>(batch.output) + (u64(row) << batch.qubits) + part.column;
@@ -202,7 +218,8 @@ INLINE void normalise_scale(const Batch& batch, const Normalise& p) {
   }
 
 #define NORMALISE(...) \
-  KERNEL(short, 4, __VA_ARGS__) KERNEL(long, 3, __VA_ARGS__) KERNEL(sums, 4, __VA_ARGS__) KERNEL(scale, 3, __VA_ARGS__)
+  KERNEL(short, 4, __VA_ARGS__) KERNEL(long, 3, __VA_ARGS__) KERNEL(sums, 4, __VA_ARGS__) \
+  KERNEL(check, 1, __VA_ARGS__) KERNEL(scale, 3, __VA_ARGS__)
 
 NORMALISE(f32_f32, float, float, 1)
 NORMALISE(f64_f32, double, float, 1)

@@ -39,12 +39,13 @@ pub const MOMENTS: usize = 56;
 /// Bytes of input that each thread holds in the backward pass of the normalise family.
 pub const GRADIENT_HELD_BYTES: usize = 64;
 
-/// The forms of the normalise kernel. The last two together take a row that the chip cannot hold.
+/// The forms of the normalise kernel. The last three together take a row that the chip cannot hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum NormaliseForm {
     Short,
     Long,
     Sums,
+    Check,
     Scale,
 }
 

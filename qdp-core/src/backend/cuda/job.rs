@@ -1,5 +1,6 @@
 //! One batch on the GPU: which stream it runs on, how its input gets there, and what the caller waits for.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use qdp_kernels::params::Batch;
 
 use super::context::Scope;
 use super::lane::Lane;
+use super::launch::Launcher;
 use super::memory::{DeviceMemory, is_pinned};
 use super::stream::{Event, Pending, Stream};
 use super::upload::Upload;
@@ -105,20 +107,27 @@ impl<'a> CudaJob<'a> {
             report: if self.task.validate { self.lane().report.address } else { 0 },
             ..parameters::batch(plan, input, dtype, strides, rows.clone())
         };
-        let separate = self.chunks.is_empty()
+        let (checked, direct) = (Cell::new(false), self.chunks.is_empty());
+        let on_checked = || {
+            if direct { self.lane().event.record(self.stream).map(|()| checked.set(true)) } else { Ok(()) }
+        };
+        let separate = direct
             && !matches!(plan.family, Family::Normalise(_))
             && rows.len() * plan.state_bytes() >= SEPARATE_CHECK.0
             && plan.state_bytes() >= SEPARATE_CHECK.1 * plan.width * dtype.size();
         if self.task.validate && separate {
             // SAFETY: the input holds these rows, and is released only in stream order or after a wait.
             unsafe { launch::check(self.cuda.context, self.stream, plan, &batch)? };
-            self.lane().event.record(self.stream)?;
-            (batch.report, self.wait) = (0, self.wait.max(Wait::Check));
-        } else if self.task.validate {
-            self.wait = Wait::Everything;
+            on_checked()?;
+            batch.report = 0;
         }
         // SAFETY: as above; and the result has room for these rows.
-        unsafe { launch::Launcher::new(self.cuda, self.stream, self.task, &batch) }.encode(dtype)
+        let launcher = unsafe { Launcher::new(self.cuda, self.stream, self.task, &batch) };
+        Launcher { on_checked: &on_checked, ..launcher }.encode(dtype)?;
+        if self.task.validate {
+            self.wait = self.wait.max(if checked.get() { Wait::Check } else { Wait::Everything });
+        }
+        Ok(())
     }
 
     /// Room for the next chunk, in the buffer that the kernels are done with first. `writer` will fill it.

@@ -82,6 +82,8 @@ pub(super) struct Launcher<'a> {
     pub batch: &'a Batch,
     pub real: &'static str,
     pub interrupt: Interrupt<'a>,
+    /// Called if all that can report a bad row has been queued, and more work follows.
+    pub on_checked: &'a dyn Fn() -> Result<()>,
 }
 
 impl<'a> Launcher<'a> {
@@ -90,7 +92,15 @@ impl<'a> Launcher<'a> {
     /// have run.
     pub unsafe fn new(cuda: &'a Cuda, stream: Stream, task: &'a Task, batch: &'a Batch) -> Self {
         let Task { plan, interrupt, .. } = *task;
-        Self { cuda, stream, plan, batch, interrupt, real: float_name(plan.precision) }
+        Self {
+            cuda,
+            stream,
+            plan,
+            batch,
+            interrupt,
+            on_checked: &|| Ok(()),
+            real: float_name(plan.precision),
+        }
     }
 
     pub fn with_batch(self, batch: &'a Batch) -> Self {

@@ -115,6 +115,9 @@ impl Tiled<'_> {
             self.launcher.run(&launch, &self.params, &())
         };
         run(NormaliseForm::Sums, team)?;
+        if batch.report != 0 {
+            run(NormaliseForm::Check, 1).and_then(|()| (self.launcher.on_checked)())?;
+        }
         run(NormaliseForm::Scale, self.row_tiles)
     }
 }
