@@ -66,11 +66,24 @@ impl Encoder {
     }
 }
 
-/// The same windows for each encoder. The first takes them from the reading thread, and passes them on.
-fn share(mut reader: Ahead<Window>) -> Vec<Windows> {
+/// The windows of the orders that come. Files are read ahead by a thread; rows in memory need none.
+fn windows(dataset: Arc<Dataset>, orders: mpsc::Receiver<Order>) -> Result<Windows> {
+    let stored = dataset.is_stored();
+    let next = move |interrupt: Interrupt| {
+        receive(&orders, interrupt)?.map(|order| dataset.window(order, interrupt).map(Arc::new)).transpose()
+    };
+    if !stored {
+        return Ok(Box::new(next));
+    }
+    let mut reader = Ahead::start(0, next)?;
+    Ok(Box::new(move |interrupt| reader.next(interrupt)))
+}
+
+/// The same windows for each encoder. The first takes them, and passes them on.
+fn share(mut windows: Windows) -> Vec<Windows> {
     let (senders, receivers): (Vec<_>, Vec<_>) = (1..ENCODERS).map(|_| mpsc::channel()).unzip();
     let first: Windows = Box::new(move |interrupt| {
-        let window = reader.next(interrupt).map(|window| window.map(Arc::new));
+        let window = windows(interrupt);
         senders.iter().for_each(|sender| drop(sender.send(window.clone())));
         window
     });
@@ -102,10 +115,8 @@ impl Feed {
         batch_size: usize,
         prefetch: usize,
     ) -> Result<Self> {
-        let ((orders, received), read) = (mpsc::channel(), dataset.clone());
-        let reader = Ahead::start(0, move |interrupt| {
-            receive(&received, interrupt)?.map(|order| read.window(order, interrupt)).transpose()
-        })?;
+        let (orders, received) = mpsc::channel();
+        let windows = share(windows(dataset.clone(), received)?);
         let prefetch = prefetch.max(1);
         let mut feed = Self {
             orders: Some(orders),
@@ -115,7 +126,7 @@ impl Feed {
             allowed: 0,
             taken: 0,
         };
-        for (skip, windows) in share(reader).into_iter().enumerate() {
+        for (skip, windows) in windows.into_iter().enumerate() {
             let (engine, dataset, encoding) = (engine.clone(), dataset.clone(), request.encoding.clone());
             let mut encoder = Encoder {
                 engine,

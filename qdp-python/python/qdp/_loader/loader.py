@@ -234,7 +234,10 @@ class QuantumDataLoader:
 
     def __len__(self) -> int:
         """Batches in an epoch."""
-        count = len(self._order())
+        return self._batches(self._order())
+
+    def _batches(self, order: Order) -> int:
+        count = len(order)
         return min(count, self._total or count)
 
     def __bool__(self) -> bool:
@@ -246,7 +249,8 @@ class QuantumDataLoader:
 
     def _iterate(self, worker: int, workers: int) -> Iterator[Any]:
         """Starts a pass over one worker's share of the batches."""
-        source, order, wanted = self._source(), self._order(), range(self._resume, len(self))
+        source, order = self._source(), self._order()
+        wanted = range(self._resume, self._batches(order))
         if (needed := min(self._size, order.rows) * _BOOKKEEPING_BYTES) > HOST_BYTES:
             raise OutOfMemoryError(
                 f"a batch's order needs {needed} bytes of {HOST_BYTES}; use smaller batches"

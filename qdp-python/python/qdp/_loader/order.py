@@ -143,7 +143,9 @@ class Order:
                 chosen = wanted[len(range(wanted.start, first, wanted.step)) :]
                 chosen = range(chosen.start - first, min(wanted.stop - first, count), wanted.step)
                 first += count
-                if chosen:
+                if len(chosen) == count:
+                    yield self._window(places, size, _key(seed, epoch))
+                elif chosen:
                     rows, blocks = self._window(places, size, _key(seed, epoch))
                     numbers = np.arange(len(rows)) // self.batch_size - chosen.start
                     keep = (
