@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import qdp
 import qdp.torch
@@ -137,6 +138,32 @@ def test_compile(backend, method):
             torch.autograd.grad(run(x).real[:, 1].sum(), model[0].weight)[0] for run in (model, compiled)
         )
         assert torch.allclose(eager, fused, atol=1e-4)
+
+
+def test_tracers_see_the_operators_and_plain_calls_skip_them(place):
+    x = place([[1.0, 2.0], [3.0, 4.0]]).requires_grad_()
+
+    def slope(x):
+        return torch.autograd.grad(qdp.torch.encode(x, 2, "angle").real.sum(), x)[0]
+
+    traced = make_fx(slope)(x)
+    assert {torch.ops.qdp.encode.default, torch.ops.qdp.encode_backward.default} <= {
+        node.target for node in traced.graph.nodes
+    }
+    assert torch.equal(traced(2 * x), slope(2 * x))
+    assert qdp.torch.encode(x.to("meta"), 2, "angle").shape == (2, 4)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        slope(x)
+    assert not any(event.name.startswith("qdp::") for event in profile.events())
+
+
+def test_a_batch_of_incoming_gradients(place):
+    x = place([[1.0, 2.0]])
+    looped, batched = (
+        torch.autograd.functional.jacobian(lambda x: qdp.torch.encode(x, 2, "angle").real, x, vectorize=way)
+        for way in (False, True)
+    )
+    assert torch.equal(looped, batched)
 
 
 def test_a_model_can_be_saved():

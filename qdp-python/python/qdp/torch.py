@@ -49,8 +49,7 @@ def encode(x: Tensor, num_qubits: int | None = None, encoding_method: EncodingMe
         if torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
             _refuse_gradient(method)
         return operators.run(x.detach(), qubits, method)
-    states: Tensor = operators.encode(x, qubits, method if isinstance(method, str) else method._literal)
-    return states
+    return operators.encode(x, qubits, method if isinstance(method, str) else method._literal)
 
 
 class Encoder(torch.nn.Module):

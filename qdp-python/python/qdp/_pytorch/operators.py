@@ -60,15 +60,47 @@ _library.define("encode(Tensor x, int? qubits, str method) -> Tensor", tags=_TAG
 _library.define(
     "encode_backward(Tensor gradient, Tensor x, Tensor? states, str method) -> Tensor", tags=_TAGS
 )
-encode = torch.ops.qdp.encode.default
+_encode = torch.ops.qdp.encode.default
 _encode_backward = torch.ops.qdp.encode_backward.default
+
+_Key = torch._C.DispatchKey
+_USUAL_THREAD = (torch._C.DispatchKeySet(_Key.BackendSelect).add(_Key.ADInplaceOrView)).raw_repr()
+_USUAL_TENSORS = {
+    torch._C.DispatchKeySet(_Key.ADInplaceOrView).add(device).add(autograd).add(autocast).raw_repr()
+    for device, autograd, autocast in [
+        (_Key.CPU, _Key.AutogradCPU, _Key.AutocastCPU),
+        (_Key.CUDA, _Key.AutogradCUDA, _Key.AutocastCUDA),
+    ]
+}
+
+
+def _is_plain(*tensors: Tensor) -> bool:
+    """Whether no tracer, mode, transform or subclass would see an operator's call.
+
+    The dispatcher, which takes longer than a small kernel, can then be left out.
+    """
+    return (
+        not torch.compiler.is_compiling()
+        and not torch.overrides.has_torch_function(tensors)
+        and torch._C._dispatch_tls_local_include_set().raw_repr() == _USUAL_THREAD
+        and all(torch._C._dispatch_keys(tensor).raw_repr() in _USUAL_TENSORS for tensor in tensors)
+    )
+
+
+def encode(x: Tensor, qubits: int | None, method: str) -> Tensor:
+    """The states of 2-D rows, inside autograd."""
+    states: Tensor = (_Encode.apply if _is_plain(x) else _encode)(x, qubits, method)
+    return states
 
 
 class _Encode(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, qubits: int | None, method: str) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            states = encode(x, qubits, method)
+        if _is_plain(x):
+            states = _forward(x, qubits, method)
+        else:
+            with torch._C._AutoDispatchBelowAutograd():
+                states = _encode(x, qubits, method)
         ctx.method = method
         from_states = isinstance(_method(method), encodings.IQPEmbedding | encodings.ZZFeatureMap)
         ctx.save_for_backward(x, states if from_states else None)
@@ -76,9 +108,12 @@ class _Encode(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        arguments = gradient, *ctx.saved_tensors, ctx.method
+        x, states = ctx.saved_tensors
+        arguments = gradient, x, states, ctx.method
         if torch.is_grad_enabled():
             return _encode_backward(*arguments), None, None
+        if _is_plain(gradient, x):
+            return _backward(*arguments), None, None
         with torch._C._AutoDispatchBelowAutograd():
             return _encode_backward(*arguments), None, None
 
