@@ -1,5 +1,6 @@
 """The loader: labels, shuffling, shards, checkpoints, workers and clean-up."""
 
+import gc
 import itertools
 import json
 import pickle
@@ -374,6 +375,37 @@ def test_leaving_early_leaks_nothing(backend, tmp_path, taken):
         ids(itertools.islice(loader, taken))
     assert loader._engine().memory_stats().in_use_bytes == 0
     assert any(stream_threads() <= before for _ in range(10_000))
+
+
+@pytest.mark.parametrize("source", ["array", "parquet"])
+def test_whole_epochs_share_threads_that_end_with_the_loader(backend, tmp_path, source):
+    gc.collect()
+    before, loader = stream_threads(), loader_of(*SOURCES[source](tmp_path), backend, 7)
+    expected = [IDS[start : start + 7].tolist() for start in range(0, COUNT, 7)]
+    for _ in range(5):
+        assert ids(loader) == expected
+        assert loader._engine().memory_stats().in_use_bytes == 0
+    assert 0 < stream_threads() - before <= 3
+    first, second = zip(*zip(loader, loader, strict=True), strict=True)
+    assert ids(first) == ids(second) == expected
+    assert [len(states) for states, _ in loader.batches(size=200)] == [200, 3]
+    assert {states.num_qubits for states, _ in loader.qubits(3)} == {3}
+    del loader
+    assert any(stream_threads() <= before for _ in range(10_000))
+
+
+def test_an_epoch_in_a_child_that_was_forked_between_epochs(run_python):
+    program = """
+        import os, sys, numpy, qdp
+        used, dropped = (qdp.QuantumDataLoader().backend("cpu").source(numpy.ones((99, 4))) for _ in range(2))
+        list(used), list(dropped)
+        if os.fork() == 0:
+            del dropped
+            print(sum(map(len, used)))
+            sys.exit()
+        print(os.wait()[1], sum(map(len, used)))
+    """
+    assert run_python(program) == "99\n0 99"
 
 
 def test_at_most_four_batches_are_held(backend):

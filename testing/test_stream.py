@@ -1,5 +1,6 @@
 """`stream`: order, batch sizes, errors and clean-up."""
 
+import contextlib
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,11 @@ from testing.writers import list_table
 
 
 def stream_threads():
-    return sum(path.read_text() == "qdp-stream\n" for path in Path("/proc/self/task").glob("*/comm"))
+    count = 0
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # The thread has just ended.
+            count += (task / "comm").read_text() == "qdp-stream\n"
+    return count
 
 
 @pytest.mark.parametrize("method", METHODS, ids=str)

@@ -103,6 +103,7 @@ pub struct Feed {
     prefetch: usize,
     allowed: usize,
     taken: usize,
+    process: u32,
 }
 
 impl Feed {
@@ -125,6 +126,7 @@ impl Feed {
             prefetch,
             allowed: 0,
             taken: 0,
+            process: std::process::id(),
         };
         for (skip, windows) in windows.into_iter().enumerate() {
             let (engine, dataset, encoding) = (engine.clone(), dataset.clone(), request.encoding.clone());
@@ -142,7 +144,6 @@ impl Feed {
             feed.allowances.push(allowance);
             feed.encoders.push(Ahead::start(prefetch, move |interrupt| encoder.next(&allowed, interrupt))?);
         }
-        feed.allow();
         Ok(feed)
     }
 
@@ -155,7 +156,8 @@ impl Feed {
     }
 
     /// Queues rows, which come out in batches of their own. A full batch is made of one order's rows alone.
-    pub fn submit(&self, order: Order) {
+    pub fn submit(&mut self, order: Order) {
+        self.allow();
         drop(self.orders.as_ref().map(|orders| orders.send(order)));
     }
 
@@ -169,8 +171,13 @@ impl Feed {
 
     /// Stops the threads.
     pub fn close(&mut self) {
-        self.orders = None;
-        self.allowances.clear();
+        let senders = (self.orders.take(), std::mem::take(&mut self.allowances));
+        // In a forked child, a channel's lock may be held by a thread that the child lacks.
+        if self.process == std::process::id() {
+            drop(senders)
+        } else {
+            std::mem::forget(senders)
+        }
         self.encoders.iter_mut().for_each(Ahead::close);
     }
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from qdp._errors import renumbering
@@ -27,8 +27,13 @@ Batch: TypeAlias = "tuple[QuantumTensor, NDArray[Any] | None, Rows]"
 _WINDOWS_AHEAD = 2
 
 
-def prefetched(feed: native.Feed, windows: Iterator[Window], size: int) -> Generator[Batch, None, None]:
-    """Batches that the core's threads make ahead, from this call on."""
+def prefetched(
+    feed: native.Feed, windows: Iterator[Window], size: int, keep: Callable[[], object]
+) -> Generator[Batch, None, None]:
+    """Batches that the core's threads make ahead, from this call on.
+
+    After the last, the feed is idle and `keep` is called. Any other end closes it.
+    """
 
     def submit(window: Window) -> Rows:
         feed.submit(window.rows.tobytes(), window.blocks)
@@ -45,8 +50,10 @@ def prefetched(feed: native.Feed, windows: Iterator[Window], size: int) -> Gener
                 waiting.extend(itertools.islice(submitted, _WINDOWS_AHEAD - len(waiting)))
                 for start in range(0, len(rows), size):
                     yield take(rows[start : start + size])
-        finally:
+        except BaseException:
             feed.close()
+            raise
+        keep()
 
     submitted = map(submit, windows)
     waiting = collections.deque(itertools.islice(submitted, 1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -266,8 +267,11 @@ class QuantumDataLoader:
 
         engine, qubits = self._engine(), self._stated_qubits()
         if isinstance(source, sources.NativeSource) and isinstance(engine._driver, NativeDriver):
-            feed = engine._driver.feed(source.dataset, self._method, qubits, self._size, self._prefetch)
-            made = prefetched(feed, windows, self._size)
+            # Starting threads takes as long as several batches, so a whole pass leaves its own to the next.
+            settings = source.dataset, self._method, qubits, self._size, self._prefetch
+            feed = self._kept("feed", (engine, *settings), functools.partial(engine._driver.feed, *settings))
+            keep = functools.partial(self._opened.update, feed=self._opened.pop("feed"))
+            made = prefetched(feed, windows, self._size, keep)
         else:
             made = direct(engine, source, qubits, self._method, windows, self._size)
         self._position, self._resume = self._resume, 0
