@@ -38,17 +38,19 @@ def main() -> int:
     results, notes = [], []
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
         setup = Setup(device, options.quick, peers, Path(scratch))
-        for suite in filter(options.suites.__contains__, SUITES):
-            print(f"\n{suite}\n{report.header(peers)}")
-            for case in SUITES[suite](setup):
-                if re.search(options.cases, case.name):
-                    results.append(runner.run(suite, case, setup))
-                    print(report.row(results[-1], peers), flush=True)
-        for name, table in TABLES.items():
-            if name in options.suites and re.search(options.cases, name):
-                notes += [*(lines := table(setup)), ""]
-                print("", *lines, sep="\n", flush=True)
-    report.write(results, notes, setup, options.output)
+        try:
+            for suite in filter(options.suites.__contains__, SUITES):
+                print(f"\n{suite}\n{report.header(peers)}")
+                for case in SUITES[suite](setup):
+                    if re.search(options.cases, case.name):
+                        results.append(runner.run(suite, case, setup))
+                        print(report.row(results[-1], peers), flush=True)
+            for name, table in TABLES.items():
+                if name in options.suites and re.search(options.cases, name):
+                    notes += [*(lines := table(setup)), ""]
+                    print("", *lines, sep="\n", flush=True)
+        finally:  # Ctrl-C keeps what was measured.
+            report.write(results, notes, setup, options.output)
     print(f"\n{report.LEGEND}\nThe reports are in {options.output}.")
     return any(result.failed for result in results)
 
