@@ -16,8 +16,13 @@ CHECKED_AMPLITUDES = 1 << 18
 NORMED_AMPLITUDES = 1 << 27
 
 
-def checker(method: Any, rows: Any, qubits: int, device: str) -> Callable[[Tensor], float]:
-    """The largest error among the checked rows and among all norms. A slow peer gives only the first rows."""
+def checker(
+    method: Any, rows: Any, qubits: int, device: str, dtype: torch.dtype = torch.complex64
+) -> Callable[[Tensor], float]:
+    """The largest error among the checked rows and among all norms. A slow peer gives only the first rows.
+
+    States that are narrower than `dtype` are wrong, however exact their values.
+    """
 
     @functools.cache
     def expected(count: int) -> tuple[list[int], Tensor]:
@@ -26,7 +31,7 @@ def checker(method: Any, rows: Any, qubits: int, device: str) -> Callable[[Tenso
         return chosen, oracle.states(method, rows[chosen], qubits, device)
 
     def error(states: Tensor) -> float:
-        if len(states) > len(rows):
+        if len(states) > len(rows) or states.itemsize < dtype.itemsize:
             return math.inf
         chosen, exact = expected(len(states))
         parts = torch.view_as_real(states).split(max(NORMED_AMPLITUDES >> qubits, 1))

@@ -46,6 +46,9 @@ def _amplitude(qubits: int, like: Tensor) -> Encode:
 
 def _basis(qubits: int, like: Tensor) -> Encode:
     def encode(x: Tensor) -> Tensor:
+        # The compiler turns a scatter into this comparison too, but makes its result float32.
+        if torch.compiler.is_compiling():
+            return (torch.arange(2 << qubits, device=x.device) == 2 * x).to(like.dtype).view(len(x), -1, 2)
         return like.new_zeros(len(x), 2 << qubits).scatter_(1, 2 * x, 1.0).view(len(x), -1, 2)
 
     return encode

@@ -68,8 +68,8 @@ def workload(
         "pennylane": with_pennylane,
         "qiskit": with_qiskit,
     }
-    error, tolerance = checker(method, rows, qubits, setup.device), TOLERANCE[states.dtype]
-    tolerance = TENSOR_CORE_BOUND[real] if tensor_cores else tolerance
+    error = checker(method, rows, qubits, setup.device, states.dtype)
+    tolerance = TENSOR_CORE_BOUND[real] if tensor_cores else TOLERANCE[states.dtype]
     if method != "amplitude":
         return Workload(contenders, error, tolerance, lambda: parts.fill_(1))
     # Amplitude encoding also reads half as much as it writes.
