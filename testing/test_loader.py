@@ -1,6 +1,5 @@
 """The loader: labels, shuffling, shards, checkpoints, workers and clean-up."""
 
-import gc
 import itertools
 import json
 import pickle
@@ -379,18 +378,26 @@ def test_leaving_early_leaks_nothing(backend, tmp_path, taken):
 
 @pytest.mark.parametrize("source", ["array", "parquet"])
 def test_whole_epochs_share_threads_that_end_with_the_loader(backend, tmp_path, source):
-    gc.collect()
     before, loader = stream_threads(), loader_of(*SOURCES[source](tmp_path), backend, 7)
     expected = [IDS[start : start + 7].tolist() for start in range(0, COUNT, 7)]
+    threads = []
     for _ in range(5):
         assert ids(loader) == expected
+        threads.append(stream_threads() - before)
         assert loader._engine().memory_stats().in_use_bytes == 0
-    assert 0 < stream_threads() - before <= 3
+    assert threads[0]
+    assert threads == threads[:1] * 5
     first, second = zip(*zip(loader, loader, strict=True), strict=True)
     assert ids(first) == ids(second) == expected
     assert [len(states) for states, _ in loader.batches(size=200)] == [200, 3]
     assert {states.num_qubits for states, _ in loader.qubits(3)} == {3}
     del loader
+    assert any(stream_threads() <= before for _ in range(10_000))
+
+
+def test_another_back_end_ends_the_idle_threads():
+    before, loader = stream_threads(), loader_of(ROWS, IDS, "cpu", 7)
+    assert ids(loader) == ids(loader.backend("pytorch"))
     assert any(stream_threads() <= before for _ in range(10_000))
 
 

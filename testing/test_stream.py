@@ -14,11 +14,12 @@ from testing.writers import list_table
 
 
 def stream_threads():
-    count = 0
+    found = set()
     for task in Path("/proc/self/task").iterdir():
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # The thread has just ended.
-            count += (task / "comm").read_text() == "qdp-stream\n"
-    return count
+            if (task / "comm").read_text() == "qdp-stream\n":
+                found.add(task.name)
+    return found
 
 
 @pytest.mark.parametrize("method", METHODS, ids=str)

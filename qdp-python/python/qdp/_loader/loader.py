@@ -273,6 +273,7 @@ class QuantumDataLoader:
             keep = functools.partial(self._opened.update, feed=self._opened.pop("feed"))
             made = prefetched(feed, windows, self._size, keep)
         else:
+            self._kept("feed", (), lambda: None)  # An idle one would hold on to the former source and engine.
             made = direct(engine, source, qubits, self._method, windows, self._size)
         self._position, self._resume = self._resume, 0
         return self._count(made, self._given.labels if self._given else None)
