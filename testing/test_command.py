@@ -109,7 +109,6 @@ def test_an_interrupt_leaves_the_output(tmp_path, sent):
         [*COMMAND, *slow],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while len(os.listdir()) == 3 and process.poll() is None:
         os.sched_yield()

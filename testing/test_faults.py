@@ -226,7 +226,6 @@ def test_ctrl_c_ends_a_long_call(run_python, backend, call):
         import os, signal, threading, numpy, qdp
         engine, copies = qdp.QdpEngine(backend="{backend}", threads=1), {512 if backend == "cuda" else 8}
         engine.encode([1, 0])
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             {call}

@@ -201,7 +201,6 @@ def test_ctrl_c_and_fork_while_a_server_is_in_use(web, run_python):
     web.fault = lambda start, stop: released.wait() and None
     program = f"""
         import os, signal, threading, qdp
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             qdp.QdpEngine(backend="cpu").encode({url!r})
