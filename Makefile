@@ -3,6 +3,8 @@
 
 PYTHON ?= python3
 ARGS ?=
+# What `make fuzz` reads.
+FORMATS ?= parquet ipc
 # The Python of the host that a bundle is for.
 BUNDLE_PYTHON ?= 3.12
 PEER_WHEELS = qumat-qdp qiskit pennylane rustworkx 'autograd<1.9' autoray==0.8.4 appdirs cachetools tomlkit \
@@ -33,30 +35,35 @@ $(BIN)/uv:
 	$(BIN)/uv pip install --quiet --constraint constraints.txt --group $(@F)
 	touch $@
 
+# Development builds are for this machine's GPU alone. Only the benchmark's is fully optimised.
+PROFILE = quick
+benchmark: PROFILE = release
+NATIVE = QDP_CUDA_ARCHS=$(or $(QDP_CUDA_ARCHS),native)
+
 build: .venv/run
-	$(BIN)/maturin develop --release --uv --locked
+	$(NATIVE) $(BIN)/maturin develop --profile $(PROFILE) --uv --locked
 
 run: build
 	$(RUN) examples/digits.py
 
 test: $(READY)
-	cargo test --release --workspace --exclude qdp-fuzz --locked
+	$(NATIVE) cargo test --profile $(PROFILE) --workspace --exclude qdp-fuzz --locked
 	$(RUN) -m pytest --numprocesses logical --maxprocesses 8 $(ARGS)
 
 # Clippy has the kernels compiled again, and one architecture is enough for it.
 lint: $(READY)
 	cargo fmt --all --check
-	QDP_CUDA_ARCHS=90 cargo clippy --release --workspace --all-targets --locked -- -D warnings
+	QDP_CUDA_ARCHS=90 cargo clippy --profile $(PROFILE) --workspace --all-targets --locked -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(RUN) -m mypy.stubtest qdp._native
 
 fuzz: .venv/run
-	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/fuzz/instrument cargo build --release --workspace --bin parquet-pages
+	$(NATIVE) RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/fuzz/instrument cargo build --release --workspace --bins
 	$(RUN) fuzz/seeds.py target/corpus
-	target/release/parquet-pages target/corpus -artifact_prefix=target/ -max_total_time=600 -timeout=10 \
-		-malloc_limit_mb=512 $(ARGS)
+	for format in $(FORMATS); do target/release/fuzz-$$format target/corpus/$$format -artifact_prefix=target/ \
+		-max_total_time=600 -timeout=10 -malloc_limit_mb=512 $(ARGS) || exit; done
 
 wheel: .venv/run
 	rm -rf dist

@@ -23,7 +23,7 @@ COLUMNS: dict[str, tuple[Any, torch.dtype, float]] = {
     "angle, float64": ("angle", torch.float64, 1),
     "basis": ("basis", torch.int64, 1),
     "iqp": ("iqp", torch.float32, 1),
-    "ZZ, 1 repeat": (ZZFeatureMap(1), torch.float32, 1),
+    "ZZ, 1 repeat": (ZZFeatureMap(reps=1), torch.float32, 1),
 }
 REPEATS = 7
 

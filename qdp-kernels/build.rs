@@ -1,11 +1,15 @@
 //! Compiles `cuda/all.cu` into the fatbin that the crate embeds.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
 /// Machine code is shipped for each of these, and PTX for the first so that any other GPU can run.
 const ARCHITECTURES: &str = "75,80,90,100,120";
+const OLDEST: u32 = 75;
+/// What "native" means on a machine that has no GPU.
+const WITHOUT_GPU: &str = "90";
 
 fn setting(name: &str) -> Option<String> {
     println!("cargo::rerun-if-env-changed={name}");
@@ -24,6 +28,18 @@ fn nvcc_of_wheel() -> Option<PathBuf> {
         .find(|nvcc| nvcc.is_file())
 }
 
+/// The architectures of this machine's GPUs, oldest first.
+fn native_architectures() -> Option<String> {
+    let query = ["--query-gpu=compute_cap", "--format=csv,noheader"];
+    let listing = Command::new("nvidia-smi").args(query).output().ok()?.stdout;
+    let found: BTreeSet<u32> = String::from_utf8_lossy(&listing)
+        .lines()
+        .filter_map(|line| line.trim().replace('.', "").parse().ok())
+        .collect();
+    let supported: Vec<_> = found.range(OLDEST..).map(u32::to_string).collect();
+    (!supported.is_empty()).then(|| supported.join(","))
+}
+
 fn main() {
     println!("cargo::rerun-if-changed=cuda");
     let nvcc = setting("QDP_NVCC")
@@ -31,7 +47,10 @@ fn main() {
         .or_else(nvcc_of_wheel)
         .or_else(|| setting("CUDA_HOME").map(|home| PathBuf::from(home).join("bin/nvcc")))
         .unwrap_or_else(|| "nvcc".into());
-    let architectures = setting("QDP_CUDA_ARCHS").unwrap_or_else(|| ARCHITECTURES.into());
+    let architectures = match setting("QDP_CUDA_ARCHS") {
+        Some(chosen) if chosen == "native" => native_architectures().unwrap_or_else(|| WITHOUT_GPU.into()),
+        chosen => chosen.unwrap_or_else(|| ARCHITECTURES.into()),
+    };
 
     let mut command = Command::new(&nvcc);
     command.args([

@@ -14,8 +14,9 @@ import qdp
 ROOT = Path(__file__).parents[1]
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-# A background job starts with Ctrl-C ignored, which the tests' processes would inherit.
+# A background job starts with Ctrl-C and hang-ups ignored, which the tests' processes would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 torch.set_num_threads(1)
 hypothesis.settings.register_profile(
     "seeded",

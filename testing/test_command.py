@@ -101,7 +101,7 @@ def test_an_error_is_one_line_and_leaves_the_output(tmp_path, command, arguments
     assert_untouched(tmp_path)
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupt_leaves_the_output(tmp_path, sent):
     np.save("bad.npy", np.ones((10_000, 18)))
     slow = ["encode", "bad.npy", "-o", "out.npy", "--backend", "cpu", "--encoding", "ZZFeatureMap(1000)"]
@@ -115,3 +115,45 @@ def test_an_interrupt_leaves_the_output(tmp_path, sent):
     process.send_signal(sent)
     assert (process.communicate()[1], process.returncode) == ("qdp: interrupted\n", 130)
     assert_untouched(tmp_path)
+
+
+def test_version():
+    assert run("--version").stdout == f"qdp {qdp.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "encode bad.npy -o bad.npy",
+        "encode *.npy -o ./out.npy",
+        "kernel a.parquet bad.npy -o bad.npy",
+        "kernel a.parquet -o k.csv",
+        "encode a.parquet -o b.PARQUET",
+    ],
+)
+def test_an_output_that_would_destroy_or_mislead(tmp_path, arguments):
+    done = run(*arguments.split(), "--encoding", "angle")
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
+    assert_untouched(tmp_path)
+    assert np.array_equal(np.load("bad.npy")[:-1], ROWS)
+
+
+def test_the_chosen_features_are_listed(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b,label\n3,4,1\n4,,0\n")
+    command = ["kernel", "a.csv", "-o", "out.npy", "--null-handling", "fill_zero"]
+    assert "a, b, label;" in run(*command).stderr
+    assert "a, b;" in run(*command, "--exclude", "label").stderr
+    assert np.allclose(np.load("out.npy"), [[1, 0.36], [0.36, 1]])
+    assert not run(*command, "--columns", "a", "b").stderr
+
+
+def test_csv_flags_and_a_second_input(tmp_path):
+    (tmp_path / "x.txt").write_bytes("größe\n9;0;1\n9;1,5;2\n".encode("cp1252"))
+    (tmp_path / "y.txt").write_text("title\n9;1;0\n")
+    flags = "--no-header --delimiter ; --decimal , --skip-rows 1 --text-encoding cp1252 --columns 1 2"
+    assert not run("kernel", "x.txt", "y.txt", "-o", "out.npy", *flags.split()).stderr
+    assert np.allclose(np.load("out.npy"), [[0], [0.36]])
+
+
+def test_a_lone_argument_of_a_feature_map_gives_no_warning():
+    assert not run("encode", "bad.npy", "-o", "out.npy", "--encoding", "ZZFeatureMap(1)").stderr

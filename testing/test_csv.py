@@ -1,13 +1,18 @@
 """CSV as people save it: the clean result, or a message that names the cause."""
 
+import csv
+import io
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import qdp
 from testing.samples import assert_states
 
-pytest.importorskip("duckdb")
 ROWS = np.array([[1.5, 2], [3, -4]])
 
 
@@ -35,6 +40,17 @@ def saved(tmp_path):
         pd.DataFrame(ROWS).to_csv(),
         pd.DataFrame(ROWS, columns=["a", "b"], index=["x", "y"]).to_csv(),
         "Unnamed: 0,a,b\n0,1.5,2\n1,3,-4\n",
+        "1.5,2,\n3,-4,\n",
+        "a,b,\n1.5,2,\n3,-4,\n",
+        "a,b\n1.5,2,\n3,-4,\n",
+        "a,b\n1.5,2\n   \n3,-4\n \t\n",
+        "a,b\r\n1.5,2\n3,-4\r",
+        "a b\n1.5 2\n3 -4\n",
+        "  1.5    2\n  3.0   -4 \n",
+        "a|b\n1.5|2\n3|-4\n",
+        "# a,b\n1.5,2\n3,-4\n",
+        "sep=;\na;b\n1.5;2\n3;-4\n",
+        '"a, in m","b\nin s"\n+1.5,2.\n3E0,-4\n',
     ],
 )
 def test_the_clean_result(cpu, saved, text):
@@ -61,7 +77,9 @@ def test_the_clean_result(cpu, saved, text):
         ("a,b\n1,2\n3,\n", 'row 1: column "b" has a null'),
         ("a,kind\n1,cat\n2,dog\n", '"kind" \\(Utf8\\)'),
         ("a,b\n1,2\n".encode("utf-16"), "UTF-8"),
-        pytest.param("a,b\n" + "1,2\n" * 30_000 + "x,3\n", 'Line: 30002.*column "a"', id="late text"),
+        pytest.param(
+            "a,b\n" + "1,2\n" * 30_000 + "x,3\n", "row 30000: column 'a' has the text 'x'", id="late text"
+        ),
     ],
 )
 def test_a_message_that_names_the_cause(cpu, saved, text, message):
@@ -88,3 +106,150 @@ def test_empty_cells_as_zeros(cpu, saved):
 def test_public_files_without_a_header(cpu, public_data):
     for path in (public_data / "qml-benchmarks").glob("*.csv"):
         assert_states(cpu.encode(path), "amplitude", np.loadtxt(path, delimiter=","))
+
+
+def labelled(path, **options):
+    """The features, as amplitudes, and the labels."""
+    loader = qdp.QuantumDataLoader(batch_size=10**6).backend("cpu").dtype("float64").source(path, **options)
+    [(states, labels)] = loader
+    return states, labels.tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("1,5;2\n3;-4\n", {"decimal": ","}),
+        ('"1,5",2\n3,-4\n', {"decimal": ","}),
+        ("0,1\n1.5,2\n3,-4\n", {"header": True}),
+        ("7,8\n9,9\n1.5,2\n3,-4\n", {"skip_rows": 2}),
+        ("1.5:2\n3:-4\n", {"delimiter": ":"}),
+        ("größe,b\n1.5,2\n3,-4\n".encode("cp1252"), {"text_encoding": "cp1252"}),
+        ("a\tb\r\n1.5\t2\r\n3\t-4\r\n".encode("utf-16"), {"text_encoding": "utf-16"}),
+    ],
+)
+def test_an_error_names_the_option_that_settles_it(cpu, saved, text, options):
+    path = saved(text)
+    if "skip_rows" not in options:
+        with pytest.raises(qdp.QdpError, match=next(iter(options))):
+            cpu.encode(path)
+    given = qdp.CsvFile(path.rename(path.with_suffix(".anything")), **options)
+    assert_states(cpu.encode(pickle.loads(pickle.dumps(given))), "amplitude", ROWS)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"header": 0},
+        {"delimiter": ",,"},
+        {"delimiter": '"'},
+        {"decimal": ";"},
+        {"skip_rows": -1},
+        {"text_encoding": "rot13"},
+    ],
+)
+def test_a_bad_option(options):
+    with pytest.raises(qdp.InvalidInputError, match=next(iter(options))):
+        qdp.CsvFile("a.csv", **options)
+
+
+def test_numbers_that_could_be_names_or_positions(cpu, saved):
+    path, rows = saved("7,1,2\n8,3,3\n9,3,1\n"), np.array([[1, 2], [3, 3], [3, 1]])
+    with pytest.raises(qdp.QdpError, match="header"):
+        cpu.encode(path, columns=[1, 2])
+    with pytest.raises(qdp.QdpError, match="header"):
+        labelled(path, labels=2)
+    assert_states(cpu.encode(qdp.CsvFile(path, header=False), columns=[1, 2]), "amplitude", rows)
+    assert_states(cpu.encode(path, columns=["1", "2"]), "amplitude", rows[1:])
+    assert_states(cpu.encode(saved("2019,2020\n1.5,2\n3,-4\n"), columns=[2019, 2020]), "amplitude", ROWS)
+
+
+def test_a_position_without_a_header(saved):
+    states, labels = labelled(saved("cat,1.5,2\ndog,3,-4\n"), labels=0)
+    assert_states(states, "amplitude", ROWS)
+    assert labels == ["cat", "dog"]
+
+
+def test_an_apostrophe_is_no_quote(saved):
+    assert labelled(saved("w,a\n'twas,1\nx,2\ncats',3\n"), labels="w")[1] == ["'twas", "x", "cats'"]
+
+
+@pytest.mark.parametrize("first", [",,", "NA,NaN,null", "?,,?"])
+def test_a_first_line_of_nulls_is_a_row(cpu, saved, first):
+    result = cpu.encode(saved(f"{first}\n1,2,3\n4,NA,6\n"), None, "angle", null_handling="fill_zero")
+    assert_states(result, "angle", np.array([[0, 0, 0], [1, 2, 3], [4, 0, 6]]))
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([2**53 + 1, -1], None),
+        ([2**64 - 1, 0], None),
+        ([0.5, 2.0], None),
+        (["T", "F"], None),
+        (["yes", "no"], None),
+        ([True, False], None),
+        (["NA", "EU", "null", "?"], None),
+        (["F"] * 30_000 + ["M"], None),
+        ([1] * 30_000 + ["x"], ["1"] * 30_000 + ["x"]),
+        (["a"] * 30_000 + ['"b,c"'], ["a"] * 30_000 + ["b,c"]),
+    ],
+    ids=lambda cells: str(cells and cells[-2:]),
+)
+def test_labels_are_exact(saved, cells, expected):
+    _, labels = labelled(saved("x,y\n" + "".join(f"1,{cell}\n" for cell in cells)), labels="y")
+    assert repr(labels) == repr(expected or cells)
+
+
+def test_words_of_truth_as_features(cpu, saved):
+    result = cpu.encode(saved("a,b,c\nT,yes,True\nF,no,False\n"), None, "angle")
+    assert_states(result, "angle", np.array([[1, 1, 1], [0, 0, 0]]))
+
+
+def test_names_keep_their_case_and_an_empty_column_its_place(cpu, saved):
+    assert_states(cpu.encode(saved("y,Y\n2,1.5\n-4,3\n"), columns=["Y", "y"]), "amplitude", ROWS)
+    with pytest.raises(qdp.InvalidInputError, match='"c" has a null'):
+        cpu.encode(saved("a,b,c\n1,2,\n3,4,\n"))
+
+
+WORDS = st.text("ab'\",;| \né", max_size=6).map(lambda text: f"x{text}z")
+
+
+@settings(max_examples=300)
+@given(
+    rows=st.integers(2, 4).flatmap(
+        lambda width: st.lists(
+            st.lists(st.integers(-999, 999).map(lambda n: n / 8 + 1e-3), min_size=width, max_size=width),
+            min_size=1,
+            max_size=6,
+        )
+    ),
+    delimiter=st.sampled_from(",;\t| "),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+    ends=st.lists(st.sampled_from(["\n", "\r\n", "\r", "\n\n", "\n  \n"]), min_size=7, max_size=7),
+    words=st.none() | st.lists(WORDS, min_size=6, max_size=6),
+    title=st.sampled_from(["", "\ufeff", "\n", "Measurements\n"]),
+    has_header=st.booleans(),
+    has_spare=st.booleans(),
+)
+def test_any_dialect_gives_each_record_as_one_row(
+    tmp_path_factory, rows, delimiter, quoting, ends, words, title, has_header, has_spare
+):
+    width, text = len(rows[0]), title
+    words = words and [" ".join(word.split()) if delimiter == " " else word for word in words[: len(rows)]]
+    records = [[*row, words[at]] if words else row for at, row in enumerate(rows)]
+    for record, end in zip(
+        [[f"c{at}" for at in range(len(records[0]))]] * has_header + records, ends, strict=False
+    ):
+        line = io.StringIO()
+        csv.writer(line, delimiter=delimiter, quoting=quoting).writerow(record)
+        text += line.getvalue().removesuffix("\r\n") + delimiter * has_spare + end
+    path = tmp_path_factory.getbasetemp() / "dialect.csv"
+    path.write_bytes(text.encode())
+    # Alone, a record that has a word could as well be a header.
+    source = qdp.CsvFile(path, header=False) if words and len(rows) == 1 and not has_header else path
+    if words:
+        states, labels = labelled(source, labels=f"c{width}" if has_header else width)
+        assert labels == words
+    else:
+        states = qdp.QdpEngine(backend="cpu").encode(source)
+    assert_states(states, "amplitude", np.array(rows))

@@ -1,7 +1,9 @@
 """Damaged files give our errors and nothing else."""
 
-import resource
+import re
+from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
@@ -29,23 +31,24 @@ PATCHES = st.one_of(
 
 @pytest.fixture(scope="module", params=SAMPLES)
 def sample(request, tmp_path_factory):
-    if request.param.endswith("sv"):
-        pytest.importorskip("duckdb")
     path = tmp_path_factory.mktemp("damage") / request.param
     SAMPLES[request.param](ROWS, path)
     return path, path.read_bytes()
 
 
+def peak_kibibytes():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
 def outcome(engine, path):
     """The number of rows, or the error."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    Path("/proc/self/clear_refs").write_text("5")  # The high-water mark starts again from here.
+    before = peak_kibibytes()
     try:
         result = len(engine.encode(path))
     except (qdp.FileFormatError, qdp.InvalidInputError, qdp.UnsupportedTypeError) as error:
         result = error
-    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak < 256 << 10, (
-        "KiB were allocated on trust"
-    )
+    assert peak_kibibytes() - before < 256 << 10, "KiB were allocated on trust"
     assert isinstance(result, int) or path.name in str(result)
     return result
 
@@ -69,3 +72,13 @@ def test_a_file_cut_short(cpu, sample):
         result = outcome(cpu, path)
         # Text and IPC streams have no end that could be missed, if the cut falls between two rows or batches.
         assert isinstance(result, Exception) or path.name.endswith("sv") or "stream" in path.name
+
+
+def test_a_greedy_reader_is_noticed_every_time(tmp_path):
+    class Greedy:
+        def encode(self, path):
+            return np.ones(300 << 20, np.uint8)[:1].copy()
+
+    for _ in range(2):
+        with pytest.raises(AssertionError, match="on trust"):
+            outcome(Greedy(), tmp_path)

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.datasets import load_iris
@@ -27,7 +28,7 @@ def exact(method, x, y, qubits):
 @pytest.mark.parametrize("method", METHODS, ids=str)
 @pytest.mark.parametrize("free", [1 << 30, 20_000, 1])
 def test_every_encoding_in_tiles_of_any_size(any_engine, method, free, monkeypatch):
-    monkeypatch.setattr("qdp._kernel.matrix._free_bytes", lambda engine: free)
+    monkeypatch.setattr("qdp._gram.matrix._free_bytes", lambda engine: free)
     x, y = rows_for(method, 6, 23), rows_for(method, 6, 9)
     tolerance = 3e-6 if any_engine.precision == "float32" else 1e-12
     square, oblong = (
@@ -80,7 +81,7 @@ def test_short_complex_amplitudes(engine, method):
 
 @pytest.mark.parametrize("method", ["amplitude", "angle", "basis", "iqp"])
 def test_a_bad_row_is_named(engine, method, monkeypatch):
-    monkeypatch.setattr("qdp._kernel.matrix._free_bytes", lambda engine: 3000)
+    monkeypatch.setattr("qdp._gram.matrix._free_bytes", lambda engine: 3000)
     x = rows_for(method, 3, 50).astype(float)
     x[41, -1] = np.nan
     with pytest.raises(qdp.InvalidInputError, match="row 41:") as caught:
@@ -166,10 +167,44 @@ def test_a_parallel_search_and_a_pickle():
     x, y = load_iris(return_X_y=True)
     grid = {
         "quantumkernel__scale": [0.1, 9],
-        "quantumkernel__encoding_method": ["angle", encodings.ZZFeatureMap(1)],
+        "quantumkernel__encoding_method": ["angle", encodings.ZZFeatureMap(reps=1)],
     }
     search = GridSearchCV(
         make_pipeline(QuantumKernel(), SVC(kernel="precomputed")), grid, cv=3, n_jobs=2
     ).fit(x, y)
     assert search.best_score_ > 0.9
     assert np.array_equal(pickle.loads(pickle.dumps(search)).predict(x), search.predict(x))
+
+
+@pytest.mark.filterwarnings("error")
+def test_flat_data_is_one_sample_where_single_values_mean_nothing():
+    assert np.allclose(qdp.fidelity_kernel([3, 4], [4, 3]), [[0.9216]])
+    assert np.allclose(qdp.fidelity_kernel(torch.tensor([3.0, 4]), [[4, 3], [1, 0]]), [[0.9216, 0.36]])
+    assert np.allclose(qdp.fidelity_kernel([0, 1], [1, 1], "angle", num_qubits=2), [[np.cos(1) ** 2]])
+    assert np.array_equal(qdp.fidelity_kernel([0, 1], [1, 1], "basis", num_qubits=1), [[0, 0], [1, 1]])
+
+
+def test_other_flat_data_is_a_batch_with_a_warning():
+    with pytest.warns(UserWarning, match=r"reshape\(-1, 1\).*reshape\(1, -1\)"):
+        assert np.allclose(qdp.fidelity_kernel([0, 1], None, "angle")[0, 1], np.cos(1) ** 2)
+
+
+def test_columns_are_matched_by_name(tmp_path):
+    frame = pd.DataFrame({"a": [3.0, 1], "b": [4.0, 0]})
+    frame[["b", "a"]].to_csv(tmp_path / "a.csv", index=False)
+    for other in (frame[["b", "a"]], tmp_path / "a.csv"):
+        assert np.allclose(qdp.fidelity_kernel(frame, other), [[1, 0.36], [0.36, 1]])
+    with pytest.warns(UserWarning, match="by position.*'b'"):
+        assert np.allclose(qdp.fidelity_kernel(frame, frame.set_axis(["b", "c"], axis=1)).diagonal(), 1)
+
+
+def test_the_estimator_follows_the_precision_of_its_input():
+    from sklearn.kernel_ridge import KernelRidge
+    from sklearn.pipeline import make_pipeline
+
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, (1000, 2))
+    y = np.sin(2 * x).prod(1) + random.normal(0, 0.2, 1000)
+    model = make_pipeline(qdp.sklearn.QuantumKernel("angle"), KernelRidge(alpha=1e-6, kernel="precomputed"))
+    assert model.fit(x, y).score(x, y) > 0.85
+    assert model[0].transform(x[:2].astype(np.float32)).dtype == np.float32

@@ -21,8 +21,6 @@ ROWS = rows_for("amplitude", 3, 30)
 
 @pytest.fixture(params=WRITERS)
 def name(request):
-    if request.param.endswith("sv"):
-        pytest.importorskip("duckdb")
     return request.param
 
 

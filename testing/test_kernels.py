@@ -15,7 +15,7 @@ pytestmark = pytest.mark.gpu
 MAPS = [
     encodings.BasisEmbedding(),
     encodings.IQPEmbedding(),
-    encodings.ZZFeatureMap(3),
+    encodings.ZZFeatureMap(reps=3),
     encodings.ZFeatureMap(),
 ]
 

@@ -46,7 +46,6 @@ def in_parts(folder):
 
 
 def as_csv(path):
-    pytest.importorskip("duckdb")
     labelled(scalar_table).to_pandas().to_csv(path)
 
 
@@ -275,7 +274,6 @@ def test_torch_batches_are_on_the_engines_device(backend):
 def test_kinds_of_labels(tmp_path, name, labels):
     data = pd.DataFrame(ROWS[:3]).assign(kind=labels)
     if name != "memory":
-        pytest.importorskip("duckdb" if name == "a.csv" else "pyarrow")
         getattr(data.rename(columns=str), f"to_{name[2:]}")(data := tmp_path / name)
     [(states, found)] = loader_of(data, "kind")
     assert_states(states, "amplitude", ROWS[:3])

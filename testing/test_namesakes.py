@@ -5,9 +5,11 @@ import functools
 import inspect
 import math
 import pickle
+import warnings
 
 import numpy as np
 import pytest
+import torch
 
 import qdp
 from qdp import encodings
@@ -50,11 +52,11 @@ def namesake(method, qubits, width):
         return rows, [pennylane_state(functools.partial(template, row), qubits) for row in rows]
     if name == "ZFeatureMap" or qubits == 1:  # Qiskit has no ZZ map on one qubit, where there are no pairs.
         options.pop("entanglement", None)
-        circuit = library.z_feature_map(qubits, **options)
+        circuit = library.z_feature_map(**options | {"feature_dimension": qubits})
     else:
         if not isinstance(method.entanglement, str):
             options["entanglement"] = {1: [(k,) for k in range(qubits)], 2: list(method.entanglement)}
-        circuit = library.zz_feature_map(qubits, **options)
+        circuit = library.zz_feature_map(**options | {"feature_dimension": qubits})
     return rows, [Statevector(circuit.assign_parameters(row)).data for row in rows]
 
 
@@ -73,9 +75,9 @@ def assert_namesake(engine, method, qubits, width=None):
         encodings.BasisEmbedding(),
         *map(encodings.IQPEmbedding, (1, 2, 3)),
         encodings.IQPEmbedding(2, []),
-        *map(encodings.ZFeatureMap, (1, 2, 5)),
+        *(encodings.ZFeatureMap(reps=reps) for reps in (1, 2, 5)),
         encodings.ZFeatureMap(2, lopsided),
-        *map(encodings.ZZFeatureMap, (1, 2, 3)),
+        *(encodings.ZZFeatureMap(reps=reps) for reps in (1, 2, 3)),
         encodings.ZZFeatureMap(alpha=-0.7),
         encodings.ZZFeatureMap(data_map_func=multiplied),
         *(
@@ -138,6 +140,7 @@ def test_defaults_are_the_namesakes(name):
     theirs = {"ZFeatureMap": library.z_feature_map, "ZZFeatureMap": library.zz_feature_map}.get(name)
     parameters = inspect.signature(theirs or getattr(qml, name).__init__).parameters
     ours = options_of(getattr(encodings, name)())
+    ours.pop("feature_dimension", None)  # Qiskit needs it, and here the rows tell it.
     assert ours == {option: parameters[option].default for option in ours}
 
 
@@ -216,3 +219,50 @@ def test_amplitude_embedding_is_as_strict_as_its_namesake(engine):
         engine.encode([[0.6, 0.8], [3, 4]], 1, encodings.AmplitudeEmbedding())
     with pytest.raises(qdp.InvalidInputError, match="pad_with"):
         engine.encode([3, 4, 5], 2, encodings.AmplitudeEmbedding(normalize=True))
+
+
+def by_repeat(repeat):
+    return [(0, 1), (2, 1)] if repeat % 2 else [(0, 2)]
+
+
+@pytest.mark.parametrize("name", ["cpu", "pytorch", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("z", {"alpha": 0.7}),
+        ("zz", {"entanglement": {1: [(0,), (2,)], 2: [(0, 1), (2, 0)]}}),
+        ("zz", {"entanglement": {1: [(1,), (1,)], 2: [(1, 2)]}, "data_map_func": lopsided}),
+        ("zz", {"entanglement": lambda repeat: "linear"}),
+        ("zz", {"entanglement": lambda repeat: {1: [(repeat,)], 2: by_repeat(repeat)}, "reps": 3}),
+    ],
+)
+def test_further_options_of_qiskit(name, kind, options):
+    circuit = getattr(library, f"{kind}_feature_map")(feature_dimension=3, **options)
+    method = getattr(encodings, f"{kind.upper()}FeatureMap")(feature_dimension=3, **options)
+    rows = rows_for("angle", 3, 2)
+    expected = [
+        Statevector(
+            circuit.assign_parameters(
+                dict(zip(circuit.parameters, row[[each.index for each in circuit.parameters]], strict=True))
+            )
+        )
+        for row in rows
+    ]
+    engine = qdp.QdpEngine(backend=name, precision="float64")
+    assert np.allclose(engine.encode(rows, None, method).to_numpy(), expected)
+    assert np.allclose(qdp.torch.encode(torch.tensor(rows), None, method), expected)
+    with pytest.raises(qdp.InvalidInputError, match="feature_dimension=3"):
+        engine.encode(np.ones((1, 4)), None, method)
+
+
+def test_amplitudes_without_a_check_of_the_norm(any_engine):
+    method = encodings.AmplitudeEmbedding(validate_norm=False)
+    assert any_engine.encode([3, 4], None, method).to_numpy().tolist() == [[3, 4]]
+
+
+@pytest.mark.parametrize("kind", [encodings.ZFeatureMap, encodings.ZZFeatureMap])
+def test_a_lone_positional_argument_warns(kind):
+    with pytest.warns(UserWarning, match="feature_dimension=3"):
+        method = kind(3)
+    with warnings.catch_warnings(action="error"):
+        assert method == kind(reps=3) == kind(3, data_map_func=None) == pickle.loads(pickle.dumps(method))

@@ -25,7 +25,9 @@ MODULES = {
 def described(name, value):
     """A line for the value, and for each public member that qdp itself gives it."""
     if isinstance(value, type) and not issubclass(value, enum.Enum):
-        bases = [base for base in value.__mro__[1:-1] if not re.match("_|.*Mixin", base.__name__)]
+        bases = [
+            base for base in value.__mro__[1:-1] if not re.match("_|.*Mixin|AnchoredPath", base.__name__)
+        ]
         yield f"{name} is a class of {[base.__name__ for base in bases]}"
         own = {key for base in value.__mro__ if base.__module__.startswith("qdp") for key in vars(base)}
         special = {"__init__", "__iter__", "__len__", "__array__", "__dlpack__", "__dlpack_device__"}
@@ -65,7 +67,6 @@ def test_the_public_interface_is_as_pinned(module):
         ("torch", "torch", "engine.encode('a.pt')"),
         ("sklearn", "sklearn", "import qdp.sklearn"),
         ("ray", "ray", "import qdp.ray"),
-        ("duckdb", "csv", "engine.encode('a.csv')"),
         ("pyarrow", "csv", "engine.encode('a.csv')"),
     ],
 )

@@ -1,9 +1,18 @@
 """What users have pickled with a release opens in every later one."""
 
 import base64
+import copy
 import pickle
+from pathlib import Path
 
+import numpy as np
+import pytest
+
+import qdp
 from qdp import encodings
+from testing.stored import write
+
+FIXTURES = sorted(Path(write.__file__).parent.glob("*/*.pickle"))
 
 #: An engine, a loader, and each encoding object, as version 0.1.0 pickles them.
 PICKLE = """
@@ -29,6 +38,53 @@ def test_pickles_of_0_1_0():
         encodings.AngleEmbedding("Y"),
         encodings.BasisEmbedding(),
         encodings.IQPEmbedding(2, [(0, 1)]),
-        encodings.ZFeatureMap(3),
+        encodings.ZFeatureMap(reps=3),
         encodings.ZZFeatureMap(1, "linear", 0.5),
     ]
+
+
+@pytest.fixture
+def beside_the_csv(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("a.csv").write_text(write.CSV)
+
+
+@pytest.mark.usefixtures("beside_the_csv")
+@pytest.mark.filterwarnings("error::UserWarning:qdp", "ignore:Trying to unpickle estimator")
+@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_stored_object_gives_what_it_gave(path):
+    data, expected = pickle.loads(path.read_bytes())
+    for stored in (pickle.loads(data), pickle.loads(pickle.dumps(pickle.loads(data)))):
+        np.testing.assert_allclose(write.results(stored), expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.usefixtures("beside_the_csv")
+def test_every_kind_has_a_fixture():
+    assert {path.stem for path in FIXTURES} == write.objects().keys()
+
+
+def test_a_loaders_pickle_has_no_private_name():
+    data = pickle.dumps(qdp.QuantumDataLoader().source("a.parquet", columns=["x"]).shuffle(), protocol=0)
+    assert b"\nV_" not in data
+    assert b"qdp._" not in data
+
+
+@pytest.mark.parametrize("stored", [qdp.QuantumDataLoader(), qdp.CsvFile("a.csv"), encodings.ZZFeatureMap()])
+def test_a_later_version_is_refused(stored):
+    state = stored.__reduce_ex__(4)[2] | {"version": 99}
+    with pytest.raises(qdp.InvalidInputError, match=r"version 99.*update qdp"):
+        copy.copy(stored).__setstate__(state)
+
+
+def test_attributes_that_a_user_added_survive():
+    loader = qdp.QuantumDataLoader()
+    loader.version = "mine"
+    assert pickle.loads(pickle.dumps(loader)).version == "mine"
+
+
+def test_a_checkpoint_with_the_former_batch_size_says_what_to_write():
+    checkpoint = qdp.QuantumDataLoader(batch_size=8).qubits(2).batches(5, size=64).state_dict()
+    loader = qdp.QuantumDataLoader(batch_size=8).qubits(2).batches(5)
+    with pytest.raises(qdp.InvalidInputError, match="size=64"):
+        loader.load_state_dict(checkpoint)
+    assert len(list(loader.batches(5, size=64).load_state_dict(checkpoint))) == 5

@@ -1,56 +1,62 @@
 //! Turns classical data into batches of quantum state vectors, on a CUDA GPU or on the CPU.
 //!
-//! Data flows one way: source → rows → plan → back end → state → DLPack.
+//! Data flows one way: source → rows → program → back end → state → DLPack. Each module below imports only from
+//! those before it.
 //!
 //! ```
-//! use qdp_core::{Array, BackendKind, Data, Encoding, Engine, Request, Settings};
+//! use std::sync::Arc;
+//! use qdp_core::{Array, Data, Definition, Engine, Program, Request, Settings, Start};
 //!
-//! let engine = Engine::new(&Settings { backend: BackendKind::Cpu, ..Settings::default() })?;
+//! let amplitude = Program::new(Definition::new("amplitude", Start::Normalise { pad: None, tolerance: None }))?;
 //! let rows = Array::from_vec(vec![3.0_f32, 4.0, 0.0, 2.0], &[2, 2])?;
-//! let states = engine.encode(Data::Array(rows), &Request::new(Encoding::named("amplitude")?))?;
+//! let states = Engine::new(&Settings::default())?.encode(Data::Array(rows), &Request::new(Arc::new(amplitude)))?;
 //! assert_eq!(states.shape(), [2, 2]);
 //! assert_eq!(states.to_vec::<f32>()?[1].re, 0.8);
 //! # Ok::<(), qdp_core::Error>(())
 //! ```
 
-mod ahead;
-mod array;
-mod backend;
-mod convert;
-mod dataset;
-pub mod dlpack;
-mod dtype;
-pub mod encoding;
-mod engine;
-mod error;
-mod estimate;
-mod feed;
-mod memory;
-mod pages;
-mod pipeline;
-mod plan;
-mod simd;
-mod source;
-mod state;
-mod stream;
-mod trace;
-mod workers;
+mod base;
 
-pub use array::{Array, Device, Place};
+mod driver;
+
+mod memory;
+
+mod program;
+
+mod io;
+
+mod backend;
+
+mod engine;
+
 pub use backend::Backward;
-pub use backend::cuda::{CaptureGuard, CudaStatus, Stream as CudaStream, status as cuda_status};
-pub use dataset::{Dataset, Order, Values};
-pub use dtype::{Dtype, Precision};
-pub use encoding::Encoding;
-pub use engine::{BackendKind, Engine, Request, Settings};
-pub use error::{Error, ErrorKind, Result, contain};
-pub use estimate::estimate_memory;
-pub use feed::{Feed, Labelled};
-pub use memory::MemoryStats;
+pub use base::dtype::{Dtype, Precision};
+pub use base::error::{Error, ErrorKind, Result, catch_panic};
+pub use base::simd::vector_bits;
+pub use base::sync;
+pub use base::workers::{Interrupt, Workers, in_callback};
+pub use driver::capture::CaptureGuard;
+pub use driver::status::{CudaStatus, status as cuda_status};
+pub use driver::stream::Stream as CudaStream;
+pub use engine::Engine;
+pub use engine::dataset::{Dataset, Order, Values};
+pub use engine::estimate::estimate_memory;
+pub use engine::feed::{Feed, Labelled};
+pub use engine::pages::Pages;
+pub use engine::request::{BackendKind, Request, Settings};
+pub use engine::stream::StateStream;
+pub use io::arrow::ArrowData;
+pub use io::data::{Data, FileSet, Opener, Stored};
+pub use io::parquet::fast_parquet_pages;
+pub use io::selection::{Nulls, Selection};
+pub use io::source::{Access, Description};
+pub use io::vocabulary::Vocabulary;
+pub use memory::array::{Array, Device, Place};
+pub use memory::dlpack;
+pub use memory::limits::HostLimits;
+pub use memory::pool::MemoryStats;
+pub use memory::state::State;
 pub use num_complex::Complex64;
-pub use pages::Pages;
-pub use simd::vector_bits;
-pub use source::{Access, ArrowData, Data, Nulls, Opener, Selection, Stored, Vocabulary};
-pub use state::State;
-pub use stream::StateStream;
-pub use workers::Interrupt;
+pub use program::Program;
+pub use program::definition::{DataMap, Definition, PairTerms, Pauli, Phases, Start, Step};
+pub use program::family::{Pairs, Terms};

@@ -8,7 +8,7 @@
 #include "sums.cuh"
 
 struct Gradient {
-  const void* incoming;  // the gradient of the states
+  const void* state_gradient;  // the gradient of the states
   const void* states;    // null stands for all ones
   void* partials;
   double scale;    // of the weights that `moments` takes
@@ -71,7 +71,7 @@ INLINE void product_gradient(const Batch& batch, const Product& p, const Gradien
   Z g[32];
   const auto load = [&] {
 #pragma unroll
-    for (int j = 0; j < 32; ++j) g[j] = segment.load<Real>(q.incoming, j);
+    for (int j = 0; j < 32; ++j) g[j] = segment.load<Real>(q.state_gradient, j);
     ++segment.number;
   };
   Real* out = static_cast<Real*>(q.partials) + (segment.number >> q.joined) * n;
@@ -161,10 +161,10 @@ INLINE void moments(const Batch& batch, const Gradient& q) {
   Real w[32];
   if (q.states) {
 #pragma unroll
-    for (int j = 0; j < 32; ++j) w[j] = (segment.load<Real>(q.incoming, j) * segment.load<Real>(q.states, j).conj()).im;
+    for (int j = 0; j < 32; ++j) w[j] = (segment.load<Real>(q.state_gradient, j) * segment.load<Real>(q.states, j).conj()).im;
   } else {
 #pragma unroll
-    for (int j = 0; j < 32; ++j) w[j] = segment.load<Real>(q.incoming, j).im;
+    for (int j = 0; j < 32; ++j) w[j] = segment.load<Real>(q.state_gradient, j).im;
   }
 #pragma unroll
   for (int bit = 1; bit < 32; bit *= 2) {
@@ -227,7 +227,7 @@ INLINE void phase_totals(const Batch& batch, const Phase& p, const Gradient& q) 
     Real sum = p.single[0] * sums[0] + p.single[1] * moment(bit(column));
     const Real* x = reinterpret_cast<const Real*>(batch.input) + row * batch.width;
     for (u32 j = 0; j < n && !p.listed; ++j) {
-      if (j != column) sum += p.uses[pair_position(n, min(j, column), max(j, column))] * pair(column, j) * (x[j] - Real(p.shift));
+      if (j != column) sum += p.pair_counts[pair_position(n, min(j, column), max(j, column))] * pair(column, j) * (x[j] - Real(p.shift));
     }
     return p.scale * sum;
   });
@@ -244,7 +244,7 @@ INLINE void normalise_gradient(const Batch& batch, const Normalise& p, const Gra
   const u32 lanes = 1 << p.lane_bits, member = blockIdx.x & (p.team - 1);
   const u64 row = u64(blockIdx.x / p.team) * (THREADS >> p.lane_bits) + (threadIdx.x >> p.lane_bits);
   const u64 width = row < batch.rows ? batch.width : 0;
-  const Real* incoming = static_cast<const Real*>(q.incoming) + 2 * (row << batch.qubits);
+  const Real* state_gradient = static_cast<const Real*>(q.state_gradient) + 2 * (row << batch.qubits);
   const auto first = [&](int tile) { return (u64(tile) * p.team + member) * lanes * COUNT + (threadIdx.x & (lanes - 1)); };
   // Calls use(j, part, columns from the first, whether the row has it). Full tiles get constant offsets.
   const auto each_value = [&](int tile, auto use) {
@@ -260,7 +260,7 @@ INLINE void normalise_gradient(const Batch& batch, const Normalise& p, const Gra
   Real x[COUNT][PARTS], g[COUNT][PARTS];
   const auto load = [&](int tile) {
     const Real* from = reinterpret_cast<const Real*>(batch.input) + (row * width + first(tile)) * PARTS;
-    const Real* with = incoming + 2 * first(tile);
+    const Real* with = state_gradient + 2 * first(tile);
     each_value(tile, [&](int j, int part, u32 at, bool given) {
       x[j][part] = given ? from[at * PARTS + part] : 0;
       g[j][part] = given ? with[at * 2 + part] : 0;
@@ -282,7 +282,7 @@ INLINE void normalise_gradient(const Batch& batch, const Normalise& p, const Gra
 #pragma unroll 1
     for (int j = 0; j < COUNT && width && (p.pad[0] || p.pad[1]); ++j) {
       const u64 column = first(tile) + j * lanes;
-      if (column >= width && !(column >> batch.qubits)) add(p.pad[0], incoming[2 * column]), add(p.pad[1], incoming[2 * column + 1]);
+      if (column >= width && !(column >> batch.qubits)) add(p.pad[0], state_gradient[2 * column]), add(p.pad[1], state_gradient[2 * column + 1]);
     }
   }
   for (int s = 0; s < SUMS; ++s) sums[s] = block_sum(sums[s], lanes, partial[s]);

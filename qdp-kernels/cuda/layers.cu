@@ -179,7 +179,7 @@ INLINE void layers(const Batch& batch, const Phase& p, const Pass& pass, u32 num
 
 struct TwoPasses {
   Pass passes[2];  // with tiles of one size
-  u32* finished;   // for each row, the tiles that have had their first pass; zeroed
+  u32* finished;   // for each row, the tiles that have had their first pass, and then the tickets drawn; zeroed
   u32 lag;         // at least a row's tiles, and at most the batch's
 };
 static_assert(sizeof(TwoPasses) == 624);
@@ -188,7 +188,7 @@ static_assert(sizeof(TwoPasses) == 624);
 // for memory overlap with the first's arithmetic.
 template <class Real, int R>
 INLINE void fused_layers(const Batch& batch, const Phase& p, const TwoPasses& both) {
-  const Interleaved turn(both.lag);
+  const Interleaved turn(draw_ticket(both.finished + batch.rows), both.lag);
   const u32 row_bits = batch.qubits - both.passes[0].window.bits;
   u32* finished = both.finished + (turn.number >> row_bits);
   if (turn.second) await(finished, 1 << row_bits);

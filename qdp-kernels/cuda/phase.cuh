@@ -17,7 +17,7 @@ struct Phase {
   int pair[3];
   u32 listed;  // the row holds the angles of all qubits and then of all pairs, once for each set
   u32 reversed;
-  u8 uses[780];  // how often each pair is applied, unless `listed`
+  u8 pair_counts[780];  // how often each pair is applied, unless `listed`
 };
 static_assert(sizeof(Phase) == 824);
 
@@ -72,7 +72,7 @@ struct ThreadPhase {
       for (int m = 0; m < k; ++m) {
         const u32 pair = p.reversed ? pair_position(N, N - 1 - k, N - 1 - m) : pair_position(N, m, k);
         const double angle = p.listed ? value(N + pair) : (p.shift - x[m]) * (p.shift - x[k]);
-        const Turn u = Turn(p.listed ? 1 : p.uses[pair]) * Turns<Real>::of(p.scale * angle);
+        const Turn u = Turn(p.listed ? 1 : p.pair_counts[pair]) * Turns<Real>::of(p.scale * angle);
         phase.constant += p.pair[0] * u;
         linear[k] += p.pair[1] * u;
         linear[m] += p.pair[1] * u;
@@ -111,19 +111,19 @@ struct ThreadPhase {
     struct Term {
       u32 column, other;
       bool derived;
-      Turn uses;
+      Turn count;
     };
     const auto locate = [&](u32 term) {
       // The 2 in place of 1 keeps an approximate root on the right side of a whole number.
       const u32 a = u32(((8 * term + 2) * rsqrtf(8 * term + 2) - 1) * 0.5f), b = term - triangle(a);
       const u32 i = min(feature(a), feature(b)), j = max(feature(a), feature(b)), pair = pair_position(n, i, j);
       const bool derived = a != b && !p.listed;
-      return Term{set * count + (a == b || derived ? i : n + pair), j, derived, derived ? p.uses[pair] : Turn(1)};
+      return Term{set * count + (a == b || derived ? i : n + pair), j, derived, derived ? p.pair_counts[pair] : Turn(1)};
     };
     const auto turn_of = [&](Term term, u64 row, double x) {
       double angle = checked_angle(batch, row, x);
       if (term.derived) angle = (p.shift - angle) * (p.shift - checked_angle(batch, row, read(batch, row, term.other)));
-      return term.uses * Turns<Real>::of(p.scale * angle);
+      return term.count * Turns<Real>::of(p.scale * angle);
     };
     if (n >= window.bits) {
       for (u32 at = threadIdx.x; at < count; at += blockDim.x) {

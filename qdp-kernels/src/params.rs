@@ -77,7 +77,7 @@ pub struct Phase {
     pub pair: [i32; 3],
     pub listed: u32,
     pub reversed: u32,
-    pub uses: [u8; MAX_PAIRS],
+    pub pair_counts: [u8; MAX_PAIRS],
 }
 
 #[repr(C)]
@@ -127,7 +127,7 @@ pub struct TwoPasses {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Gradient {
-    pub incoming: usize,
+    pub state_gradient: usize,
     pub states: usize,
     pub partials: usize,
     pub scale: f64,

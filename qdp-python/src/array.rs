@@ -11,18 +11,22 @@ use qdp_core::{CudaStream, Dtype, Place};
 
 use crate::errors::{from_python, to_python};
 
+const NAME: &std::ffi::CStr = c"dlpack_exchange_api";
+
 /// A framework's table of C functions, from its `__dlpack_c_exchange_api__`.
 #[derive(Clone, Copy)]
-pub struct Exchange<'a, 'py> {
-    pub table: &'a ExchangeApi,
+pub struct Exchange<'py> {
+    pub table: &'static ExchangeApi,
     py: Python<'py>,
 }
 
-impl<'a, 'py> Exchange<'a, 'py> {
-    pub fn new(capsule: &'a Bound<'py, PyCapsule>) -> PyResult<Self> {
-        let table = capsule.pointer_checked(Some(c"dlpack_exchange_api"))?;
-        // SAFETY: a capsule of this name holds the table, which lives as long as the process.
-        Ok(Self { table: unsafe { table.cast().as_ref() }, py: capsule.py() })
+impl<'py> Exchange<'py> {
+    /// The table, if `api` has one of a version that we know.
+    pub fn new(api: &Bound<'py, PyAny>) -> Option<Self> {
+        let capsule = api.cast::<PyCapsule>().ok().filter(|capsule| capsule.is_valid_checked(Some(NAME)))?;
+        let newest = capsule.pointer_checked(Some(NAME)).ok()?;
+        // SAFETY: a capsule of this name holds a table, which lives as long as the process.
+        Some(Self { table: unsafe { ExchangeApi::find(newest.as_ptr()) }?, py: api.py() })
     }
 
     /// A function of the table that fails has set Python's exception.
@@ -69,16 +73,18 @@ impl Array {
         }
     }
 
-    /// Borrows a tensor of the framework whose exchange table `api` is.
+    /// Borrows a tensor of the framework whose exchange table `api` is. Without a usable table it gives None.
     #[staticmethod]
-    fn from_exchange(tensor: &Bound<PyAny>, api: &Bound<PyCapsule>) -> PyResult<Self> {
-        let (exchange, mut managed) = (Exchange::new(api)?, null_mut());
+    fn from_exchange(tensor: &Bound<PyAny>, api: &Bound<PyAny>) -> PyResult<Option<Self>> {
+        let (Some(exchange), mut managed) = (Exchange::new(api), null_mut()) else { return Ok(None) };
         // SAFETY: the GIL is held, the tensor is of the table's framework, and its export is ours to release.
         let array = unsafe {
             exchange.check((exchange.table.managed_from_object)(tensor.as_ptr().cast(), &mut managed))?;
-            dlpack::import(managed, |ordinal| exchange.current_stream(ordinal).map(Some).map_err(from_python))
+            dlpack::import(managed, |ordinal| {
+                exchange.current_stream(ordinal).map(Some).map_err(|error| from_python(api.py(), error))
+            })
         };
-        array.map(Self).map_err(to_python)
+        array.map(Self).map(Some).map_err(to_python)
     }
 
     /// Borrows a NumPy array whose values are of the dtype with this name. Unlike DLPack, this takes any byte
@@ -92,8 +98,11 @@ impl Array {
         let interface = array.getattr(pyo3::intern!(py, "__array_interface__"))?;
         let (address, read_only): (usize, bool) = interface.get_item(pyo3::intern!(py, "data"))?.extract()?;
         let (axes, owner) = (shape.into_iter().zip(strides).collect(), Arc::new(array.clone().unbind()));
-        // SAFETY: this is NumPy's own account of memory that the array keeps alive.
-        let array = unsafe { qdp_core::Array::from_raw(address, dtype, axes, Place::HOST, owner) };
-        Ok(Self(array.map_err(to_python)?.with_swapped_bytes(swapped).with_writable(!read_only)))
+        // SAFETY: this is NumPy's own account of memory that the array keeps alive, and may be written.
+        let array = unsafe {
+            qdp_core::Array::from_raw(address, dtype, axes, Place::HOST, owner)
+                .map(|array| array.with_writable(!read_only))
+        };
+        Ok(Self(array.map_err(to_python)?.with_swapped_bytes(swapped)))
     }
 }

@@ -1,7 +1,7 @@
 //! The core's guard for CUDA graph captures.
 
-use parking_lot::Mutex;
 use pyo3::prelude::*;
+use qdp_core::sync::Mutex;
 
 #[pyclass(frozen, module = "qdp._native")]
 pub struct CaptureGuard(Mutex<Option<qdp_core::CaptureGuard>>);

@@ -1,21 +1,40 @@
 //! Tables and files, and the choice among the kinds of data.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
 use arrow_array::ffi_stream::ArrayStreamReader;
-use arrow_array::make_array;
-use parking_lot::Mutex;
+use arrow_array::{ArrayRef, make_array};
+use arrow_schema::FieldRef;
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
-use qdp_core::{ArrowData, Data, Dtype, Error, Nulls, Opener, Selection, Stored};
+use pyo3::types::{PyCapsule, PyIterator};
+use qdp_core::sync::Mutex;
+use qdp_core::{ArrowData, Data, Description, Dtype, Error, FileSet, Nulls, Opener, Selection, Stored};
 
 use crate::array::Array;
-use crate::errors::{from_python, to_python};
+use crate::callback;
+use crate::errors::to_python;
 
 fn unreadable(cause: impl std::fmt::Display) -> PyErr {
     to_python(Error::unsupported(format_args!("the table cannot be imported: {cause}")))
+}
+
+/// Imports an object that has `__arrow_c_array__`.
+fn import(chunk: &Bound<PyAny>) -> PyResult<(FieldRef, ArrayRef)> {
+    let capsules: (Bound<PyCapsule>, Bound<PyCapsule>) =
+        chunk.call_method0("__arrow_c_array__")?.extract()?;
+    let (schema, array) = &capsules;
+    let schema = schema.pointer_checked(Some(c"arrow_schema"))?.cast::<FFI_ArrowSchema>();
+    let array = array.pointer_checked(Some(c"arrow_array"))?;
+    // SAFETY: capsules of these names hold a schema and a matching array, which is moved out and left marked as
+    // released.
+    let (schema, data) = unsafe {
+        let schema = schema.as_ref();
+        (schema, from_ffi(FFI_ArrowArray::from_raw(array.cast().as_ptr()), schema))
+    };
+    Ok((Arc::new(schema.try_into().map_err(unreadable)?), make_array(data.map_err(unreadable)?)))
 }
 
 /// Arrow data, which can be read once.
@@ -30,85 +49,115 @@ impl Table {
         let stream = stream.pointer_checked(Some(c"arrow_array_stream"))?;
         // SAFETY: a capsule of this name holds a stream, which is moved out and left marked as released.
         let reader = unsafe { ArrayStreamReader::from_raw(stream.cast().as_ptr()) }.map_err(unreadable)?;
-        Ok(Self(Mutex::new(Some(ArrowData::from_reader(reader)))))
+        let ArrowData { field, mut chunks } = ArrowData::from_reader(reader);
+        let chunks = std::iter::from_fn(move || callback::foreign(|| chunks.next().transpose()).transpose());
+        Ok(Self(Mutex::new(Some(ArrowData { field, chunks: Box::new(chunks) }))))
     }
 
-    /// Takes what `__arrow_c_array__` returned.
+    /// Takes an iterator of one or more objects of one type that have `__arrow_c_array__`.
     #[staticmethod]
-    fn from_array(schema: &Bound<PyCapsule>, array: &Bound<PyCapsule>) -> PyResult<Self> {
-        let schema = schema.pointer_checked(Some(c"arrow_schema"))?.cast::<FFI_ArrowSchema>();
-        let array = array.pointer_checked(Some(c"arrow_array"))?;
-        // SAFETY: capsules of these names hold a schema and a matching array, which is moved out as above.
-        let (schema, data) = unsafe {
-            let schema = schema.as_ref();
-            (schema, from_ffi(FFI_ArrowArray::from_raw(array.cast().as_ptr()), schema))
-        };
-        let field = Arc::new(schema.try_into().map_err(unreadable)?);
-        let chunks = Box::new(std::iter::once(Ok(make_array(data.map_err(unreadable)?))));
-        Ok(Self(Mutex::new(Some(ArrowData { field, chunks }))))
+    fn from_chunks(mut chunks: Bound<PyIterator>) -> PyResult<Self> {
+        let (field, first) =
+            import(&chunks.next().ok_or_else(|| to_python(Error::invalid("there is no chunk")))??)?;
+        let chunks = chunks.unbind();
+        let next =
+            move |py: Python| chunks.bind(py).clone().next().map(|chunk| Ok(import(&chunk?)?.1)).transpose();
+        let rest = std::iter::from_fn(move || callback::python(&next).transpose());
+        Ok(Self(Mutex::new(Some(ArrowData {
+            field,
+            chunks: Box::new(std::iter::once(Ok(first)).chain(rest)),
+        }))))
     }
 }
 
-/// `open(format, path, columns, fill_zero, label)` gives an `Array` or a `Table`. `find(format, path, columns, label)`
-/// gives the fields of a [`Stored`], or None.
-struct PythonOpener {
-    open: Py<PyAny>,
-    find: Py<PyAny>,
+/// Some rows of a host array, given as the bytes of 64-bit row numbers.
+#[pyclass(frozen, module = "qdp._native")]
+pub struct Picked(qdp_core::Array, Vec<usize>);
+
+#[pymethods]
+impl Picked {
+    #[new]
+    fn new(array: &Array, rows: &[u8]) -> Self {
+        Self(array.0.clone(), bytemuck::pod_collect_to_vec(rows))
+    }
+}
+
+/// An object with the methods of [`Opener`]. `open` gives an `Array` or a `Table`, and `find` the fields of a
+/// [`Stored`] or None. Both take the format, the path, the columns, what is excluded, and whether labels are wanted.
+struct PythonOpener(Py<PyAny>);
+
+impl PythonOpener {
+    fn call<'py>(
+        &self,
+        py: Python<'py>,
+        method: &str,
+        format: &str,
+        path: &Path,
+        selection: &Selection,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let Selection { columns, excluded, vocabulary, .. } = selection;
+        self.0
+            .bind(py)
+            .call_method1(method, (format, path.as_os_str(), columns, excluded, vocabulary.is_some()))
+    }
 }
 
 impl Opener for PythonOpener {
     fn open(&self, format: &str, path: &Path, selection: &Selection) -> qdp_core::Result<Data> {
-        let arguments = (
-            format,
-            path.as_os_str(),
-            &selection.columns,
-            selection.nulls == Nulls::FillZero,
-            &selection.label,
-        );
-        Python::attach(|py| extract(&self.open.bind(py).call1(arguments)?)).map_err(from_python)
+        callback::python(|py| extract(&self.call(py, "open", format, path, selection)?))
     }
 
     fn find(&self, format: &str, path: &Path, selection: &Selection) -> qdp_core::Result<Option<Stored>> {
-        let arguments = (format, path.as_os_str(), &selection.columns, &selection.label);
         let found: Option<(usize, String, Vec<usize>, bool)> =
-            Python::attach(|py| self.find.bind(py).call1(arguments)?.extract()).map_err(from_python)?;
+            callback::python(|py| self.call(py, "find", format, path, selection)?.extract())?;
         found
             .map(|(offset, dtype, shape, column_major)| {
                 Ok(Stored { offset, dtype: Dtype::named(&dtype)?, shape, column_major })
             })
             .transpose()
     }
+
+    fn warn(&self, message: &str) -> qdp_core::Result<()> {
+        callback::python(|py| self.0.call_method1(py, "warn", (message,)).map(drop))
+    }
 }
 
 #[pyclass(frozen, module = "qdp._native")]
-pub struct Files {
-    path: PathBuf,
-    opener: Arc<PythonOpener>,
-}
+pub struct Files(FileSet);
 
 #[pymethods]
 impl Files {
     #[new]
-    fn new(path: PathBuf, open: Py<PyAny>, find: Py<PyAny>) -> Self {
-        Self { path, opener: Arc::new(PythonOpener { open, find }) }
+    fn new(path: PathBuf, base: PathBuf, is_csv: bool, opener: Py<PyAny>) -> Self {
+        Self(FileSet { path, base, is_csv, opener: Some(Arc::new(PythonOpener(opener))) })
     }
 }
 
-pub fn selection(columns: Option<Vec<String>>, fill_zero: bool) -> Selection {
-    Selection {
-        columns,
-        nulls: if fill_zero { Nulls::FillZero } else { Nulls::Reject },
-        ..Selection::default()
-    }
+/// The columns, whether nulls are zeros, the labels' column, and what else is left out.
+pub type Chosen = (Option<Vec<String>>, bool, Option<String>, Vec<String>);
+
+/// None stands for the default of everything.
+pub fn selection(chosen: Option<Chosen>) -> Selection {
+    let (columns, fill_zero, label, excluded) = chosen.unwrap_or_default();
+    let nulls = if fill_zero { Nulls::FillZero } else { Nulls::Reject };
+    Selection { columns, nulls, label, excluded, ..Selection::default() }
+}
+
+/// The names of scalar columns, whether the data is flat, and its files.
+pub type Described = (Vec<String>, bool, Vec<OsString>);
+
+pub fn described(Description { columns, is_flat, files }: Description) -> Described {
+    (columns, is_flat, files.into_iter().map(Into::into).collect())
 }
 
 pub fn extract(data: &Bound<PyAny>) -> PyResult<Data> {
     if let Ok(array) = data.cast::<Array>() {
         Ok(Data::Array(array.get().0.clone()))
+    } else if let Ok(picked) = data.cast::<Picked>() {
+        Ok(Data::Picked { array: picked.get().0.clone(), rows: picked.get().1.clone() })
     } else if let Ok(table) = data.cast::<Table>() {
         table.get().0.lock().take().map(Data::Arrow).ok_or_else(|| unreadable("it has been read already"))
     } else {
-        let Files { path, opener } = data.cast::<Files>()?.get();
-        Ok(Data::Files { path: path.clone(), opener: Some(opener.clone()) })
+        Ok(Data::Files(data.cast::<Files>()?.get().0.clone()))
     }
 }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
-use qdp_core::{Access, Order, Selection, Values};
+use qdp_core::{Access, Order, Values};
 
-use crate::data;
+use crate::data::{self, Chosen, Described};
+use crate::engine::Threads;
 use crate::errors::{detached, interrupt};
+use crate::exclusive::Exclusive;
 use crate::state::State;
 
 type Blocks = Option<Vec<(usize, usize)>>;
@@ -36,20 +37,28 @@ pub struct Dataset(pub Arc<qdp_core::Dataset>);
 #[pymethods]
 impl Dataset {
     #[new]
-    fn new(
-        data: &Bound<PyAny>,
-        columns: Option<Vec<String>>,
-        fill_zero: bool,
-        label: Option<String>,
-        batch: bool,
-    ) -> PyResult<Self> {
-        let (py, data, selection) =
-            (data.py(), data::extract(data)?, Selection { label, ..data::selection(columns, fill_zero) });
-        detached(py, || qdp_core::Dataset::open(data, &selection, batch, &interrupt)).map(Arc::new).map(Self)
+    fn new(data: &Bound<PyAny>, chosen: Option<Chosen>, batch: bool, threads: &Threads) -> PyResult<Self> {
+        let (py, data, selection, workers) =
+            (data.py(), data::extract(data)?, data::selection(chosen), threads.0.clone());
+        detached(py, || qdp_core::Dataset::open(data, &selection, batch, workers, &interrupt))
+            .map(Arc::new)
+            .map(Self)
+    }
+
+    /// The same as `describe`, without counting the rows.
+    #[staticmethod]
+    fn peek(data: &Bound<PyAny>, chosen: Option<Chosen>, threads: &Threads) -> PyResult<Described> {
+        let (py, data, selection) = (data.py(), data::extract(data)?, data::selection(chosen));
+        detached(py, || qdp_core::Dataset::peek(data, &selection, &threads.0, &interrupt))
+            .map(data::described)
+    }
+
+    fn describe(&self) -> Described {
+        data::described(self.0.describe())
     }
 
     /// The rows, the bytes in each, how they can be reached, and whether they are in files.
-    fn describe(&self) -> (usize, usize, &'static str, bool) {
+    fn sizes(&self) -> (usize, usize, &'static str, bool) {
         let access = match self.0.access() {
             Access::Sequential => "sequential",
             Access::Blocks => "blocks",
@@ -64,29 +73,22 @@ impl Dataset {
     }
 }
 
-/// The lock is only ever taken without the GIL, which the feed's threads may need in order to go on.
 #[pyclass(frozen, weakref, module = "qdp._native")]
-pub struct Feed(Mutex<qdp_core::Feed>);
-
-impl Feed {
-    pub fn new(feed: qdp_core::Feed) -> Self {
-        Self(Mutex::new(feed))
-    }
-}
+pub struct Feed(pub Exclusive<qdp_core::Feed>);
 
 #[pymethods]
 impl Feed {
-    fn submit(&self, py: Python, rows: &[u8], blocks: Blocks) {
-        py.detach(|| self.0.lock().submit(order(rows, blocks)));
+    fn submit(&self, py: Python, dataset: &Dataset, rows: &[u8], blocks: Blocks) -> PyResult<()> {
+        detached(py, || self.0.lock().map(|mut feed| feed.submit(dataset.0.clone(), order(rows, blocks))))
     }
 
     fn next_batch(&self, py: Python) -> PyResult<(State, Option<Py<PyAny>>)> {
-        let (states, labels) = detached(py, || self.0.lock().next_batch(&interrupt))?;
+        let (states, labels) = detached(py, || self.0.lock()?.next_batch(&interrupt))?;
         Ok((State(states), labels.map(|labels| to_python(py, labels)).transpose()?))
     }
 
     fn close(&self, py: Python) {
-        py.detach(|| self.0.lock().close());
+        drop(detached(py, || self.0.lock().map(|mut feed| feed.close())));
     }
 }
 

@@ -1,23 +1,38 @@
 //! The core's engine.
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
-use qdp_core::{BackendKind, Backward, MemoryStats, Precision, Request, Settings};
+use qdp_core::{BackendKind, Backward, MemoryStats, Precision, Request, Settings, Workers};
 
 use crate::array::Array;
-use crate::data;
-use crate::dataset::{Dataset, Feed};
-use crate::encoding::Encoding;
+use crate::data::{self, Chosen};
+use crate::dataset::Feed;
 use crate::errors::{detached, interrupt, to_python};
+use crate::exclusive::Exclusive;
 use crate::pages::Pages;
+use crate::program::Program;
 use crate::state::State;
 use crate::stream::Stream;
 
-/// The arguments that every call shares: encoding, qubits, columns, and whether nulls are zeros.
-type Options<'py> = (Bound<'py, Encoding>, Option<u32>, Option<Vec<String>>, bool);
+/// The arguments that every call shares.
+type Options<'py> = (Bound<'py, Program>, Option<u32>, Option<Chosen>);
 
-fn request((encoding, qubits, columns, fill_zero): Options) -> Request<'static> {
-    let selection = data::selection(columns, fill_zero);
-    Request { qubits, selection, interrupt: &interrupt, ..Request::new(encoding.get().0.clone()) }
+fn request((program, qubits, chosen): Options) -> Request<'static> {
+    let selection = data::selection(chosen);
+    Request { qubits, selection, interrupt: &interrupt, ..Request::new(program.get().0.clone()) }
+}
+
+/// Host threads, which engines and data sets may share.
+#[pyclass(frozen, module = "qdp._native")]
+pub struct Threads(pub Arc<Workers>);
+
+#[pymethods]
+impl Threads {
+    #[new]
+    fn new(count: Option<usize>) -> Self {
+        Self(Arc::new(Workers::new(count)))
+    }
 }
 
 fn precision(double: bool) -> Precision {
@@ -35,14 +50,14 @@ impl Engine {
         py: Python,
         gpu: Option<u32>,
         double: bool,
-        threads: Option<usize>,
+        threads: &Threads,
         cache_limit: Option<usize>,
     ) -> PyResult<Self> {
         let settings = Settings {
             backend: gpu.map_or(BackendKind::Cpu, |_| BackendKind::Cuda),
             device_id: gpu.unwrap_or(0),
             precision: precision(double),
-            threads,
+            workers: Some(threads.0.clone()),
             cache_limit,
         };
         detached(py, || qdp_core::Engine::new(&settings)).map(Self)
@@ -67,7 +82,12 @@ impl Engine {
 
     fn stream(&self, data: &Bound<PyAny>, options: Options, batch_size: Option<usize>) -> PyResult<Stream> {
         let (py, data, request) = (data.py(), data::extract(data)?, request(options));
-        detached(py, || self.0.stream(data, &request, batch_size)).map(Stream::new)
+        detached(py, || self.0.stream(data, &request, batch_size)).map(Exclusive::new).map(Stream)
+    }
+
+    fn default_batch_size(&self, data: &Bound<PyAny>, options: Options) -> PyResult<usize> {
+        let (py, data, request) = (data.py(), data::extract(data)?, request(options));
+        detached(py, || self.0.default_batch_size(data, &request))
     }
 
     fn pages(&self, data: &Bound<PyAny>, options: Options, page_qubits: u32) -> PyResult<Pages> {
@@ -79,24 +99,26 @@ impl Engine {
     fn estimate_memory(
         on_gpu: bool,
         double: bool,
-        encoding: &Encoding,
+        program: &Program,
         qubits: u32,
         rows: usize,
     ) -> PyResult<u128> {
         let backend = if on_gpu { BackendKind::Cuda } else { BackendKind::Cpu };
-        qdp_core::estimate_memory(backend, &encoding.0, qubits, rows, precision(double)).map_err(to_python)
+        qdp_core::estimate_memory(backend, &program.0, qubits, rows, precision(double)).map_err(to_python)
     }
 
     fn feed(
         &self,
-        dataset: &Bound<Dataset>,
+        py: Python,
         options: Options,
         batch_size: usize,
         prefetch: usize,
+        from_files: bool,
     ) -> PyResult<Feed> {
-        let (py, dataset, request) = (dataset.py(), dataset.get().0.clone(), request(options));
-        detached(py, || qdp_core::Feed::start(&self.0, &dataset, &request, batch_size, prefetch))
-            .map(Feed::new)
+        let request = request(options);
+        detached(py, || qdp_core::Feed::start(&self.0, &request, batch_size, prefetch, from_files))
+            .map(Exclusive::new)
+            .map(Feed)
     }
 
     fn backward(
@@ -104,14 +126,14 @@ impl Engine {
         options: Options,
         input: &Bound<Array>,
         states: Option<Bound<Array>>,
-        incoming: &Array,
+        state_gradient: &Array,
         out: &Array,
     ) -> PyResult<()> {
         let states = states.map(|states| states.get().0.clone());
         let arrays = Backward {
             input: input.get().0.clone(),
             states,
-            incoming: incoming.0.clone(),
+            state_gradient: state_gradient.0.clone(),
             out: out.0.clone(),
         };
         let request = request(options);

@@ -6,6 +6,8 @@ use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use qdp_core::{Error, ErrorKind};
 
+use crate::callback;
+
 fn exception(py: Python, error: Error) -> PyResult<PyErr> {
     let class = |name: &str| py.import("qdp._errors")?.getattr(name);
     let message = error.to_string();
@@ -33,17 +35,26 @@ pub fn to_python(error: Error) -> PyErr {
     Python::attach(|py| exception(py, error).unwrap_or_else(|failure| failure))
 }
 
-/// An exception of Python code that the core called, which comes back out unchanged.
-pub fn from_python(error: PyErr) -> Error {
-    Error::new(ErrorKind::Caller(Arc::new(error)), "Python raised an exception")
+/// An exception of Python code that the core called. It comes back out unchanged, unless it is for a bad row,
+/// which the core numbers within the whole source.
+pub fn from_python(py: Python, error: PyErr) -> Error {
+    let value = error.value(py);
+    let bad_row = || -> PyResult<(String, usize)> {
+        let is_ours = value.is_instance(&py.import("qdp._errors")?.getattr("BadRow")?)?;
+        if is_ours { value.getattr("args")?.extract() } else { Err(error.clone_ref(py)) }
+    };
+    match bad_row() {
+        Ok((message, row)) => Error::invalid(message).at_row(row),
+        Err(_) => Error::new(ErrorKind::Caller(Arc::new(error)), "Python raised an exception"),
+    }
 }
 
 /// Raises `KeyboardInterrupt` after Ctrl-C.
 pub fn interrupt() -> qdp_core::Result<()> {
-    Python::attach(|py| py.check_signals().map_err(from_python))
+    callback::python(|py| py.check_signals())
 }
 
 /// Runs `work` without the GIL. A panic becomes an exception.
 pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> qdp_core::Result<T> + Send) -> PyResult<T> {
-    py.detach(|| qdp_core::contain(work)).map_err(to_python)
+    py.detach(|| callback::allowing(|| qdp_core::catch_panic(work))).map_err(to_python)
 }

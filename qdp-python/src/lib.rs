@@ -1,13 +1,15 @@
 //! `qdp._native`: converts between Python's objects and the core's. The public API is in the Python package.
 
 mod array;
+mod callback;
 mod capture;
 mod data;
 mod dataset;
-mod encoding;
 mod engine;
 mod errors;
+mod exclusive;
 mod pages;
+mod program;
 mod state;
 mod stream;
 
@@ -25,12 +27,13 @@ mod _native {
     #[pymodule_export]
     use super::{
         array::Array,
+        callback::{after_fork, before_exit},
         capture::CaptureGuard,
-        data::{Files, Table},
+        data::{Files, Picked, Table},
         dataset::{Dataset, Feed},
-        encoding::Encoding,
-        engine::Engine,
+        engine::{Engine, Threads},
         pages::Pages,
+        program::{Program, Start, Step},
         state::State,
         stream::Stream,
     };
@@ -48,6 +51,17 @@ mod _native {
     #[pyfunction]
     fn vector_bits() -> PyResult<usize> {
         qdp_core::vector_bits().map_err(super::errors::to_python)
+    }
+
+    /// All host memory, within a container's limit.
+    #[pyfunction]
+    fn host_bytes() -> usize {
+        qdp_core::HostLimits::measure().total
+    }
+
+    #[pyfunction]
+    fn fast_parquet_pages() -> usize {
+        qdp_core::fast_parquet_pages()
     }
 
     #[pymodule_init]

@@ -51,6 +51,11 @@ impl State {
         self.0.dtype().name()
     }
 
+    #[getter]
+    fn address(&self) -> usize {
+        self.0.address()
+    }
+
     /// The GPU's number, or None on the host.
     #[getter]
     fn gpu(&self) -> Option<u32> {
@@ -61,6 +66,12 @@ impl State {
         detached(py, || if to_host { self.0.copy_to_host() } else { self.0.copy() }).map(Self)
     }
 
+    /// Makes later work on the stream with this handle wait for the states.
+    fn order_before(&self, stream: usize) -> PyResult<()> {
+        // SAFETY: the Python package, like a consumer under DLPack, passes a live stream.
+        self.0.order_before(unsafe { CudaStream::from_raw(stream) }).map_err(to_python)
+    }
+
     /// A DLPack capsule, with `stream` made to wait for the states.
     fn capsule<'py>(
         &self,
@@ -69,16 +80,14 @@ impl State {
         stream: Option<usize>,
         copied: bool,
     ) -> PyResult<Bound<'py, PyCapsule>> {
-        if let Some(handle) = stream {
-            // SAFETY: DLPack has the consumer pass a live stream.
-            self.0.order_before(unsafe { CudaStream::from_raw(handle) }).map_err(to_python)?;
-        }
+        stream.map_or(Ok(()), |stream| self.order_before(stream))?;
         if versioned { capsule::<Versioned>(py, self, copied) } else { capsule::<Legacy>(py, self, copied) }
     }
 
     /// A tensor of the framework whose exchange table `api` is, in order with its current stream.
-    fn exchange<'py>(&self, api: &Bound<'py, PyCapsule>) -> PyResult<Bound<'py, PyAny>> {
-        let (exchange, mut tensor) = (Exchange::new(api)?, null_mut());
+    /// Without a usable table it gives None.
+    fn exchange<'py>(&self, api: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let (Some(exchange), mut tensor) = (Exchange::new(api), null_mut()) else { return Ok(None) };
         if let Some(ordinal) = self.gpu() {
             self.0.order_before(exchange.current_stream(ordinal)?).map_err(to_python)?;
         }
@@ -86,7 +95,7 @@ impl State {
         unsafe {
             exchange
                 .check((exchange.table.managed_to_object)(dlpack::export(&self.0, false), &mut tensor))?;
-            Bound::from_owned_ptr_or_err(api.py(), tensor.cast())
+            Bound::from_owned_ptr_or_err(api.py(), tensor.cast()).map(Some)
         }
     }
 }

@@ -1,30 +1,23 @@
 //! The core's stream of batches.
 
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 use qdp_core::StateStream;
 
 use crate::errors::{detached, interrupt};
+use crate::exclusive::Exclusive;
 use crate::state::State;
 
-/// The lock is only ever taken without the GIL, which the stream's thread may need in order to go on.
 #[pyclass(frozen, weakref, module = "qdp._native")]
-pub struct Stream(Mutex<StateStream>);
-
-impl Stream {
-    pub fn new(stream: StateStream) -> Self {
-        Self(Mutex::new(stream))
-    }
-}
+pub struct Stream(pub Exclusive<StateStream>);
 
 #[pymethods]
 impl Stream {
     fn next_batch(&self, py: Python) -> PyResult<Option<State>> {
-        detached(py, || Ok(self.0.lock().next_batch(&interrupt)?.map(State)))
+        detached(py, || Ok(self.0.lock()?.next_batch(&interrupt)?.map(State)))
     }
 
     fn close(&self, py: Python) {
-        py.detach(|| self.0.lock().close());
+        drop(detached(py, || self.0.lock().map(|mut stream| stream.close())));
     }
 }
 

@@ -6,12 +6,14 @@ pub(crate) mod cuda;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::memory::{Memory, Pool};
-use crate::plan::Plan;
-use crate::source::Staging;
-use crate::state::array_in;
-use crate::workers::Workers;
-use crate::{Array, Device, Dtype, Interrupt, MemoryStats, Place, Result, State};
+use crate::base::dtype::Dtype;
+use crate::base::error::Result;
+use crate::base::workers::{Interrupt, Workers};
+use crate::memory::array::{Array, Device, Place};
+use crate::memory::pool::{Memory, MemoryStats, Pool};
+use crate::memory::staging::Staging;
+use crate::memory::state::{State, array_in};
+use crate::program::plan::Plan;
 
 /// One batch to make.
 pub(crate) struct Task<'a> {
@@ -39,10 +41,10 @@ impl Task<'_> {
 pub struct Backward {
     /// The rows that were encoded.
     pub input: Array,
-    /// Their states, where [`Encoding::backward_needs_states`](crate::Encoding::backward_needs_states).
+    /// Their states, where [`Program::backward_needs_states`](crate::Program::backward_needs_states).
     pub states: Option<Array>,
     /// The gradient of the states, as PyTorch defines it: ∂/∂Re + i ∂/∂Im.
-    pub incoming: Array,
+    pub state_gradient: Array,
     /// Takes the gradient of the input.
     pub out: Array,
 }

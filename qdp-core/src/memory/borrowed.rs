@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use crate::array::{Axis, element_count, row_major};
-use crate::convert::{swap_bytes, with_size};
-use crate::{Array, Device, Dtype, Error, Place, Result};
+use super::array::{Array, Axis, Device, Place, element_count, row_major};
+use crate::base::convert::{swap_bytes, with_size};
+use crate::base::dtype::Dtype;
+use crate::base::error::{Error, Result};
 
 /// Columns that are gathered for all rows before the next ones, so that their cache lines are shared.
 const COLUMN_BLOCK: usize = 64;
@@ -82,9 +83,12 @@ impl Array {
     }
 
     /// The values of a dense, writable host array.
-    pub(crate) fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+    ///
+    /// # Safety
+    /// Clones share them, so none may be read or written while the slice lives.
+    pub(crate) unsafe fn bytes_mut(&mut self) -> Option<&mut [u8]> {
         let length = self.bytes().filter(|bytes| self.writable && !bytes.is_empty())?.len();
-        // SAFETY: as in `bytes`; for a writable array the contract grants sole access during the call.
+        // SAFETY: as in `bytes`; the array is writable, and the caller vouches for sole access.
         Some(unsafe { std::slice::from_raw_parts_mut(self.address as *mut u8, length) })
     }
 

@@ -1,14 +1,11 @@
 //! Ordinary host memory.
 
 use std::alloc::{self, Layout};
-use std::marker::PhantomData;
 use std::sync::Arc;
 
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-
+use super::limits::HostLimits;
 use super::pool::{Block, Memory, Pool, out_of_memory};
-use crate::Result;
-use crate::source::{Cursor, Staging};
+use crate::base::error::Result;
 
 /// JAX copies what is aligned to less than 64 bytes, and CUDA consumers expect 256.
 const ALIGNMENT: usize = 256;
@@ -17,28 +14,13 @@ const MAPPED_BYTES: usize = 2 << 20;
 /// Asking the system what is free takes longer than filling less than this.
 const CHECKED_BYTES: usize = 32 << 20;
 
+/// Its blocks start as zeros, so no byte of one is ever uninitialised.
 pub(crate) struct HostMemory;
 
 impl HostMemory {
-    /// All memory and free memory, within the limit of this process's container.
-    fn measure() -> (usize, usize) {
-        let Ok(mut system) = System::new() else { return (usize::MAX, usize::MAX) };
-        system.refresh_memory();
-        let (mut total, mut free) = (system.total_memory(), system.available_memory());
-        let own = sysinfo::Pid::from_u32(std::process::id());
-        let bare = ProcessRefreshKind::nothing().without_tasks();
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, bare);
-        if let Some(container) = system.process(own).and_then(|process| process.cgroup_limits()) {
-            // The page cache counts as used by a container, but gives way.
-            total = total.min(container.total_memory);
-            free = free.min(container.total_memory.saturating_sub(container.rss));
-        }
-        (total as usize, free as usize)
-    }
-
     /// The system grants far more than it has and kills the process that touches it, so ask first.
     fn has_room(bytes: usize) -> bool {
-        bytes < CHECKED_BYTES || bytes <= Self::measure().1
+        bytes < CHECKED_BYTES || bytes <= HostLimits::measure().free
     }
 }
 
@@ -50,17 +32,17 @@ impl Memory for HostMemory {
     }
 
     fn total(&self) -> usize {
-        Self::measure().0
+        HostLimits::measure().total
     }
 
     fn available(&self) -> usize {
-        Self::measure().1
+        HostLimits::measure().free
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<usize>> {
         if bytes < MAPPED_BYTES {
             // SAFETY: the pool never asks for zero bytes.
-            let address = unsafe { alloc::alloc(small_layout(bytes)) };
+            let address = unsafe { alloc::alloc_zeroed(small_layout(bytes)) };
             return Ok((!address.is_null()).then_some(address as usize));
         }
         if !Self::has_room(bytes) {
@@ -110,7 +92,7 @@ impl Scratch {
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: the block is at least this long and is ours alone.
+        // SAFETY: the block is at least this long, initialised, and ours alone.
         unsafe { std::slice::from_raw_parts_mut(self.block.address() as *mut u8, self.bytes) }
     }
 }
@@ -119,38 +101,4 @@ impl Scratch {
 pub(crate) fn zeroed(bytes: usize) -> Result<Vec<u128>> {
     let words = HostMemory::has_room(bytes).then(|| bytemuck::try_zeroed_vec(bytes.div_ceil(16)).ok());
     words.flatten().ok_or_else(|| out_of_memory(&HostMemory, bytes as u128))
-}
-
-/// Host memory that the parts of a source fill in parallel.
-pub(crate) struct HostStaging<'a> {
-    start: usize,
-    end: usize,
-    borrow: PhantomData<&'a mut [u8]>,
-}
-
-impl<'a> HostStaging<'a> {
-    pub fn new(bytes: &'a mut [u8]) -> Self {
-        let start = bytes.as_mut_ptr() as usize;
-        Self { start, end: start + bytes.len(), borrow: PhantomData }
-    }
-}
-
-impl Staging for HostStaging<'_> {
-    fn cursor(&self, offset: usize) -> Box<dyn Cursor + '_> {
-        Box::new(HostStaging { start: self.start + offset, ..*self })
-    }
-}
-
-impl Cursor for HostStaging<'_> {
-    fn advance(&mut self, bytes: usize) -> Result<&mut [u8]> {
-        let start = self.start;
-        self.start += bytes;
-        assert!(self.start <= self.end, "a source wrote past its rows");
-        // SAFETY: the bytes are inside the borrowed slice, and parts that run together write disjoint values.
-        Ok(unsafe { std::slice::from_raw_parts_mut(start as *mut u8, bytes) })
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        Ok(())
-    }
 }

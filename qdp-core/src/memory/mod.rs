@@ -1,9 +1,11 @@
-//! Host memory, the pool that reuses blocks of any kind of memory, and raw access to borrowed arrays.
+//! Arrays and states on the host and on a GPU, the pool that reuses their memory, and DLPack.
 
+pub(crate) mod array;
 mod borrowed;
-mod host;
-mod pool;
-
-pub(crate) use host::{HostMemory, HostStaging, Scratch, zeroed};
-pub use pool::MemoryStats;
-pub(crate) use pool::{Block, Memory, Pool, block_bytes};
+pub(crate) mod device;
+pub mod dlpack;
+pub(crate) mod host;
+pub(crate) mod limits;
+pub(crate) mod pool;
+pub(crate) mod staging;
+pub(crate) mod state;

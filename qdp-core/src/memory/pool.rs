@@ -7,10 +7,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use crate::error::Size;
-use crate::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result, Size};
+use crate::base::sync::BriefMutex;
 
 /// Bounds the search for a block.
 const MAX_CACHED_BLOCKS: usize = 256;
@@ -89,7 +87,7 @@ impl<Fence> Shelf<Fence> {
 
 pub(crate) struct Pool<M: Memory> {
     pub memory: M,
-    shelf: Mutex<Shelf<M::Fence>>,
+    shelf: BriefMutex<Shelf<M::Fence>>,
 }
 
 /// The size of the block that a request gets. Few distinct sizes make for more reuse.
@@ -115,7 +113,7 @@ impl<M: Memory> Pool<M> {
     pub fn new(memory: M, limit: Option<usize>) -> Arc<Self> {
         let limit = limit.unwrap_or_else(|| memory.total() / DEFAULT_SHARE);
         let shelf = Shelf { cached: VecDeque::new(), stats: MemoryStats::default(), limit };
-        Arc::new(Self { memory, shelf: Mutex::new(shelf) })
+        Arc::new(Self { memory, shelf: BriefMutex::new(shelf) })
     }
 
     /// A block of at least `bytes`, and the fence that its first use must come after.
@@ -219,8 +217,11 @@ impl<M: Memory> Block<M> {
         self.bytes
     }
 
-    /// Returns a block that no queued work touches, so that it needs no quarantine.
-    pub fn release_idle(mut self) {
+    /// Returns the block without a quarantine.
+    ///
+    /// # Safety
+    /// All work that was queued on it must have finished.
+    pub unsafe fn release_idle(mut self) {
         self.idle = true;
     }
 }

@@ -15,15 +15,17 @@ from qdp._errors import (
     QdpError,
     UnsupportedTypeError,
 )
+from qdp._inputs.paths import CsvFile
 from qdp._tensor import QuantumTensor
 
 if _typing.TYPE_CHECKING:
     from qdp._benchmark import LatencyResult, QdpBenchmark, ThroughputResult
-    from qdp._kernel.matrix import fidelity_kernel
+    from qdp._gram.matrix import fidelity_kernel
     from qdp._loader.loader import QuantumDataLoader
 
 __all__ = [
     "Backend",
+    "CsvFile",
     "DeviceError",
     "FileFormatError",
     "InvalidInputError",
@@ -51,7 +53,7 @@ _LAZY = {
     "QdpBenchmark": "_benchmark",
     "QuantumDataLoader": "_loader.loader",
     "ThroughputResult": "_benchmark",
-    "fidelity_kernel": "_kernel.matrix",
+    "fidelity_kernel": "_gram.matrix",
 }
 
 # Pickles and tracebacks name the public path, so that private modules may move.

@@ -2,26 +2,23 @@
 
 import importlib
 import operator
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from qdp._errors import InvalidInputError
 
 T = TypeVar("T")
-Columns: TypeAlias = str | int | Iterable[str | int] | None
 
 MAX_QUBITS = 40
 MAX_SIZE = 2**62
-HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 PRECISIONS = {"float32": "float32", "float64": "float64", "f32": "float32", "f64": "float64"}
 #: Whether each policy turns nulls into zeros.
 NULL_HANDLING = {"reject": False, "fill_zero": True}
 
 
-def whole(name: str, value: Any, least: int, most: int = MAX_SIZE) -> int:
+def integer_in_range(name: str, value: Any, least: int, most: int = MAX_SIZE) -> int:
     """`value` as an int from `least` to `most`."""
     try:
         number = operator.index(value)
@@ -34,7 +31,7 @@ def whole(name: str, value: Any, least: int, most: int = MAX_SIZE) -> int:
 
 
 def qubit_count(value: object) -> int | None:
-    return None if value is None else whole("num_qubits", value, 1, MAX_QUBITS)
+    return None if value is None else integer_in_range("num_qubits", value, 1, MAX_QUBITS)
 
 
 def choice(name: str, value: object, options: Mapping[str, T]) -> T:
@@ -44,14 +41,13 @@ def choice(name: str, value: object, options: Mapping[str, T]) -> T:
     raise InvalidInputError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
 
 
-def column_names(columns: Columns) -> list[str] | None:
-    """The names as Arrow has them, where the number that labels a pandas column is text."""
-    if columns is None:
-        return None
-    if isinstance(columns, set | frozenset):
-        raise InvalidInputError("columns gives the order of the features, so it cannot be a set; use a list")
-    several = isinstance(columns, Iterable) and not isinstance(columns, str | bytes)
-    return [str(name) for name in (columns if several else [columns])]  # type: ignore[union-attr]
+def check_version(what: str, state: Mapping[str, Any], newest: int) -> None:
+    """Refuses a pickle that a later release wrote."""
+    if state.get("version", 0) > newest:
+        raise InvalidInputError(
+            f"this {what} was stored in version {state['version']} of its format, and this qdp reads up to "
+            f"version {newest}; update qdp"
+        )
 
 
 def optional_module(name: str, extra: str, package: str | None = None) -> ModuleType:

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
-from qdp._arguments import whole
+from qdp._arguments import integer_in_range
 from qdp._loader.loader import QuantumDataLoader
 from qdp.encodings import EncodingMethod
 
@@ -43,17 +43,17 @@ class QdpBenchmark:
         return self
 
     def batches(self, total: int, size: int = 64) -> Self:
-        self._total, self._size = whole("total", total, 1), whole("size", size, 1)
+        self._total, self._size = integer_in_range("total", total, 1), integer_in_range("size", size, 1)
         return self
 
     def warmup(self, n: int) -> Self:
         """Batches to run before the timed ones."""
-        self._warmup = whole("warmup", n, 0)
+        self._warmup = integer_in_range("warmup", n, 0)
         return self
 
     def prefetch(self, n: int) -> Self:
         """Batches that are under way at once. The default is two."""
-        self._loader._prefetch = whole("prefetch", n, 0, _MAX_PREFETCH)
+        self._loader._prefetch = integer_in_range("prefetch", n, 0, _MAX_PREFETCH)
         return self
 
     def dtype(self, name: str) -> Self:

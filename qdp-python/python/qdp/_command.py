@@ -3,12 +3,14 @@
 import argparse
 import ast
 import contextlib
+import functools
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import uuid
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
@@ -17,12 +19,32 @@ import numpy as np
 
 import qdp
 from qdp import _backend, _methods, encodings
-from qdp._arguments import PRECISIONS
+from qdp._arguments import NULL_HANDLING, PRECISIONS, qubit_count
 from qdp._extension import FAILURE, native
+from qdp._gram.matrix import default_engine, gram
+from qdp._gram.sides import aligned
 from qdp._inputs import sources
-from qdp._kernel.matrix import default_engine, gram
+from qdp._inputs.borrowing import borrow_data
+from qdp._inputs.selection import Name, Selection
 from qdp._progress import progress_bar
 from qdp.encodings import EncodingMethod
+
+#: The formats whose names an output must not have, since it would then be misread.
+_OTHER_FORMATS = [
+    "parquet",
+    "arrow",
+    "feather",
+    "ipc",
+    "arrows",
+    "npz",
+    "safetensors",
+    "pt",
+    "pth",
+    "csv",
+    "tsv",
+]
+_CSV_OPTIONS = ("header", "delimiter", "decimal", "skip_rows", "text_encoding")
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,7 +61,8 @@ def _encoding(text: str) -> EncodingMethod:
             return _methods.checked(text)
         call: Any = ast.parse(f"kind{bracket}{rest}" if bracket else "kind()", mode="eval").body
         options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-        method: EncodingMethod = kinds[name.lower()](*map(ast.literal_eval, call.args), **options)
+        with warnings.catch_warnings(action="ignore"):
+            method: EncodingMethod = kinds[name.lower()](*map(ast.literal_eval, call.args), **options)
     except (qdp.QdpError, TypeError) as error:
         raise argparse.ArgumentTypeError(str(error)) from None
     except (AttributeError, SyntaxError, ValueError):
@@ -79,14 +102,63 @@ def _write_header(file: BinaryIO, shape: tuple[int, int], dtype: Any) -> None:
     )
 
 
-def _source(options: argparse.Namespace) -> sources.Source:
-    return sources.opened(options.input, options.columns, False, None)
+def _column(text: str) -> Name:
+    """Digits are a whole number, which may be a position."""
+    return int(text) if text.isascii() and text.isdigit() and text == str(int(text)) else text
+
+
+def _inputs(options: argparse.Namespace) -> list[Any]:
+    given = {name: value for name in _CSV_OPTIONS if (value := getattr(options, name)) is not None}
+    paths = [path for path in (options.input, getattr(options, "other", None)) if path is not None]
+    return [qdp.CsvFile(path, **given) if given else path for path in paths]
+
+
+def _selection(options: argparse.Namespace) -> Selection:
+    columns = options.columns and tuple(name for name in options.columns if name not in options.exclude)
+    return Selection(
+        columns, NULL_HANDLING[options.null_handling], None, () if columns else tuple(options.exclude)
+    )
+
+
+def _inspect(options: argparse.Namespace) -> list[list[str]]:
+    """Refuses an output that would destroy or mislead. Returns the scalar columns of each input."""
+    if options.output.suffix.lower()[1:] in _OTHER_FORMATS:
+        raise qdp.InvalidInputError(f"the output is a .npy file, so it cannot be named {options.output.name}")
+    selection, found = _selection(options), []
+    for data in _inputs(options):
+        if FAILURE:
+            names, files = list[str](), [data]
+        else:
+            names, _, files = native.Dataset.peek(
+                borrow_data(data, selection, True), selection.for_core(), native.Threads(None)
+            )
+        if options.output.exists() and any(
+            os.path.exists(file) and options.output.samefile(file) for file in files
+        ):
+            raise qdp.InvalidInputError(
+                f"{options.output} is an input, and would be lost; choose another output"
+            )
+        found.append(names)
+    return found
+
+
+def _convert(options: argparse.Namespace) -> None:
+    chosen = _inspect(options)
+    options.write(options)
+    for data, names in zip(_inputs(options), chosen, strict=True):
+        if names and not options.columns:
+            print(
+                f"qdp: the features of {getattr(data, 'path', data)} are the columns {', '.join(names)}; "
+                "--exclude leaves any out",
+                file=sys.stderr,
+            )
 
 
 def _encode(options: argparse.Namespace) -> None:
     engine, shown, rows = qdp.QdpEngine(0, options.precision, options.backend), sys.stderr.isatty(), 0
-    batches = engine.stream(options.input, options.qubits, options.encoding, columns=options.columns)
-    total = len(_source(options)) if shown else None
+    [data], selection = _inputs(options), _selection(options)
+    batches = engine._driver.stream(data, (options.encoding, qubit_count(options.qubits), selection), None)
+    total = len(sources.opened(data, selection, engine._threads)) if shown else None
     with _replacing(options.output) as file, progress_bar(shown, total, "row") as advance:
         for batch in batches:
             rows += len(batch)
@@ -101,7 +173,8 @@ def _kernel(options: argparse.Namespace) -> None:
     engine = (
         qdp.QdpEngine(0, options.precision, options.backend) if named else default_engine(options.precision)
     )
-    source = _source(options)
+    opened = [sources.opened(data, _selection(options), engine._threads) for data in _inputs(options)]
+    sides = aligned(opened, options.encoding, options.qubits)
     with _replacing(options.output) as file:
 
         def allocate(shape: tuple[int, int], dtype: str) -> Any:
@@ -111,7 +184,7 @@ def _kernel(options: argparse.Namespace) -> None:
             os.posix_fallocate(file.fileno(), file.tell(), shape[0] * shape[1] * np.dtype(dtype).itemsize)
             return np.memmap(file, dtype, "r+", file.tell(), shape)
 
-        gram(source, None, options.encoding, options.qubits, engine, sys.stderr.isatty(), allocate).flush()
+        gram(*sides, options.encoding, options.qubits, engine, sys.stderr.isatty(), allocate).flush()
 
 
 def _info(_: argparse.Namespace) -> None:
@@ -138,6 +211,7 @@ def _info(_: argparse.Namespace) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser("qdp", description="Turns classical data into quantum states and kernels.")
+    parser.add_argument("--version", action="version", version=f"qdp {qdp.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("info", help="show the version, the back ends and the GPU").set_defaults(run=_info)
     for name, run, text in [
@@ -145,13 +219,20 @@ def _parser() -> argparse.ArgumentParser:
         ("kernel", _kernel, "write the matrix of fidelities between all rows"),
     ]:
         command = commands.add_parser(name, help=text, description=text.capitalize() + ".")
-        command.set_defaults(run=run)
+        command.set_defaults(run=_convert, write=run)
         add = command.add_argument
         add(
             "input",
             metavar="INPUT",
             help="a Parquet, Arrow, NumPy, PyTorch or CSV file, a folder, a quoted glob, or a Parquet URL",
         )
+        if name == "kernel":
+            add(
+                "other",
+                metavar="OTHER",
+                nargs="?",
+                help="a second input, whose rows are the matrix's columns",
+            )
         add("-o", "--output", type=Path, required=True, help="the .npy file; it is replaced only on success")
         add("--qubits", type=int, help="by default, the fewest that fit the rows")
         add(
@@ -165,7 +246,19 @@ def _parser() -> argparse.ArgumentParser:
             "--columns",
             nargs="+",
             metavar="NAME",
-            help="one list column, scalar columns, or an archive's key",
+            type=_column,
+            help="a list column, scalar columns or an archive's key; in CSV without a header, positions",
+        )
+        add(
+            "--exclude",
+            nargs="+",
+            metavar="NAME",
+            type=_column,
+            default=[],
+            help="columns that are no features",
+        )
+        add(
+            "--null-handling", type=str.lower, choices=NULL_HANDLING, default="reject", help="default: reject"
         )
         add("--precision", type=str.lower, choices=PRECISIONS, default="float32", help="default: float32")
         add(
@@ -175,18 +268,60 @@ def _parser() -> argparse.ArgumentParser:
             default="auto",
             help="default: auto",
         )
+        add = command.add_argument_group(
+            "CSV", "With any of these, the input is read as CSV whatever its name."
+        ).add_argument
+        add(
+            "--header",
+            action=argparse.BooleanOptionalAction,
+            help="whether the first record names the columns",
+        )
+        add(
+            "--delimiter", type=lambda text: text.replace("\\t", "\t"), help="one character, or \\t for a tab"
+        )
+        add("--decimal", help='"." or ","')
+        add("--skip-rows", type=int, metavar="N", help="the lines above the table")
+        add("--text-encoding", metavar="NAME", help="default: utf-8")
     return parser
+
+
+def _interrupt(*_: object) -> NoReturn:
+    for number in _SIGNALS:  # A second one must not cut the clean-up short.
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def _as_a_command() -> Iterator[None]:
+    """Signals that would end the process raise, and each warning is one line."""
+    with contextlib.ExitStack() as stack:
+        for number in _SIGNALS:
+            if (before := signal.getsignal(number)) not in (signal.SIG_IGN, None):  # As under nohup.
+                stack.callback(signal.signal, number, before)
+                signal.signal(number, _interrupt)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.showwarning = functools.partial(_show_once, set())
+        yield
+
+
+def _show_once(shown: set[str], message: object, *_: object) -> None:
+    if str(message) not in shown:
+        shown.add(str(message))
+        print("qdp: warning:", message, file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        options.run(options)
+        with _as_a_command():
+            options.run(options)
     except KeyboardInterrupt:
         print("qdp: interrupted", file=sys.stderr)
         return 130
     except (qdp.QdpError, OSError, ImportError, MemoryError) as error:
-        print("qdp:", *str(error).split(), file=sys.stderr)
+        flags = " (on the command line, each of CsvFile's options is a flag; see --help)" * (
+            "CsvFile" in str(error)
+        )
+        print("qdp:", *f"{error}{flags}".split(), file=sys.stderr)
         return 1
     return 0

@@ -10,9 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from qdp import _methods
 from qdp._capture import watch_pytorch
+from qdp._errors import renumbering
 from qdp._extension import native
-from qdp._inputs import arrays, borrow_data, borrow_out
-from qdp._tensor import QuantumTensor
+from qdp._inputs import tensors
+from qdp._inputs.borrowing import borrow_data, borrow_out
+from qdp._inputs.selection import Selection
+from qdp._program.lowering import compiled
+from qdp._program.program import Program
+from qdp._tensor import QuantumTensor, TorchStates
 from qdp.encodings import EncodingMethod
 
 if TYPE_CHECKING:
@@ -20,8 +25,8 @@ if TYPE_CHECKING:
 
     from torch import Tensor
 
-#: The encoding, the qubit count, the columns, and whether nulls are zeros. All but the first are checked.
-Request: TypeAlias = tuple[EncodingMethod, int | None, list[str] | None, bool]
+#: The encoding, which is not yet checked, the qubit count and the columns.
+Request: TypeAlias = tuple[EncodingMethod | Program, int | None, Selection]
 
 #: The forms of a call: `encode`, `encode_batch` and `encode_batch_tc`.
 SAMPLE, BATCH, TENSOR_CORES = range(3)
@@ -38,15 +43,9 @@ def _close_streams() -> None:
         stream.close()
 
 
-@functools.lru_cache(maxsize=64)
-def _named(name: str) -> native.Encoding:
-    return native.Encoding.named(name)
-
-
-def lower(method: object) -> native.Encoding:
+def lower(method: object) -> native.Program:
     """The core's form of an `encoding_method`."""
-    method = method if isinstance(method, str) else _methods.checked(method)
-    return _named(method) if isinstance(method, str) else method._lowered
+    return compiled(_methods.program_of(method))
 
 
 def _batches(stream: native.Stream) -> Generator[QuantumTensor, None, None]:
@@ -55,8 +54,10 @@ def _batches(stream: native.Stream) -> Generator[QuantumTensor, None, None]:
 
 
 class NativeDriver:
-    def __init__(self, gpu: int | None, double: bool, threads: int | None, cache_limit: int | None) -> None:
-        self._core = native.Engine(gpu, double, threads, cache_limit)
+    def __init__(
+        self, gpu: int | None, double: bool, threads: native.Threads | None, cache_limit: int | None
+    ) -> None:
+        self._core = native.Engine(gpu, double, threads or native.Threads(None), cache_limit)
         self._on_gpu = gpu is not None
         if self._on_gpu:
             watch_pytorch()
@@ -64,44 +65,70 @@ class NativeDriver:
     def encode(self, data: Any, request: Request, form: int, out: Any, validate: bool) -> QuantumTensor:
         if self._on_gpu:
             watch_pytorch()
-        method, qubits, columns, fill_zero = request
-        options = lower(method), qubits, columns, fill_zero
-        data = borrow_data(data, columns, fill_zero, form != SAMPLE)
-        out = None if out is None else borrow_out(out)
-        return QuantumTensor(self._core.encode(data, options, form, out, validate))
+        method, qubits, selection = request
+        options = lower(method), qubits, selection.for_core()
+        data = borrow_data(data, selection, form != SAMPLE)
+        if out is None:
+            return QuantumTensor(self._core.encode(data, options, form, None, validate))
+        states = self._core.encode(data, options, form, borrow_out(out), validate)
+        return TorchStates(out, states) if tensors.is_torch(type(out)) else QuantumTensor(states)
 
     def stream(self, data: Any, request: Request, size: int | None) -> Generator[QuantumTensor, None, None]:
-        method, qubits, columns, fill_zero = request
-        options = lower(method), qubits, columns, fill_zero
-        stream = self._core.stream(borrow_data(data, columns, fill_zero, True), options, size)
+        method, qubits, selection = request
+        options = lower(method), qubits, selection.for_core()
+        if tensors.is_torch(type(data)):
+            tensor = tensors.kept(data)
+            tensor = tensor if tensor.ndim else tensor[None]
+            default = self._core.default_batch_size(tensors.borrow(tensor[:1]), options)
+            return self._slices(tensor, request, size or default)
+        stream = self._core.stream(borrow_data(data, selection, True), options, size)
         _streams.add(stream)
         return _batches(stream)
 
+    def _slices(self, tensor: Tensor, request: Request, size: int) -> Generator[QuantumTensor, None, None]:
+        """Each batch is made when it is asked for, since the tensor's memory may move between calls."""
+        for start in range(0, len(tensor), size):
+            tensors.check_storage(tensor)
+            with renumbering(start.__add__):
+                made = [self.encode(tensor[start : start + size], request, BATCH, None, True)]
+            yield made.pop()
+
     def pages(self, data: Any, request: Request, page_qubits: int) -> Pages:
-        method, qubits, columns, fill_zero = request
-        options = lower(method), qubits, columns, fill_zero
-        pages = self._core.pages(borrow_data(data, columns, fill_zero, False), options, page_qubits)
-        return pages.count, lambda number: QuantumTensor(pages.page(number))
+        method, qubits, selection = request
+        options = lower(method), qubits, selection.for_core()
+        tensor = tensors.kept(data) if tensors.is_torch(type(data)) else None
+
+        @functools.lru_cache(maxsize=1)
+        def opened(address: int) -> native.Pages:
+            """The core reads only during a call, so it is enough to start again if the memory has moved."""
+            return self._core.pages(
+                borrow_data(data if tensor is None else tensor, selection, False), options, page_qubits
+            )
+
+        def current() -> native.Pages:
+            return opened(0 if tensor is None else tensors.check_storage(tensor))
+
+        return current().count, lambda number: QuantumTensor(current().page(number))
 
     def feed(
-        self, dataset: native.Dataset, method: EncodingMethod, qubits: int | None, size: int, prefetch: int
+        self, method: EncodingMethod, qubits: int | None, size: int, prefetch: int, from_files: bool
     ) -> native.Feed:
-        feed = self._core.feed(dataset, (lower(method), qubits, None, False), size, prefetch)
+        feed = self._core.feed((lower(method), qubits, None), size, prefetch, from_files)
         _streams.add(feed)
         return feed
 
-    def fill(self, x: Tensor, method: EncodingMethod, states: Tensor) -> None:
+    def fill(self, x: Tensor, program: Program, states: Tensor) -> None:
         """The forward pass of an operator, into a tensor that it has just made."""
-        options = lower(method), states.shape[1].bit_length() - 1, None, False
-        self._core.encode(arrays.torch_values(x), options, BATCH, arrays.torch_values(states), True)
+        options = compiled(program), states.shape[1].bit_length() - 1, None
+        self._core.encode(tensors.borrow_values(x), options, BATCH, tensors.borrow_own(states), True)
 
     def backward(
-        self, method: EncodingMethod, x: Tensor, states: Tensor | None, gradient: Tensor, out: Tensor
+        self, program: Program, x: Tensor, states: Tensor | None, gradient: Tensor, out: Tensor
     ) -> None:
-        options = lower(method), gradient.shape[1].bit_length() - 1, None, False
-        given, incoming, result = map(arrays.torch_values, (x, gradient, out))
+        options = compiled(program), gradient.shape[1].bit_length() - 1, None
+        saved = None if states is None else tensors.borrow_values(states)
         self._core.backward(
-            options, given, None if states is None else arrays.torch_values(states), incoming, result
+            options, tensors.borrow_values(x), saved, tensors.borrow_values(gradient), tensors.borrow_own(out)
         )
 
     def memory_stats(self) -> tuple[int, int, int]:

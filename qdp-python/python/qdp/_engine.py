@@ -10,15 +10,15 @@ from qdp._arguments import (
     MAX_QUBITS,
     NULL_HANDLING,
     PRECISIONS,
-    Columns,
     choice,
-    column_names,
+    integer_in_range,
     qubit_count,
-    whole,
 )
 from qdp._driver import BATCH, SAMPLE, TENSOR_CORES, NativeDriver, Request, lower
 from qdp._errors import InvalidInputError
 from qdp._extension import native
+from qdp._inputs.selection import EVERYTHING, Columns, Selection, column_names
+from qdp._inputs.sources import new_threads
 from qdp.encodings import EncodingMethod
 
 if TYPE_CHECKING:
@@ -44,9 +44,9 @@ def _request(qubits: object, method: EncodingMethod, columns: Columns, null_hand
         and null_handling == "reject"
         and (qubits is None or (type(qubits) is int and 0 < qubits <= MAX_QUBITS))
     ):
-        return method, qubits, None, False  # The full checks would be a tenth of a small call.
+        return method, qubits, EVERYTHING  # The full checks would be a tenth of a small call.
     fill_zero = choice("null_handling", null_handling, NULL_HANDLING)
-    return method, qubit_count(qubits), column_names(columns), fill_zero
+    return method, qubit_count(qubits), Selection(column_names(columns), fill_zero)
 
 
 class QdpEngine:
@@ -69,10 +69,10 @@ class QdpEngine:
         threads: int | None = None,
         cache_limit: int | None = None,
     ) -> None:
-        device_id = whole("device_id", device_id, 0, 2**31 - 1)
+        device_id = integer_in_range("device_id", device_id, 0, 2**31 - 1)
         precision = choice("precision", precision, PRECISIONS)
-        threads = None if threads is None else whole("threads", threads, 1, _MAX_THREADS)
-        cache_limit = None if cache_limit is None else whole("cache_limit", cache_limit, 0)
+        threads = None if threads is None else integer_in_range("threads", threads, 1, _MAX_THREADS)
+        cache_limit = None if cache_limit is None else integer_in_range("cache_limit", cache_limit, 0)
         self._settings: dict[str, Any] = {
             "device_id": device_id,
             "precision": precision,
@@ -80,15 +80,36 @@ class QdpEngine:
             "threads": threads,
             "cache_limit": cache_limit,
         }
-        self._backend = _backend.resolve(backend).value
+        self._start(_backend.resolve(backend), new_threads(threads))
+
+    def _start(self, backend: _backend.Backend, threads: native.Threads | None) -> None:
+        """`threads` also read the data sets that are opened for this engine."""
+        device_id, precision, cache_limit = self.device_id, self.precision, self._settings["cache_limit"]
+        self._backend, self._threads = backend.value, threads
         self._driver: NativeDriver | TorchDriver
         if self._backend == "pytorch":
             from qdp._pytorch import driver
 
-            self._driver = driver.TorchDriver(device_id, precision == "float64")
+            self._driver = driver.TorchDriver(device_id, precision == "float64", threads)
         else:
             gpu = device_id if self._backend == "cuda" else None
             self._driver = NativeDriver(gpu, precision == "float64", threads, cache_limit)
+
+    @classmethod
+    def _sharing(
+        cls, threads: native.Threads | None, device_id: int, precision: str, backend: _backend.Backend
+    ) -> QdpEngine:
+        """An engine on the threads of a data set that is open already."""
+        engine = cls.__new__(cls)
+        engine._settings = {
+            "device_id": device_id,
+            "precision": precision,
+            "backend": backend.value,
+            "threads": None,
+            "cache_limit": None,
+        }
+        engine._start(backend, threads)
+        return engine
 
     @property
     def backend(self) -> str:
@@ -175,7 +196,7 @@ class QdpEngine:
         Without `batch_size`, a batch is about 64 MiB. Closing or dropping the iterator stops its threads.
         """
         request = _request(num_qubits, encoding_method, columns, null_handling)
-        size = None if batch_size is None else whole("batch_size", batch_size, 1)
+        size = None if batch_size is None else integer_in_range("batch_size", batch_size, 1)
         return self._driver.stream(data, request, size)
 
     def encode_pages(
@@ -197,10 +218,12 @@ class QdpEngine:
         request = _request(num_qubits, encoding_method, columns, null_handling)
         if not isinstance(pages, Iterable | None):
             raise InvalidInputError(f"pages must be a list or a range of page numbers, not {pages!r}")
-        count, make = self._driver.pages(data, request, whole("page_qubits", page_qubits, 1, MAX_QUBITS))
+        count, make = self._driver.pages(
+            data, request, integer_in_range("page_qubits", page_qubits, 1, MAX_QUBITS)
+        )
 
         def checked(number: object) -> int:
-            return whole("each of pages", number, 0, count - 1)
+            return integer_in_range("each of pages", number, 0, count - 1)
 
         # Only the numbers of an iterator must wait for their check.
         if isinstance(pages, Collection):
@@ -240,7 +263,10 @@ def estimate_memory(
     The rows are taken to be contiguous float64 on the host, and as wide as `num_qubits` allows. Naming a
     back end needs no such device.
     """
-    qubits, rows = whole("num_qubits", num_qubits, 1, MAX_QUBITS), whole("batch_size", batch_size, 1)
+    qubits, rows = (
+        integer_in_range("num_qubits", num_qubits, 1, MAX_QUBITS),
+        integer_in_range("batch_size", batch_size, 1),
+    )
     double, taken = choice("precision", precision, PRECISIONS) == "float64", _backend.resolve(backend)
     if taken == "pytorch":
         raise InvalidInputError('PyTorch plans its own memory; give backend="cuda" or "cpu"')

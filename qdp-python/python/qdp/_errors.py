@@ -16,6 +16,11 @@ class InvalidInputError(QdpError, ValueError):
         self.row = row
 
 
+class BadRow(Exception):
+    """Raised with a message and a row by a reader that the core calls, which makes an `InvalidInputError` of
+    it."""
+
+
 class UnsupportedTypeError(QdpError, TypeError):
     """Data or a dtype that cannot be encoded."""
 

@@ -1,10 +1,13 @@
 """The Rust extension. Where it cannot load, the package still imports, and the PyTorch back end works."""
 
+import atexit
+import functools
+import os
 from typing import TYPE_CHECKING, NoReturn
 
 from qdp._errors import DeviceError
 
-__all__ = ["FAILURE", "native"]
+__all__ = ["FAILURE", "host_bytes", "native"]
 
 #: Why the extension did not load, or None.
 FAILURE: str | None = None
@@ -24,3 +27,13 @@ else:
         import qdp._native as native
     except ImportError as error:
         FAILURE, native = f"qdp's extension cannot be loaded ({error})", _Missing()
+
+if FAILURE is None:
+    atexit.register(native.before_exit)
+    os.register_at_fork(after_in_child=native.after_fork)
+
+
+@functools.cache
+def host_bytes() -> int:
+    """All host memory, within the limit of this process's container."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if FAILURE else native.host_bytes()

@@ -1,11 +1,22 @@
-"""What Python needs to know of an `encoding_method` without the extension: its name and its row width."""
+"""The encodings that go by a name, and the way from any `encoding_method` to its program."""
 
-from qdp import encodings
-from qdp._arguments import MAX_QUBITS
 from qdp._errors import InvalidInputError
+from qdp._program.program import Hadamards, Normalise, OneHot, Pairs, Phases, Program, Rotations
 from qdp.encodings import EncodingMethod, _Encoding
 
-NAMES = ("amplitude", "angle", "basis", "phase", "iqp-z", "iqp")
+#: Qubit 0 is the least significant bit in all of them.
+_NAMED = {
+    program.name: program
+    for program in (
+        Program("amplitude", Normalise(pad=0)),
+        Program("angle", steps=(Rotations("Y", scale=2),)),
+        Program("basis", OneHot()),
+        Program("phase", steps=(Hadamards(), Phases())),
+        Program("iqp-z", steps=(Hadamards(), Phases(), Hadamards())),
+        Program("iqp", steps=(Hadamards(), Phases(pairs=Pairs("all", (0, 0, 1))), Hadamards())),
+    )
+}
+NAMES = tuple(_NAMED)
 
 
 def checked(method: object) -> EncodingMethod:
@@ -21,34 +32,20 @@ def checked(method: object) -> EncodingMethod:
     )
 
 
-def takes_amplitudes(method: EncodingMethod) -> bool:
-    return method == "amplitude" or isinstance(method, encodings.AmplitudeEmbedding)
-
-
-def is_discrete(method: EncodingMethod) -> bool:
-    return method == "basis" or isinstance(method, encodings.BasisEmbedding)
+def program_of(method: object) -> Program:
+    if isinstance(method, str) and method in _NAMED:
+        return _NAMED[method]
+    if isinstance(method, Program):
+        return method
+    method = checked(method)
+    return _NAMED[method] if isinstance(method, str) else method._program
 
 
 def widths(method: EncodingMethod, qubits: int) -> tuple[int, int]:
     """The fewest and the most values in a row."""
-    if takes_amplitudes(method):
-        exact = isinstance(method, encodings.AmplitudeEmbedding) and method.pad_with is None
-        return 1 << qubits if exact else 1, 1 << qubits
-    width = 1 if method == "basis" else qubits * (qubits + 1) // 2 if method == "iqp" else qubits
-    return 1 if isinstance(method, encodings.AngleEmbedding) else width, width
+    return program_of(method).widths(qubits)
 
 
-def fit_qubits(method: EncodingMethod, width: int, stated: int | None) -> int:
-    """The stated qubit count, or the smallest, if rows of `width` values fit it."""
-    if stated is None and method == "basis":
-        raise InvalidInputError("basis indices do not tell the qubit count; set num_qubits")
-    for qubits in range(1, MAX_QUBITS + 1) if stated is None else (stated,):
-        least, most = widths(method, qubits)
-        if least <= width <= most:
-            return qubits
-    if stated is None:
-        raise InvalidInputError(f"rows of {width} values fit {method} on no qubit count up to {MAX_QUBITS}")
-    allowed = most if least == most else f"{least} to {most}"
-    raise InvalidInputError(
-        f"{method} on {stated} qubits takes rows of {allowed} values, but these have {width}"
-    )
+def is_discrete(method: EncodingMethod | Program) -> bool:
+    """Whether its rows are indices or bits, which have no gradient."""
+    return isinstance(program_of(method).start, OneHot)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qdp._arguments import optional_module
 from qdp._capture import watch_pytorch
+from qdp._inputs.tensors import check_storage
 
 if TYPE_CHECKING:
     import torch
@@ -77,11 +79,9 @@ class QuantumTensor:
     def to_torch(self) -> torch.Tensor:
         """A PyTorch tensor over the same memory, ready for use on PyTorch's current stream."""
         exchange = _torch_exchange(self._state.gpu is not None)
-        tensor: torch.Tensor = (
-            self._state.exchange(exchange)
-            if exchange
-            else optional_module("torch", "torch").from_dlpack(self)
-        )
+        tensor: torch.Tensor | None = self._state.exchange(exchange)
+        if tensor is None:
+            tensor = optional_module("torch", "torch").from_dlpack(self)
         return tensor
 
     def to_numpy(self) -> NDArray[Any]:
@@ -121,3 +121,49 @@ class QuantumTensor:
         state = self._state.copy(target == _HOST) if copied else self._state
         waiting = None if target == _HOST or stream == _NO_WAIT else stream or _LEGACY_STREAM
         return state.capsule(max_version is not None and max_version[0] >= 1, waiting, copied)
+
+
+class TorchStates(QuantumTensor):
+    """States in a torch tensor, whose memory may move. `pending` is the core's work on it, if there is
+    any."""
+
+    __slots__ = ("_pending", "_tensor")
+
+    def __init__(self, tensor: torch.Tensor, pending: native.State | None = None) -> None:
+        self._tensor, self._pending = tensor.detach(), pending
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._tensor.shape[0], self._tensor.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(str(self._tensor.dtype).removeprefix("torch."))
+
+    @property
+    def device(self) -> str:
+        return str(self._tensor.device)
+
+    def to_torch(self) -> torch.Tensor:
+        check_storage(self._tensor)
+        if self._pending is not None and self._tensor.is_cuda:
+            self._pending.order_before(
+                sys.modules["torch"].cuda.current_stream(self._tensor.device).cuda_stream
+            )
+        return self._tensor.detach()
+
+    def to_numpy(self) -> NDArray[Any]:
+        return self.to_torch().numpy(force=True)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._tensor.__dlpack_device__()
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        if self._pending is None:
+            return self.to_torch().__dlpack__(stream=stream, **options)
+        if (
+            check_storage(self._tensor) + self._tensor.storage_offset() * self._tensor.itemsize
+            != self._pending.address
+        ):
+            return TorchStates(self.to_torch()).__dlpack__(stream=stream, **options)
+        return QuantumTensor(self._pending).__dlpack__(stream=stream, **options)

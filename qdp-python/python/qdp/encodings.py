@@ -8,16 +8,28 @@ from __future__ import annotations
 
 import ast
 import functools
+import math
 import numbers
 import sys
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, TypeAlias, cast
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, cast
 
-from qdp import _data_map
-from qdp._arguments import MAX_QUBITS, choice, whole
+from qdp._arguments import check_version, choice, integer_in_range
 from qdp._errors import InvalidInputError
-from qdp._extension import native
+from qdp._program.entanglement import checked_entanglement, checked_groups, zz_layer
+from qdp._program.program import (
+    FEATURE_LIMIT,
+    Hadamards,
+    Normalise,
+    OneHot,
+    Pairs,
+    Phases,
+    Program,
+    Rotations,
+    Zero,
+)
 
 __all__ = [
     "AmplitudeEmbedding",
@@ -29,29 +41,9 @@ __all__ = [
 ]
 
 _MAX_REPEATS = 1000
-#: The pairs of each of Qiskit's entanglements. Its gates commute, so their order does not matter.
-_ENTANGLEMENTS = {
-    "full": "all",
-    "linear": "chain",
-    "reverse_linear": "chain",
-    "pairwise": "chain",
-    "circular": "ring",
-    "sca": "ring",
-}
-
-
-def _checked_pairs(name: str, value: Any) -> tuple[tuple[int, int], ...]:
-    try:
-        listed = [(first, second) for first, second in value]
-    except (TypeError, ValueError):
-        raise InvalidInputError(f"{name} must be a list of pairs of qubits, not {value!r}") from None
-    pairs = []
-    for pair in listed:
-        first, second = (whole(f"a qubit of {name}", qubit, 0, MAX_QUBITS - 1) for qubit in pair)
-        if first == second:
-            raise InvalidInputError(f"{name} has the pair {pair}, but a pair must be two different qubits")
-        pairs.append((first, second))
-    return tuple(pairs)
+_PICKLE_VERSION = 1
+#: How far from one PennyLane lets the norm of a state be.
+_NORM_TOLERANCE = 1e-5 + 1e-10
 
 
 def _finite(name: str, value: Any, kind: type) -> complex:
@@ -63,41 +55,58 @@ def _finite(name: str, value: Any, kind: type) -> complex:
     return exact if exact.imag else exact.real
 
 
-def _check_map(function: object) -> None:
-    if function is not None and not callable(function):
-        raise InvalidInputError(f"data_map_func must be a function or None, not {function!r}")
+def _flag(name: str, value: object) -> bool:
+    if value not in (True, False):
+        raise InvalidInputError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
 
 
 @dataclass(frozen=True)
 class _Encoding:
+    _program: ClassVar[Program]
     #: The object as text, from which one without a data map can be made again.
     _literal: ClassVar[str]
 
-    def _lower(self) -> native.Encoding:
+    def _checked(self) -> dict[str, Any]:
+        """The arguments in their checked, hashable forms."""
+        return {}
+
+    def _define(self) -> Program:
         raise NotImplementedError
 
-    @functools.cached_property
-    def _lowered(self) -> native.Encoding:
-        return self._lower()
-
     def __post_init__(self) -> None:
-        self._settle()
+        self.__dict__.update(self._checked())
+        positional, keywords = self._arguments()
+        literal = repr(
+            (type(self).__name__, *map(self._as_literal, positional), *([keywords] if keywords else []))
+        )
+        self.__dict__.update(_program=self._define(), _literal=literal)
 
-    def _arguments(self) -> tuple[object, ...]:
-        return tuple(getattr(self, field.name) for field in fields(self))
+    def _as_literal(self, argument: object) -> object:
+        return argument
 
-    def _settle(self, **values: object) -> None:
-        """Replaces arguments by their checked, hashable forms."""
-        self.__dict__.update(values)
-        self.__dict__["_literal"] = repr((type(self).__name__, *self._arguments()))
+    def _arguments(self) -> tuple[tuple[object, ...], dict[str, object]]:
+        """The positional ones, and the keywords that differ from their defaults."""
+        values = [(field, getattr(self, field.name)) for field in fields(self)]
+        keywords = {field.name: value for field, value in values if field.kw_only and value != field.default}
+        positional = [value for field, value in values if not field.kw_only]
+        return tuple(dict(value) if isinstance(value, dict) else value for value in positional), keywords
 
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return type(self), self._arguments()
+    def __reduce__(self) -> tuple[type, tuple[object, ...], dict[str, object]]:
+        positional, keywords = self._arguments()
+        return type(self), positional, {"version": _PICKLE_VERSION, "keywords": keywords}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(type(self).__name__, state, _PICKLE_VERSION)
+        if state["keywords"]:
+            self.__dict__.update(state["keywords"])
+            self.__post_init__()
 
 
 def _from_literal(text: str) -> _Encoding:
     name, *arguments = ast.literal_eval(text)
-    encoding: _Encoding = globals()[name](*arguments)
+    keywords = arguments.pop() if arguments and isinstance(arguments[-1], dict) else {}
+    encoding: _Encoding = globals()[name](*arguments, **keywords)
     return encoding
 
 
@@ -109,21 +118,27 @@ class AmplitudeEmbedding(_Encoding):
     """PennyLane's: the row is the state.
 
     A row has `2**n` values and norm one. `normalize` scales it to that norm. `pad_with` fills up a shorter
-    row, and implies `normalize`.
+    row, and implies `normalize`. Without `validate_norm`, a row of any other norm passes as it is.
     """
 
     pad_with: complex | None = None
     normalize: bool = False
+    _: KW_ONLY
+    validate_norm: bool = True
 
-    def __post_init__(self) -> None:
-        if self.normalize not in (True, False):
-            raise InvalidInputError(f"normalize must be True or False, not {self.normalize!r}")
-        pad = None if self.pad_with is None else _finite("pad_with", self.pad_with, numbers.Complex)
-        self._settle(pad_with=pad, normalize=bool(self.normalize))
+    def _checked(self) -> dict[str, Any]:
+        return {
+            "pad_with": None
+            if self.pad_with is None
+            else _finite("pad_with", self.pad_with, numbers.Complex),
+            "normalize": _flag("normalize", self.normalize),
+            "validate_norm": _flag("validate_norm", self.validate_norm),
+        }
 
-    def _lower(self) -> native.Encoding:
-        pad = None if self.pad_with is None else (self.pad_with.real, self.pad_with.imag)
-        return native.Encoding.amplitude_embedding(pad, self.normalize)
+    def _define(self) -> Program:
+        is_scaled = self.normalize or self.pad_with is not None
+        tolerance = None if is_scaled else _NORM_TOLERANCE if self.validate_norm else math.inf
+        return Program("AmplitudeEmbedding", Normalise(self.pad_with, tolerance))
 
 
 @dataclass(frozen=True)
@@ -132,19 +147,20 @@ class AngleEmbedding(_Encoding):
 
     rotation: str = "X"
 
-    def __post_init__(self) -> None:
-        self._settle(rotation=choice("rotation", self.rotation, {"x": "X", "y": "Y", "z": "Z"}))
+    def _checked(self) -> dict[str, Any]:
+        return {"rotation": choice("rotation", self.rotation, {"x": "X", "y": "Y", "z": "Z"})}
 
-    def _lower(self) -> native.Encoding:
-        return native.Encoding.angle_embedding(self.rotation)
+    def _define(self) -> Program:
+        steps = (Rotations(cast(Literal["X", "Y", "Z"], self.rotation)),)
+        return Program("AngleEmbedding", Zero(may_be_short=True), steps, is_big_endian=True)
 
 
 @dataclass(frozen=True)
 class BasisEmbedding(_Encoding):
     """PennyLane's: the row is the bits of a basis state, the most significant first."""
 
-    def _lower(self) -> native.Encoding:
-        return native.Encoding.basis_embedding()
+    def _define(self) -> Program:
+        return Program("BasisEmbedding", OneHot(bits=True), is_big_endian=True)
 
 
 @dataclass(frozen=True)
@@ -157,76 +173,123 @@ class IQPEmbedding(_Encoding):
     n_repeats: int = 1
     pattern: Iterable[Iterable[int]] | None = None
 
-    def __post_init__(self) -> None:
-        pattern = None if self.pattern is None else _checked_pairs("pattern", self.pattern)
-        self._settle(n_repeats=whole("n_repeats", self.n_repeats, 1, _MAX_REPEATS), pattern=pattern)
+    def _checked(self) -> dict[str, Any]:
+        pattern = None if self.pattern is None else checked_groups("pattern", self.pattern, 2)
+        return {
+            "n_repeats": integer_in_range("n_repeats", self.n_repeats, 1, _MAX_REPEATS),
+            "pattern": pattern,
+        }
 
-    @property
-    def _pairs(self) -> Any:
-        return "all" if self.pattern is None else self.pattern
+    def _define(self) -> Program:
+        # With s = 1 − 2y, the phase is −(x/2) s for a qubit and −(x x'/2) s s' for a pair.
+        pairs = Pairs(cast(Any, "all" if self.pattern is None else self.pattern), (-1, 2, -4), 0.0, "pattern")
+        steps = (Hadamards(), Phases(0.5, (-1, 2), pairs)) * self.n_repeats
+        return Program("IQPEmbedding", steps=steps, is_big_endian=True)
 
-    def _lower(self) -> native.Encoding:
-        return native.Encoding.iqp_embedding(self.n_repeats, self._pairs)
+
+def _checked_map(options: ZFeatureMap | ZZFeatureMap) -> dict[str, Any]:
+    """The arguments that Qiskit's feature maps share."""
+    if options.data_map_func is not None and not callable(options.data_map_func):
+        raise InvalidInputError(f"data_map_func must be a function or None, not {options.data_map_func!r}")
+    alpha, features = _finite("alpha", options.alpha, numbers.Real), options.feature_dimension
+    if abs(alpha) > FEATURE_LIMIT:
+        raise InvalidInputError(f"alpha must be a number within ±{FEATURE_LIMIT:g}, not {alpha}")
+    features = None if features is None else integer_in_range("feature_dimension", features, 1)
+    return {
+        "reps": integer_in_range("reps", options.reps, 1, _MAX_REPEATS),
+        "alpha": alpha,
+        "feature_dimension": features,
+    }
 
 
+_Map = TypeVar("_Map", bound=type)
+
+
+def _warns_of_lone_argument(kind: _Map) -> _Map:
+    initialise = vars(kind)["__init__"]
+
+    @functools.wraps(initialise)
+    def __init__(self: Any, *arguments: Any, **keywords: Any) -> None:
+        initialise(self, *arguments, **keywords)
+        if len(arguments) == 1 and not keywords:
+            name, [count] = kind.__name__, arguments
+            warnings.warn(
+                f"{name}({count}) has {count} repeats, whereas in Qiskit that argument is the number of "
+                f"features; write {name}(reps={count}) or {name}(feature_dimension={count})",
+                UserWarning,
+                stacklevel=2,
+            )
+
+    setattr(kind, "__init__", __init__)  # noqa: B010
+    return kind
+
+
+@_warns_of_lone_argument
 @dataclass(frozen=True)
 class ZFeatureMap(_Encoding):
-    """Qiskit's: a Hadamard gate and a phase of twice the feature on each qubit, `reps` times.
+    """Qiskit's: a Hadamard gate and a phase of `alpha` times the feature on each qubit, `reps` times.
 
     `data_map_func` is given a sequence of one feature, and returns the angle to use in its place.
+    `feature_dimension` is checked against the row width.
     """
 
     reps: int = 2
     data_map_func: Callable[[Any], Any] | None = None
+    _: KW_ONLY
+    alpha: float = 2.0
+    feature_dimension: int | None = None
 
-    def __post_init__(self) -> None:
-        _check_map(self.data_map_func)
-        self._settle(reps=whole("reps", self.reps, 1, _MAX_REPEATS))
+    def _checked(self) -> dict[str, Any]:
+        return _checked_map(self)
 
-    def _lower(self) -> native.Encoding:
-        angles = None if self.data_map_func is None else _data_map.for_qubits(self.data_map_func)
-        return native.Encoding.z_feature_map(self.reps, angles)
+    def _define(self) -> Program:
+        steps = (Hadamards(), Phases(self.alpha)) * self.reps
+        return Program(
+            "ZFeatureMap", steps=steps, features=self.feature_dimension, data_map=self.data_map_func
+        )
 
 
+@_warns_of_lone_argument
 @dataclass(frozen=True)
 class ZZFeatureMap(_Encoding):
     """Qiskit's: Hadamard gates, then phases on each qubit and on pairs of qubits, `reps` times.
 
-    `entanglement` is "full", "linear", "reverse_linear", "pairwise", "circular", "sca", or a list of pairs.
-    `alpha` multiplies every angle. `data_map_func` is given a sequence of one or two features, and returns
-    the angle of that qubit or pair. By default that is x, or (π - x)(π - y).
+    `entanglement` is "full", "linear", "reverse_linear", "pairwise", "circular", "sca", a list of pairs, a
+    dict such as `{1: [(0,), (2,)], 2: [(0, 1)]}` that lists the qubits too, or a function from the number of
+    a repeat to any of those. `alpha` multiplies every angle. `data_map_func` is given a sequence of one or
+    two features, and returns the angle of that qubit or pair. By default that is x, or (π - x)(π - y).
+    `feature_dimension` is checked against the row width.
     """
 
     reps: int = 2
-    entanglement: str | Iterable[Iterable[int]] = "full"
+    entanglement: str | Iterable[Iterable[int]] | Mapping[int, Any] | Callable[[int], Any] = "full"
     alpha: float = 2.0
     data_map_func: Callable[[Any], Any] | None = None
+    _: KW_ONLY
+    feature_dimension: int | None = None
 
-    def __post_init__(self) -> None:
-        _check_map(self.data_map_func)
-        if isinstance(self.entanglement, str):
-            choice("entanglement", self.entanglement, _ENTANGLEMENTS)
-            self._settle(entanglement=self.entanglement.lower())
-        else:
-            self._settle(entanglement=_checked_pairs("entanglement", self.entanglement))
-        alpha = _finite("alpha", self.alpha, numbers.Real)
-        self._settle(reps=whole("reps", self.reps, 1, _MAX_REPEATS), alpha=alpha)
-
-    @property
-    def _pairs(self) -> Any:
-        return _ENTANGLEMENTS[self.entanglement] if isinstance(self.entanglement, str) else self.entanglement
-
-    @property
-    def _sets(self) -> int:
-        """In every second repeat, "sca" gives a data map each pair's features the other way round."""
-        return 2 if self.entanglement == "sca" else 1
-
-    def _angles(self) -> _data_map.Angles:
-        return _data_map.for_qubits_and_pairs(
-            cast(_data_map.Function, self.data_map_func), self._pairs, self._sets
+    def _checked(self) -> dict[str, Any]:
+        shared, given = _checked_map(self), self.entanglement
+        each = (
+            [checked_entanglement(given(repeat)) for repeat in range(shared["reps"])]
+            if callable(given)
+            else None
         )
+        return shared | {"entanglement": given if each else checked_entanglement(given), "_each": each}
 
-    def _lower(self) -> native.Encoding:
-        if self.data_map_func is None:
-            return native.Encoding.zz_feature_map(self.reps, self._pairs, self.alpha)
-        return native.Encoding.mapped_zz_feature_map(self.reps, self.alpha, self._sets, self._angles())
+    def _as_literal(self, argument: object) -> object:
+        """A function stands for its one answer. Where it has several, no operator is given the object."""
+        return self.__dict__["_each"][0] if argument is self.entanglement and callable(argument) else argument
+
+    def _define(self) -> Program:
+        each, has_map = (
+            self.__dict__["_each"] or [self.entanglement] * self.reps,
+            self.data_map_func is not None,
+        )
+        layers = [
+            zz_layer(given, self.alpha, has_map and repeat % 2 == 1) for repeat, given in enumerate(each)
+        ]
+        steps = tuple(step for layer in layers for step in (Hadamards(), layer))
+        return Program(
+            "ZZFeatureMap", steps=steps, features=self.feature_dimension, data_map=self.data_map_func
+        )

@@ -15,17 +15,17 @@ from qdp import _backend, _methods
 from qdp._arguments import (
     NULL_HANDLING,
     PRECISIONS,
-    Columns,
     choice,
-    column_names,
+    integer_in_range,
     optional_module,
     qubit_count,
-    whole,
 )
 from qdp._engine import QdpEngine
 from qdp._errors import InvalidInputError, QdpError
+from qdp._gram import matrix
+from qdp._gram.sides import aligned
 from qdp._inputs import sources
-from qdp._kernel import matrix
+from qdp._inputs.selection import EVERYTHING, Columns, column_names
 from qdp._progress import progress_bar
 
 if TYPE_CHECKING:
@@ -148,17 +148,17 @@ def map_states(
         "num_qubits": qubit_count(num_qubits),
         "encoding_method": _methods.checked(encoding_method),
         "columns": column_names(columns),
-        "batch_size": None if batch_size is None else whole("batch_size", batch_size, 1),
+        "batch_size": None if batch_size is None else integer_in_range("batch_size", batch_size, 1),
         "null_handling": null_handling,
     }
     precision, size = (
         choice("precision", precision, PRECISIONS),
-        None if workers is None else whole("workers", workers, 1),
+        None if workers is None else integer_in_range("workers", workers, 1),
     )
     backend, resources = _placement(backend)
     return dataset.map_batches(
         _Encoder,
-        fn_constructor_args=(fn, (backend, precision), column_names(keep) or [], options),
+        fn_constructor_args=(fn, (backend, precision), [*map(str, column_names(keep) or ())], options),
         batch_format="pyarrow",
         batch_size=batch_size or _RAY_BATCH_ROWS,
         **{"compute": ray.data.ActorPoolStrategy(size=size), **resources, **ray_options},
@@ -175,7 +175,8 @@ def _tile(
 ) -> Any:
     """The kernel between two blocks of rows, or of one with itself."""
     try:
-        left, right = _opened(x), None if y is None else _opened(y)
+        threads = _engine(*engine)._threads
+        left, right = _opened(x, threads), None if y is None else _opened(y, threads)
         return matrix.gram(left, right, method, qubits, _engine(*engine), False, starts=starts)
     except InvalidInputError as error:
         # Raised, it would be logged by Ray for each other tile that holds the same row.
@@ -208,7 +209,7 @@ def _fetched(tile: ray.ObjectRef[Any]) -> Any:
     return values
 
 
-def _opened(data: Any) -> sources.Source:
+def _opened(data: Any, threads: Any) -> sources.Source:
     if "ray.data" in sys.modules and isinstance(data, ray.data.Dataset):
         import pyarrow as pa
 
@@ -219,7 +220,7 @@ def _opened(data: Any) -> sources.Source:
             data = pa.concat_tables(data.iter_batches(batch_size=None, batch_format="pyarrow"))
         finally:
             options.preserve_order = before
-    return sources.opened(data, None, False, None)
+    return sources.opened(data, EVERYTHING, threads)
 
 
 def fidelity_kernel(
@@ -246,17 +247,19 @@ def fidelity_kernel(
     backend, resources = _placement(backend)
     # Ray would otherwise end a GPU worker, and its engine, after each task.
     options = {"max_calls": 0, **resources, **ray_options}
-    sides = [_opened(x)] if y is None else [_opened(x), _opened(y)]
+    threads = sources.new_threads()
+    opened = [_opened(data, threads) for data in ([x] if y is None else [x, y])]
+    sides = [side for side in aligned(opened, method, num_qubits) if side is not None]
     wanted = int((len(sides[0]) * len(sides[-1]) / (8 * _room(options))) ** 0.5) + 1
     step = (
         min(max(wanted, _TILE_ROWS[0]), _TILE_ROWS[1])
         if tile_rows is None
-        else whole("tile_rows", tile_rows, 1)
+        else integer_in_range("tile_rows", tile_rows, 1)
     )
     result = matrix.allocated(np.empty, (len(sides[0]), len(sides[-1])), precision)
     blocks = [
         {
-            at: ray.put(sources.on_host(sources.stretch(side, at, min(at + step, len(side)))))
+            at: ray.put(sources.on_host(side.stretch(at, min(at + step, len(side)))))
             for at in range(0, len(side), step)
         }
         for side in sides

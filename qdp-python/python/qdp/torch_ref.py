@@ -13,6 +13,7 @@ from torch import Tensor
 
 from qdp import _methods
 from qdp._arguments import qubit_count
+from qdp._inputs import tensors
 from qdp._pytorch import rows, states
 from qdp.encodings import EncodingMethod
 
@@ -31,13 +32,15 @@ def encode(
 ) -> Tensor:
     """The states, on `device` or else where the data is. Without `enable_zz`, "iqp" means "iqp-z"."""
     method = _methods.checked(encoding_method)
-    method = "iqp-z" if method == "iqp" and not enable_zz else method
-    x = rows.as_tensor(data).to(device)
-    x = rows.as_samples(x, batch=method == "basis" and x.ndim == 1)
-    qubits = rows.fit(method, x, qubit_count(num_qubits))
+    program = _methods.program_of("iqp-z" if method == "iqp" and not enable_zz else method)
+    x = rows.as_tensor(data)
+    if not torch.compiler.is_compiling():
+        tensors.refuse_freed(x)
+    x = rows.as_samples(x.to(device), batch=program.takes_indices and x.ndim == 1)
+    qubits = rows.fit(program, x, qubit_count(num_qubits))
     if not torch.compiler.is_compiling():  # A graph cannot branch on values.
-        rows.validate(method, x, qubits)
-    return states.states(method, x, qubits, rows.state_dtype(x))
+        rows.validate(program, x, qubits)
+    return states.states(program, x, qubits, rows.state_dtype(x))
 
 
 def amplitude_encode(data: Any, num_qubits: int, *, device: _Device = None) -> Tensor:

@@ -9,16 +9,16 @@ use super::phase::Phase;
 use super::product::{Qubit, qubit_and_slope};
 use super::real::Real;
 use super::rows::{Rows, TASK};
-use crate::Result;
-use crate::encoding::{Family, Layers, Normalise, Pairs, Product, Terms};
-use crate::memory::zeroed;
-use crate::workers::each_item;
+use crate::base::error::Result;
+use crate::base::workers::each_item;
+use crate::memory::host::zeroed;
+use crate::program::family::{Family, Layers, Normalise, Pairs, Product, Terms};
 
 /// One row's arrays. `out` has the layout of the row's input.
 struct Row<'a, T> {
     rows: &'a Rows<'a>,
     index: usize,
-    incoming: &'a [Complex<T>],
+    state_gradient: &'a [Complex<T>],
     /// Empty unless the family needs them.
     states: &'a [Complex<T>],
     out: &'a mut [T],
@@ -26,7 +26,7 @@ struct Row<'a, T> {
 
 pub(super) fn run<T: Real>(
     rows: &Rows,
-    incoming: &[u8],
+    state_gradient: &[u8],
     states: Option<&[u8]>,
     out: &mut [u8],
 ) -> Result<()> {
@@ -40,7 +40,7 @@ pub(super) fn run<T: Real>(
             let row = Row {
                 rows,
                 index,
-                incoming: own(incoming),
+                state_gradient: own(state_gradient),
                 states: states.map(own).unwrap_or_default(),
                 out,
             };
@@ -114,7 +114,7 @@ impl<T: Real> Row<'_, T> {
 
     /// For v the padded row, the gradient is (g − v Re⟨g, v⟩ / |v|²) / |v|.
     fn normalise(self, family: &Normalise) {
-        let (given, padded) = self.incoming.split_at(self.rows.plan.width);
+        let (given, padded) = self.state_gradient.split_at(self.rows.plan.width);
         let (g, step) = (cast_slice::<_, T>(given), 2 * given.len() / self.out.len());
         let x = &cast_slice::<u8, T>(self.rows.values)[self.index * self.out.len()..][..self.out.len()];
         let pairs = || x.iter().zip(g.iter().step_by(step)).map(|(x, g)| (x.wide(), g.wide()));
@@ -141,7 +141,7 @@ impl<T: Real> Row<'_, T> {
         let feature = |index: usize| self.input().get(bit(index)).map_or(0.0, |x| x.wide());
         let qubits: Vec<_> = (0..n).map(|index| qubit_and_slope(family, feature(index))).collect();
         let mut slopes = vec![0.0; n];
-        product_slopes(self.incoming, &qubits, &mut slopes);
+        product_slopes(self.state_gradient, &qubits, &mut slopes);
         self.out.iter_mut().enumerate().for_each(|(feature, out)| *out = T::of(slopes[bit(feature)]));
         Ok(())
     }
@@ -156,14 +156,14 @@ impl<T: Real> Row<'_, T> {
                 .for_each(|(w, (g, z))| *w += (g * z.conj()).im.wide());
         };
         if !family.closing_transform {
-            weigh(self.incoming, self.states);
+            weigh(self.state_gradient, self.states);
         }
         if family.transforms() == 0 {
             return Ok(());
         }
         let mut inverse = Phase::<T>::zero(self.rows.plan.qubits);
         inverse.load(self.rows, &family.inverse(), self.index, 0)?;
-        let unit = T::of((self.incoming.len() as f64).sqrt().recip());
+        let unit = T::of((self.state_gradient.len() as f64).sqrt().recip());
         let undo = |values: &mut [Complex<T>]| {
             transform(values, 0, self.rows.cancel, &|first, block: &mut [Complex<T>]| match family
                 .closing_transform
@@ -173,7 +173,7 @@ impl<T: Real> Row<'_, T> {
             })
         };
         let (mut g, mut states) =
-            (copy(self.incoming)?, copy(if family.repeats > 2 { self.states } else { &[] })?);
+            (copy(self.state_gradient)?, copy(if family.repeats > 2 { self.states } else { &[] })?);
         let (g, states) = (cast_slice_mut(&mut g), cast_slice_mut(&mut states));
         for _ in 2..family.repeats {
             undo(g).and(undo(states))?;
@@ -202,9 +202,9 @@ impl<T: Real> Row<'_, T> {
                 let slope =
                     pair[0] * total + pair[1] * (moment(i, i) + moment(j, j)) + pair[2] * moment(i, j);
                 match family.terms {
-                    Terms::Listed { .. } => slopes[n + position] = slope,
+                    Terms::Listed => slopes[n + position] = slope,
                     Terms::Derived { shift, .. } => {
-                        let slope = slope * f64::from(self.rows.plan.uses[position]);
+                        let slope = slope * f64::from(self.rows.plan.pair_counts[position]);
                         slopes[i] += slope * (self.input()[j].wide() - shift);
                         slopes[j] += slope * (self.input()[i].wide() - shift);
                     }

@@ -7,9 +7,9 @@ use num_complex::Complex;
 
 use super::real::Real;
 use super::rows::TASK;
-use crate::Result;
-use crate::simd::vectorised;
-use crate::workers::{Cancel, each_item};
+use crate::base::error::Result;
+use crate::base::simd::vectorised;
+use crate::base::workers::{Cancel, each_item};
 
 /// Bytes that are transformed at once in the first-level cache.
 const LEAF_BYTES: usize = 16 << 10;

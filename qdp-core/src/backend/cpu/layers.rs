@@ -6,9 +6,9 @@ use super::hadamard::transform;
 use super::phase::{Phase, RUN};
 use super::real::Real;
 use super::rows::{Rows, TASK};
-use crate::Result;
-use crate::encoding::Layers;
-use crate::workers::each_item;
+use crate::base::error::Result;
+use crate::base::workers::each_item;
+use crate::program::family::Layers;
 
 /// Transforms a phase layer over the bits above a page, for the block at `first` in the page. It leaves off if
 /// the work is cancelled.
@@ -46,8 +46,8 @@ pub(super) fn encode<T: Real>(rows: &Rows, family: &Layers, out: &mut [Complex<T
             });
         }
         for repeat in 0..family.repeats {
-            if repeat > 0 && family.sets() > 1 {
-                phase.load(rows, family, row, repeat % family.sets())?;
+            if repeat > 0 && family.sets > 1 {
+                phase.load(rows, family, row, repeat % family.sets)?;
             }
             let scale = T::of(if repeat == 0 { first_scale } else { later_scale });
             let apply = |first: usize, block: &mut [Complex<T>]| {

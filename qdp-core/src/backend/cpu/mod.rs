@@ -4,7 +4,7 @@
 mod gradient;
 mod hadamard;
 mod layers;
-mod normalise;
+pub(crate) mod normalise;
 mod one_hot;
 mod phase;
 mod product;
@@ -17,14 +17,18 @@ use std::sync::Arc;
 use bytemuck::cast_slice_mut;
 use num_complex::Complex;
 
-pub(crate) use self::normalise::{in_range, padding, sum_of_squares};
 use self::real::Real;
 use self::rows::Rows;
 use super::{Backend, Backward, Job, Task};
-use crate::encoding::Family;
-use crate::memory::{HostMemory, HostStaging, Pool, Scratch};
-use crate::source::Staging;
-use crate::{Array, Device, Dtype, Error, MemoryStats, Place, Precision, Result, State, trace};
+use crate::base::dtype::{Dtype, Precision};
+use crate::base::error::{Error, Result};
+use crate::base::trace;
+use crate::memory::array::{Array, Device, Place};
+use crate::memory::host::{HostMemory, Scratch};
+use crate::memory::pool::{MemoryStats, Pool};
+use crate::memory::staging::{HostStaging, Staging};
+use crate::memory::state::State;
+use crate::program::family::Family;
 
 pub(crate) struct Cpu {
     pool: Arc<Pool<HostMemory>>,
@@ -73,21 +77,23 @@ impl Backend for Cpu {
 
     fn backward(&self, task: &Task, mut arrays: Backward) -> Result<()> {
         let dense = "the arrays were checked";
-        let (values, incoming) = (arrays.input.bytes().expect(dense), arrays.incoming.bytes().expect(dense));
-        let (states, out) =
-            (arrays.states.as_ref().and_then(Array::bytes), arrays.out.bytes_mut().expect(dense));
+        let (values, state_gradient) =
+            (arrays.input.bytes().expect(dense), arrays.state_gradient.bytes().expect(dense));
+        let states = arrays.states.as_ref().and_then(Array::bytes);
+        // SAFETY: whoever made `out` writable vouched that only this call touches it.
+        let out = unsafe { arrays.out.bytes_mut() }.expect(dense);
         let run =
             if task.plan.precision == Precision::F32 { gradient::run::<f32> } else { gradient::run::<f64> };
-        task.workers.run(4 * incoming.len(), task.interrupt, |cancel| {
+        task.workers.run(4 * state_gradient.len(), task.interrupt, |cancel| {
             let rows = Rows {
                 plan: task.plan,
-                dtype: arrays.input.dtype,
+                dtype: arrays.input.dtype(),
                 values,
                 first: 0,
                 validate: false,
                 cancel,
             };
-            run(&rows, incoming, states, out)
+            run(&rows, state_gradient, states, out)
         })
     }
 }
@@ -112,7 +118,8 @@ fn encode(task: &Task, rows: Range<usize>, dtype: Dtype, values: &[u8], out: &mu
 
     let _stage = trace::stage("compute");
     let (plan, validate) = (task.plan, task.validate);
-    let out = out.bytes_mut().expect("the result is dense and writable");
+    // SAFETY: the result is new, or else a caller's, who has vouched that only this call touches it.
+    let out = unsafe { out.bytes_mut() }.expect("the result is dense and writable");
     let out =
         &mut out[(rows.start - task.rows.start) * plan.state_bytes()..][..rows.len() * plan.state_bytes()];
     let values = &values[..rows.len() * plan.width * dtype.size()];
@@ -130,8 +137,8 @@ fn encode(task: &Task, rows: Range<usize>, dtype: Dtype, values: &[u8], out: &mu
 
 impl Job for CpuJob<'_> {
     fn encode_in_place(&mut self, input: &Array) -> Result<bool> {
-        let (rows, dtype) = (self.task.rows.clone(), input.dtype);
-        let usable = dtype == dtype.as_float() && input.address.is_multiple_of(dtype.real().size());
+        let (rows, dtype) = (self.task.rows.clone(), input.dtype());
+        let usable = dtype == dtype.as_float() && input.address().is_multiple_of(dtype.real().size());
         let Some(values) = input.bytes().filter(|_| usable) else { return Ok(false) };
         let values = &values[rows.start * input.width() * dtype.size()..];
         encode(self.task, rows, dtype, values, &mut self.out).map(|()| true)

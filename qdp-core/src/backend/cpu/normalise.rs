@@ -5,10 +5,11 @@ use num_complex::Complex;
 
 use super::real::Real;
 use super::rows::{Rows, TASK};
-use crate::encoding::Normalise;
-use crate::simd::vectorised;
-use crate::workers::{collect, each_item};
-use crate::{Dtype, Result};
+use crate::base::dtype::Dtype;
+use crate::base::error::Result;
+use crate::base::simd::vectorised;
+use crate::base::workers::{collect, each_item};
+use crate::program::family::Normalise;
 
 /// Independent running sums, enough to fill the widest vector units.
 const LANES: usize = 32;

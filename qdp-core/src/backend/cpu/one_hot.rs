@@ -4,7 +4,7 @@ use num_complex::Complex;
 
 use super::real::Real;
 use super::rows::{Rows, TASK};
-use crate::Result;
+use crate::base::error::Result;
 
 pub(super) fn encode<T: Real>(rows: &Rows, out: &mut [Complex<T>]) -> Result<()> {
     rows.each_task(out, TASK, |row, first, out| {

@@ -4,9 +4,10 @@ use num_complex::Complex;
 
 use super::real::Real;
 use super::rows::{PerQubit, Rows};
-use crate::Result;
-use crate::encoding::{Layers, Pairs, Terms, term_count};
-use crate::simd::vectorised;
+use crate::base::error::Result;
+use crate::base::simd::vectorised;
+use crate::program::family::{Layers, Pairs, Terms};
+use crate::program::width::term_count;
 
 /// Phases are made 2 to this power at a time.
 const RUN_BITS: usize = 8;
@@ -61,10 +62,10 @@ impl<T: Real> Phase<T> {
             for i in 0..j {
                 let position = Pairs::position(n as u32, i as u32, j as u32);
                 let turn = match family.terms {
-                    Terms::Listed { .. } => T::turn(family.scale * rows.value(row, first + n + position)?),
+                    Terms::Listed => T::turn(family.scale * rows.value(row, first + n + position)?),
                     Terms::Derived { shift, .. } => {
                         let angle = (shift - features[i]) * (shift - features[j]);
-                        T::weight(rows.plan.uses[position].into()) * T::turn(family.scale * angle)
+                        T::weight(rows.plan.pair_counts[position].into()) * T::turn(family.scale * angle)
                     }
                 };
                 self.constant += pair[0] * turn;

@@ -6,9 +6,10 @@ use num_complex::{Complex, Complex64};
 
 use super::real::Real;
 use super::rows::{Rows, TASK};
-use crate::Result;
-use crate::encoding::{MAX_QUBITS, Product};
-use crate::simd::{unrolled, vectorised};
+use crate::base::error::Result;
+use crate::base::simd::{unrolled, vectorised};
+use crate::program::family::Product;
+use crate::program::width::MAX_QUBITS;
 
 /// Index bits that the innermost loop spans.
 const LOW_BITS: usize = 5;

@@ -2,10 +2,12 @@
 
 use bytemuck::cast_slice;
 
-use crate::encoding::MAX_QUBITS;
-use crate::plan::{Fault, Plan};
-use crate::workers::{Cancel, each_item};
-use crate::{Dtype, Result};
+use crate::base::dtype::Dtype;
+use crate::base::error::Result;
+use crate::base::workers::{Cancel, each_item};
+use crate::program::family::Fault;
+use crate::program::plan::Plan;
+use crate::program::width::MAX_QUBITS;
 
 /// A thread takes this many amplitudes at a time: several small states, or a part of a large one.
 pub(super) const TASK: usize = 1 << 15;

@@ -6,20 +6,23 @@ use std::sync::Arc;
 
 use qdp_kernels::params::Batch;
 
-use super::context::Scope;
 use super::lane::Lane;
-use super::launch::Launcher;
-use super::memory::{DeviceMemory, is_pinned};
-use super::stream::{Event, Pending, Stream};
+use super::launch::{self, Launcher};
 use super::upload::Upload;
-use super::{Cuda, launch, parameters};
+use super::{Cuda, parameters};
 use crate::backend::{Backend, Job, Task};
-use crate::encoding::Family;
-use crate::memory::Block;
-use crate::pipeline::chunk_rows;
-use crate::source::Staging;
-use crate::workers::pieces;
-use crate::{Array, Device, Dtype, Error, Place, Result, State, trace};
+use crate::base::dtype::Dtype;
+use crate::base::error::{Error, Result};
+use crate::base::trace;
+use crate::base::workers::pieces;
+use crate::driver::context::Scope;
+use crate::driver::stream::{Event, Pending, Stream};
+use crate::memory::array::{Array, Device, Place};
+use crate::memory::device::{DeviceMemory, gather, is_pinned};
+use crate::memory::pool::Block;
+use crate::memory::staging::{Staging, chunk_rows};
+use crate::memory::state::State;
+use crate::program::family::Family;
 
 /// Up to this much input goes up on the kernels' own stream, which saves two driver calls.
 const SMALL_UPLOAD_BYTES: usize = 1 << 20;
@@ -62,7 +65,7 @@ pub(super) struct CudaJob<'a> {
 impl<'a> CudaJob<'a> {
     pub fn start(cuda: &'a Cuda, task: &'a Task, input: Place, out: Option<Array>) -> Result<Self> {
         let scope = cuda.context.enter()?;
-        let callers = [Some(input), out.as_ref().map(|out| out.place)]
+        let callers = [Some(input), out.as_ref().map(|out| out.place())]
             .map(|place| place.filter(|place| place.device != Device::Cpu));
         let [input_stream, out_stream] =
             callers.map(|place| place.map(|place| place.stream.unwrap_or(Stream::LEGACY)));
@@ -99,12 +102,22 @@ impl<'a> CudaJob<'a> {
     }
 
     /// Launches the kernels for `rows`, whose first value is at `input`.
-    fn encode(&mut self, rows: Range<usize>, input: usize, dtype: Dtype, strides: [isize; 2]) -> Result<()> {
+    ///
+    /// # Safety
+    /// The input must hold these rows, and be released only in stream order or after a wait.
+    unsafe fn encode(
+        &mut self,
+        rows: Range<usize>,
+        input: usize,
+        dtype: Dtype,
+        strides: [isize; 2],
+    ) -> Result<()> {
         let _stage = trace::stage("launch");
         let plan = self.task.plan;
+        assert!(self.task.rows.start <= rows.start && rows.end <= self.task.rows.end);
         let mut batch = Batch {
-            output: self.out.address + (rows.start - self.task.rows.start) * plan.state_bytes(),
-            report: if self.task.validate { self.lane().report.address } else { 0 },
+            output: self.out.address() + (rows.start - self.task.rows.start) * plan.state_bytes(),
+            report: if self.task.validate { self.lane().report() } else { 0 },
             ..parameters::batch(plan, input, dtype, strides, rows.clone())
         };
         let (checked, direct) = (Cell::new(false), self.chunks.is_empty());
@@ -116,14 +129,14 @@ impl<'a> CudaJob<'a> {
             && rows.len() * plan.state_bytes() >= SEPARATE_CHECK.0
             && plan.state_bytes() >= SEPARATE_CHECK.1 * plan.width * dtype.size();
         if self.task.validate && separate {
-            // SAFETY: the input holds these rows, and is released only in stream order or after a wait.
+            // SAFETY: the caller vouches for the input.
             unsafe { launch::check(self.cuda.context, self.stream, plan, &batch)? };
             on_checked()?;
             batch.report = 0;
         }
         // SAFETY: as above; and the result has room for these rows.
         let launcher = unsafe { Launcher::new(self.cuda, self.stream, self.task, &batch) };
-        Launcher { on_checked: &on_checked, ..launcher }.encode(dtype)?;
+        launcher.with_on_checked(&on_checked).encode(dtype)?;
         if self.task.validate {
             self.wait = self.wait.max(if checked.get() { Wait::Check } else { Wait::Everything });
         }
@@ -148,31 +161,28 @@ impl<'a> CudaJob<'a> {
         };
         let start = block.address();
         self.chunks.push(Chunk { block, read: None });
-        Ok(Upload { slots: &self.cuda.slots, stream: writer, start, end: start + bytes })
+        // SAFETY: the block is this long, and the pool's quarantine keeps it until the stream is done with it.
+        Ok(unsafe { Upload::new(&self.cuda.slots, writer, start..start + bytes) })
     }
 
     fn encode_device_array(&mut self, input: &Array) -> Result<()> {
-        let (rows, dtype) = (self.task.rows.clone(), input.dtype);
-        if !input.address.is_multiple_of(dtype.real().size()) {
+        let (rows, dtype) = (self.task.rows.clone(), input.dtype());
+        if !input.address().is_multiple_of(dtype.real().size()) {
             return Err(Error::invalid("the GPU data is not aligned to its dtype; copy it first"));
         }
-        if let [(_, row_stride), (_, column_stride)] = input.axes[..] {
-            return self.encode(rows.clone(), input.slice(rows).address, dtype, [row_stride, column_stride]);
+        if let [(_, row_stride), (_, column_stride)] = input.axes()[..] {
+            // SAFETY: the array has these rows, and its owner releases it in stream order or after `finish` waits.
+            return unsafe {
+                self.encode(rows.clone(), input.slice(rows).address(), dtype, [row_stride, column_stride])
+            };
         }
         let row_bytes = input.width() * dtype.size();
         pieces(rows, chunk_rows(row_bytes)).try_for_each(|rows| {
             let chunk = self.next_chunk(rows.len() * row_bytes, self.stream)?;
             let slice = input.slice(rows.clone());
-            // SAFETY: the chunk has room for these rows, and the input is released as in `encode`.
+            // SAFETY: the chunk has room for these rows, and the input is released as above.
             unsafe {
-                launch::gather(
-                    self.cuda.context,
-                    self.stream,
-                    slice.address,
-                    dtype,
-                    &slice.axes,
-                    chunk.start,
-                )?
+                gather(self.cuda.context, self.stream, slice.address(), dtype, &slice.axes(), chunk.start())?
             };
             self.encode_staged(rows, dtype)
         })
@@ -180,12 +190,12 @@ impl<'a> CudaJob<'a> {
 
     fn encode_pinned_array(&mut self, input: &Array) -> Result<()> {
         self.wait = Wait::Everything;
-        let row_bytes = input.width() * input.dtype.size();
+        let row_bytes = input.width() * input.dtype().size();
         pieces(self.task.rows.clone(), chunk_rows(row_bytes)).try_for_each(|rows| {
             let chunk = self.next_chunk(rows.len() * row_bytes, self.lane().upload.stream)?;
             // SAFETY: the job waits for its streams before the caller has the array back.
-            unsafe { chunk.send(input.slice(rows.clone()).address, rows.len() * row_bytes)? };
-            self.encode_staged(rows, input.dtype)
+            unsafe { chunk.send(input.slice(rows.clone()).address(), rows.len() * row_bytes)? };
+            self.encode_staged(rows, input.dtype())
         })
     }
 
@@ -196,7 +206,7 @@ impl<'a> CudaJob<'a> {
 
 impl Job for CudaJob<'_> {
     fn encode_in_place(&mut self, input: &Array) -> Result<bool> {
-        if input.place.device != Device::Cpu {
+        if input.place().device != Device::Cpu {
             self.encode_device_array(input).map(|()| true)
         } else if input.bytes().is_some_and(|bytes| bytes.len() > SMALL_UPLOAD_BYTES && is_pinned(bytes)) {
             self.encode_pinned_array(input).map(|()| true)
@@ -223,9 +233,11 @@ impl Job for CudaJob<'_> {
 
     fn encode_staged(&mut self, rows: Range<usize>, dtype: Dtype) -> Result<()> {
         self.stream.follow(self.upload_stream, &self.lane().event)?;
-        let (input, size) =
-            (self.chunks.last().expect("a chunk was staged").block.address(), dtype.size() as isize);
-        self.encode(rows.clone(), input, dtype, [self.task.plan.width as isize * size, size])?;
+        let (block, size) = (&self.chunks.last().expect("a chunk was staged").block, dtype.size());
+        let row_bytes = self.task.plan.width * size;
+        assert!(rows.len() * row_bytes <= block.len());
+        // SAFETY: the chunk holds these rows, and the pool's quarantine keeps it until the kernels have run.
+        unsafe { self.encode(rows.clone(), block.address(), dtype, [row_bytes as isize, size as isize])? };
         if rows.end < self.task.rows.end {
             let read = Event::new(self.cuda.context)?;
             read.record(self.stream)?;
@@ -251,7 +263,8 @@ impl Job for CudaJob<'_> {
                 self.upload_stream.synchronize()?;
             }
             self.stream.synchronize()?;
-            self.chunks.drain(..).for_each(|chunk| chunk.block.release_idle());
+            // SAFETY: both streams have run out.
+            self.chunks.drain(..).for_each(|chunk| unsafe { chunk.block.release_idle() });
         } else {
             let done = Event::new(self.cuda.context)?;
             done.record(self.stream)?;

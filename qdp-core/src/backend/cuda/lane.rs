@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use super::context::Context;
-use super::memory::Pinned;
-use super::stream::{Event, OwnedStream};
-use crate::Result;
-use crate::plan::Fault;
+use crate::base::error::Result;
+use crate::driver::context::Context;
+use crate::driver::stream::{Event, OwnedStream};
+use crate::memory::device::Pinned;
+use crate::program::family::Fault;
 
 const NO_FAULT: u64 = u64::MAX;
 
@@ -16,7 +16,7 @@ pub(super) struct Lane {
     /// For ordering one stream after another, and for the wait on a check.
     pub event: Event,
     /// The word in which kernels keep the lowest bad row.
-    pub report: Pinned,
+    report: Pinned,
 }
 
 impl Lane {
@@ -27,9 +27,14 @@ impl Lane {
         Ok(lane)
     }
 
+    /// The address that kernels report to.
+    pub fn report(&self) -> usize {
+        self.report.address()
+    }
+
     fn word(&self) -> &AtomicU64 {
         // SAFETY: the allocation is aligned and lives as long as the lane, and the device updates it atomically.
-        unsafe { AtomicU64::from_ptr(self.report.address as *mut u64) }
+        unsafe { AtomicU64::from_ptr(self.report.address() as *mut u64) }
     }
 
     /// The lowest bad row so far. It is final once the kernels that report have finished.

@@ -1,40 +1,29 @@
 //! The CUDA back end.
 
-mod capture;
-mod context;
-mod driver;
-mod gradient;
 mod job;
 mod lane;
 mod launch;
-mod layers;
-mod memory;
-mod normalise;
-mod page;
 mod parameters;
-mod schedule;
-mod stream;
+mod tiling;
 mod upload;
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use qdp_kernels::Kernel;
 
-pub use self::capture::CaptureGuard;
-use self::context::{Context, Limits};
-pub use self::driver::{CudaStatus, status};
 use self::job::CudaJob;
 use self::lane::Lane;
-use self::memory::DeviceMemory;
-pub(crate) use self::memory::{download, duplicate};
-pub(crate) use self::stream::Pending;
-pub use self::stream::Stream;
 use self::upload::Slots;
 use super::{Backend, Backward, Job, Task};
-use crate::engine::capped;
-use crate::memory::{Block, Pool};
-use crate::{Array, Device, Error, MemoryStats, Place, Result};
+use crate::base::environment::limit_from_env;
+use crate::base::error::{Error, Result};
+use crate::base::sync::Mutex;
+use crate::driver::context::{Context, Limits};
+use crate::driver::stream::Stream;
+use crate::driver::{api, status};
+use crate::memory::array::{Array, Device, Place};
+use crate::memory::device::DeviceMemory;
+use crate::memory::pool::{Block, MemoryStats, Pool};
 
 /// The least shared memory of any supported GPU.
 const MIN_SHARED_BYTES: usize = 64 << 10;
@@ -50,17 +39,25 @@ pub(crate) struct Cuda {
 impl Cuda {
     pub fn new(ordinal: u32, cache_limit: Option<usize>, threads: usize) -> Result<Self> {
         let context = Context::get(ordinal)?;
+        let claimed = match limit_from_env(usize::MAX, "QDP_CLAIMED_MULTIPROCESSORS", 1)? {
+            usize::MAX => context.limits.multiprocessors,
+            claimed => claimed,
+        };
         let limits = Limits {
-            shared_bytes: capped(context.limits.shared_bytes, "QDP_MAX_SHARED_BYTES", MIN_SHARED_BYTES)?,
-            multiprocessors: capped(context.limits.multiprocessors, "QDP_MAX_MULTIPROCESSORS", 1)?,
-            cluster_blocks: capped(context.limits.cluster_blocks, "QDP_MAX_CLUSTER_BLOCKS", 1)?,
+            shared_bytes: limit_from_env(
+                context.limits.shared_bytes,
+                "QDP_MAX_SHARED_BYTES",
+                MIN_SHARED_BYTES,
+            )?,
+            multiprocessors: limit_from_env(claimed, "QDP_MAX_MULTIPROCESSORS", 1)?,
+            cluster_blocks: limit_from_env(context.limits.cluster_blocks, "QDP_MAX_CLUSTER_BLOCKS", 1)?,
         };
         let pool = Pool::new(DeviceMemory(context), cache_limit);
         Ok(Self {
             context,
             limits,
             pool,
-            slots: Slots::new(context, threads, capped(usize::MAX, "QDP_MAX_PINNED_BYTES", 0)?),
+            slots: Slots::new(context, threads, limit_from_env(usize::MAX, "QDP_MAX_PINNED_BYTES", 0)?),
             idle_lanes: Mutex::default(),
         })
     }
@@ -76,9 +73,9 @@ impl Cuda {
         let block = self.take_for(stream, bytes)?;
         // SAFETY: the block is this long, and the pool's quarantine keeps it until the stream is done with it.
         unsafe {
-            driver::check(
+            status::check(
                 "cuMemsetD8Async",
-                cudarc::driver::sys::cuMemsetD8Async(block.address() as u64, 0, bytes, stream.raw()),
+                api::cuMemsetD8Async(block.address() as u64, 0, bytes, stream.raw()),
             )?
         };
         Ok(block)
@@ -131,6 +128,6 @@ impl Backend for Cuda {
     }
 
     fn backward(&self, task: &Task, arrays: Backward) -> Result<()> {
-        gradient::run(self, task, &arrays)
+        launch::gradient::run(self, task, &arrays)
     }
 }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use qdp_kernels::params;
 
-use crate::Dtype;
-use crate::encoding::{Layers, Normalise, Product, Terms};
-use crate::plan::Plan;
+use crate::base::dtype::Dtype;
+use crate::program::family::{Layers, Normalise, Product, Terms};
+use crate::program::plan::Plan;
 
 /// `rows` of the source, whose first value is at `input`. It has no output yet, and reports no bad row.
 pub(super) fn batch(
@@ -68,6 +68,6 @@ pub(super) fn phase(family: &Layers, plan: &Plan) -> params::Phase {
         pair: family.pair,
         listed: shift.is_none().into(),
         reversed: family.reversed.into(),
-        uses: plan.uses,
+        pair_counts: plan.pair_counts,
     }
 }

@@ -1,16 +1,17 @@
 //! Uploads through small pinned slots, which threads fill while earlier ones are on the bus.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use super::context::{Context, Scope};
-use super::driver::cuda;
-use super::memory::{Pinned, cannot_pin};
-use super::stream::{Event, Stream};
-use crate::source::{Cursor, Staging};
-use crate::{Result, trace};
+use crate::base::error::Result;
+use crate::base::sync::Mutex;
+use crate::base::trace;
+use crate::driver::context::{Context, Scope};
+use crate::driver::status::cuda;
+use crate::driver::stream::{Event, Stream};
+use crate::memory::device::{Pinned, cannot_pin};
+use crate::memory::staging::{Cursor, Staging};
 
 /// Large enough to keep the bus busy, and small enough to stay in a core's cache. Pinning is slow, about a
 /// millisecond a slot, so slots are made only when none is free.
@@ -78,16 +79,26 @@ impl Slots {
     }
 }
 
-/// Device memory that is filled from the host, in the order of `stream`.
+/// Device memory that is used from the host, in the order of `stream`.
 #[derive(Clone, Copy)]
 pub(super) struct Upload<'a> {
-    pub slots: &'a Slots,
-    pub stream: Stream,
-    pub start: usize,
-    pub end: usize,
+    slots: &'a Slots,
+    stream: Stream,
+    start: usize,
+    end: usize,
 }
 
-impl Upload<'_> {
+impl<'a> Upload<'a> {
+    /// # Safety
+    /// The device memory at `addresses` must be the caller's to write, until the stream has passed the copies.
+    pub unsafe fn new(slots: &'a Slots, stream: Stream, addresses: Range<usize>) -> Self {
+        Self { slots, stream, start: addresses.start, end: addresses.end }
+    }
+
+    pub fn start(&self) -> usize {
+        self.start
+    }
+
     /// Queues a copy of page-locked memory to the start.
     ///
     /// # Safety
@@ -101,11 +112,15 @@ impl Upload<'_> {
 }
 
 impl Staging for Upload<'_> {
-    fn cursor(&self, offset: usize) -> Box<dyn Cursor + '_> {
+    fn cursor(&self, bytes: Range<usize>) -> Box<dyn Cursor + '_> {
+        assert!(
+            bytes.start <= bytes.end && bytes.end <= self.end - self.start,
+            "a source wrote past its rows"
+        );
         Box::new(UploadCursor {
-            to: Upload { start: self.start + offset, ..*self },
+            to: Upload { start: self.start + bytes.start, end: self.start + bytes.end, ..*self },
             slot: None,
-            filled: 0,
+            used: 0,
             scope: None,
         })
     }
@@ -114,7 +129,7 @@ impl Staging for Upload<'_> {
 struct UploadCursor<'a> {
     to: Upload<'a>,
     slot: Option<Slot>,
-    filled: usize,
+    used: usize,
     scope: Option<Scope>,
 }
 
@@ -123,7 +138,7 @@ impl Cursor for UploadCursor<'_> {
         if self.scope.is_none() {
             self.scope = Some(self.to.slots.context.enter()?);
         }
-        if self.filled == SLOT_BYTES {
+        if self.used == SLOT_BYTES {
             self.flush()?;
         }
         let slot = match self.slot.take() {
@@ -131,8 +146,8 @@ impl Cursor for UploadCursor<'_> {
             None => self.to.slots.take()?,
         };
         let (start, bytes) =
-            (self.slot.insert(slot).memory.address + self.filled, bytes.min(SLOT_BYTES - self.filled));
-        self.filled += bytes;
+            (self.slot.insert(slot).memory.address() + self.used, bytes.min(SLOT_BYTES - self.used));
+        self.used += bytes;
         // SAFETY: the bytes are inside the slot, which no copy reads and no other thread holds.
         Ok(unsafe { std::slice::from_raw_parts_mut(start as *mut u8, bytes) })
     }
@@ -140,10 +155,10 @@ impl Cursor for UploadCursor<'_> {
     fn flush(&mut self) -> Result<()> {
         let Some(slot) = self.slot.take() else { return Ok(()) };
         // SAFETY: the slot is not written again before `sent` has passed.
-        unsafe { self.to.send(slot.memory.address, self.filled)? };
+        unsafe { self.to.send(slot.memory.address(), self.used)? };
         slot.sent.record(self.to.stream)?;
         self.to.slots.queue.lock().push_back(slot);
-        self.to.start += std::mem::take(&mut self.filled);
+        self.to.start += std::mem::take(&mut self.used);
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 use std::collections::HashMap;
 
 use super::*;
+use crate::base::sync::Mutex;
 
 const CAPACITY: usize = 64 << 20;
 
@@ -95,7 +96,8 @@ fn random_use_keeps_every_promise() {
                 let block = blocks.swap_remove(random(blocks.len()));
                 busy_until.insert(block.address, pool.memory.tick());
             }
-            18 if !blocks.is_empty() => blocks.swap_remove(random(blocks.len())).release_idle(),
+            // SAFETY: nothing is ever queued on this memory.
+            18 if !blocks.is_empty() => unsafe { blocks.swap_remove(random(blocks.len())).release_idle() },
             _ => pool.memory.0.lock().fences_fail = random(4) == 0,
         }
         let stats = pool.stats();

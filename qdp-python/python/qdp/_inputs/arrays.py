@@ -6,24 +6,19 @@ import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
-from qdp._errors import InvalidInputError, QdpError, UnsupportedTypeError
+from qdp._errors import QdpError, UnsupportedTypeError
 from qdp._extension import native
 
 if TYPE_CHECKING:
     import numpy as np
-    import torch
     from numpy.typing import NDArray
 
 _DLPACK_VERSION = (1, 3)
 _CUDA_DEVICES = (2, 13)
 _LEGACY_STREAM = 1
 
-GRADIENT_REFUSAL = (
-    "the tensor requires grad, and the engine would drop its gradient; use qdp.torch.encode, or detach it"
-)
 
-
-def _refusal(data: object, cause: Exception) -> QdpError:
+def refusal(data: object, cause: Exception) -> QdpError:
     if isinstance(cause, QdpError):
         return cause
     return UnsupportedTypeError(
@@ -61,44 +56,4 @@ def from_dlpack(data: Any) -> native.Array:
             capsule = data.__dlpack__(stream=stream)
         return native.Array.from_capsule(capsule, current)
     except Exception as error:
-        raise _refusal(data, error) from None
-
-
-def _borrow_torch(tensor: torch.Tensor) -> native.Array:
-    exchange = getattr(type(tensor), "__dlpack_c_exchange_api__", None)
-    if exchange is None:
-        return from_dlpack(tensor.detach())
-    try:
-        return native.Array.from_exchange(tensor, exchange)
-    except Exception as error:
-        raise _refusal(tensor, error) from None
-
-
-def refuse_gradient(tensor: torch.Tensor) -> None:
-    if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
-        raise InvalidInputError(GRADIENT_REFUSAL)
-
-
-def from_torch(tensor: torch.Tensor, *_: object) -> native.Array:
-    if tensor.requires_grad:
-        refuse_gradient(tensor)
-    return torch_values(tensor)
-
-
-def torch_values(tensor: torch.Tensor) -> native.Array:
-    """The values, whatever becomes of the gradient."""
-    # DLPack knows nothing of PyTorch's lazy conjugation and negation.
-    if tensor.is_neg() or tensor.is_conj():
-        tensor = tensor.resolve_conj().resolve_neg()
-    return _borrow_torch(tensor)
-
-
-def from_torch_out(out: torch.Tensor) -> native.Array:
-    torch = sys.modules["torch"]
-    if out.requires_grad and torch.is_grad_enabled():
-        raise InvalidInputError("out requires grad; give a plain tensor, or use qdp.torch.encode")
-    if out.is_neg() or out.is_conj():
-        raise InvalidInputError("out is a conjugated or negated view; give a plain tensor")
-    # Autograd then notices if it had saved the old values.
-    torch.autograd.graph.increment_version(out)
-    return _borrow_torch(out)
+        raise refusal(data, error) from None

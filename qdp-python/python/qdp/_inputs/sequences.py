@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qdp._arguments import HOST_BYTES
 from qdp._errors import InvalidInputError, OutOfMemoryError, UnsupportedTypeError
-from qdp._inputs.arrays import GRADIENT_REFUSAL
+from qdp._extension import host_bytes
+from qdp._inputs.tensors import GRADIENT_REFUSAL, check_storage, is_torch
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -33,11 +33,25 @@ def _is_nested(item: object) -> bool:
     return (isinstance(item, Sequence) and not isinstance(item, str | bytes)) or getattr(item, "ndim", 0) > 0
 
 
+def _hides_something(data: Any, depth: int = 0) -> bool:
+    """Whether lists hold masked values or tensors. NumPy would drop a mask, and take a storage on trust."""
+    if not isinstance(data, list | tuple) or depth == _MAX_AXES:
+        return False
+    masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())
+    kinds: set[type] = set(map(type, data))
+    if any(issubclass(kind, masked) or is_torch(kind) for kind in kinds):
+        return True
+    return any(issubclass(kind, list | tuple) for kind in kinds) and any(
+        _hides_something(item, depth + 1) for item in data
+    )
+
+
 def _regular(data: Any) -> NDArray[Any] | None:
     """The data as an array of numbers, if NumPy makes a true one of it."""
-    # NumPy would drop the masks of the rows.
-    if isinstance(data, list | tuple) and data and _is_masked(data[0]):
+    if _hides_something(data):
         return None
+    if is_torch(type(data)):
+        check_storage(data)
     try:
         array = np.asarray(data)
     except (ValueError, TypeError, RuntimeError):
@@ -66,6 +80,8 @@ def _convert(data: Any, fill_zero: bool, batch: bool, row: int | None) -> NDArra
             return None
         raise _null(row or 0)
     if _is_masked(data):
+        if data.ndim == 0 and data.mask:
+            return _convert(None, fill_zero, batch, row)
         masked = np.argwhere(np.ma.getmaskarray(data))
         if len(masked) and not fill_zero:
             raise _null(int(masked[0, 0]) if row is None and data.ndim > (not batch) else row or 0)
@@ -97,7 +113,7 @@ def _refuse_huge(data: Any) -> None:
         if not isinstance(data, list | tuple | range) or not data:
             break
         count, data = count * len(data), data[0]
-    if count * 8 > HOST_BYTES:
+    if count * 8 > host_bytes():
         raise MemoryError(f"it has {count} values")
 
 

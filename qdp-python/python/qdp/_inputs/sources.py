@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from qdp import _inputs
 from qdp._errors import InvalidInputError
 from qdp._extension import FAILURE, native
-from qdp._inputs import files, sequences
+from qdp._inputs import files, sequences, tensors
+from qdp._inputs.borrowing import borrow_data
+from qdp._inputs.paths import is_path
+from qdp._inputs.selection import EVERYTHING, Selection
+from qdp._inputs.tables import is_table
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -37,24 +41,57 @@ def as_labels(values: Any) -> NDArray[Any]:
 
 def on_host(array: Any) -> NDArray[Any]:
     """Any framework's array as NumPy's."""
-    if _inputs.is_torch(type(array)):
+    if tensors.is_torch(type(array)):
+        tensors.check_storage(array)
         array = (array.float() if "bfloat16" in str(array.dtype) else array).numpy(force=True)
     return np.asarray(
         array.get() if hasattr(array, "__cuda_array_interface__") and hasattr(array, "get") else array
     )
 
 
-class NativeSource:
+class Source:
+    """Rows of equal width."""
+
+    #: "random", "blocks" or "sequential".
+    access = "random"
+    #: Whether the rows are in files.
+    is_stored = False
+    #: Bytes of features and labels in a row.
+    row_bytes = 0
+    #: The name of each feature, if they are a table's scalar columns.
+    names: tuple[str, ...] = ()
+    #: The data has one axis, so each row is one value.
+    is_flat = False
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def read(self, rows: Rows, blocks: Blocks | None) -> tuple[Any, NDArray[Any] | None]:
+        """The features and any labels of these rows, which lie in `blocks` unless the access is random."""
+        raise NotImplementedError
+
+    def lend(self, rows: Rows) -> tuple[Any, NDArray[Any] | None]:
+        """As `read` at random, but the features are only good for an engine's next call."""
+        return self.read(rows, None)
+
+    def stretch(self, start: int, stop: int) -> Any:
+        """The features of consecutive rows."""
+        return self.read(np.arange(start, stop), [(start, stop)])[0]
+
+
+class NativeSource(Source):
     """A host array, a table or files, opened by the core."""
 
-    def __init__(
-        self, data: Any, columns: list[str] | None, fill_zero: bool, label: str | None, batch: bool = True
-    ) -> None:
-        wanted = columns if columns is None or label is None else [*columns, label]
+    def __init__(self, data: Any, selection: Selection, threads: native.Threads, batch: bool = True) -> None:
         self.dataset = native.Dataset(
-            _inputs.borrow_data(data, wanted, fill_zero, batch), columns, fill_zero, label, batch
+            borrow_data(data, selection, batch), selection.for_core(), batch, threads
         )
-        self._rows, self.row_bytes, self.access, self.is_stored = self.dataset.describe()
+        self._rows, self.row_bytes, self.access, self.is_stored = self.dataset.sizes()
+        names, is_flat, _ = self.dataset.describe()
+        self.names, self.is_flat = (
+            tuple(names),
+            is_flat or (getattr(data, "ndim", None) == 1 and not is_table(type(data))),
+        )
 
     def __len__(self) -> int:
         return self._rows
@@ -64,43 +101,64 @@ class NativeSource:
         return _array(features), None if labels is None else as_labels(labels)
 
 
-class IndexedSource:
+class IndexedSource(Source):
     """An array on a GPU, or any array where there is no core. Its own framework picks the rows."""
 
-    access, is_stored, row_bytes = "random", False, 0
-
-    def __init__(self, data: Any, fill_zero: bool) -> None:
-        is_tensor = hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray)
-        self._data = data if is_tensor else sequences.to_array(data, fill_zero, True)
+    def __init__(self, data: Any) -> None:
+        self._data = tensors.kept(data) if tensors.is_torch(type(data)) else data
         if self._data.ndim == 0 or not len(self._data):
             raise InvalidInputError("the data has no rows; give at least one")
+        self.is_flat = self._data.ndim == 1
 
     def __len__(self) -> int:
         return len(self._data)
 
     def read(self, rows: Rows, blocks: Blocks | None) -> tuple[Any, None]:
+        if tensors.is_torch(type(self._data)):
+            tensors.check_storage(self._data)
         consecutive = bool((np.diff(rows) == 1).all())
         return self._data[int(rows[0]) : int(rows[-1]) + 1] if consecutive else self._data[rows], None
 
 
-Source: TypeAlias = NativeSource | IndexedSource
+class TensorSource(IndexedSource):
+    """A torch tensor on the host. The core picks its rows, and borrows it anew each time."""
+
+    def __init__(self, tensor: Any, threads: native.Threads) -> None:
+        super().__init__(tensor if tensor.ndim else tensors.kept(tensor)[None])
+        self.row_bytes, self._threads = math.prod(self._data.shape[1:]) * tensor.itemsize, threads
+
+    def lend(self, rows: Rows) -> tuple[Any, None]:
+        if tensors.is_lazy(self._data):
+            tensor, rows = super().read(rows, None)[0], np.arange(len(rows))
+        else:
+            tensor = self._data
+        return native.Picked(tensors.borrow_values(tensor), rows.tobytes()), None
+
+    def copied(self, rows: Rows) -> NativeSource:
+        """These rows in memory of our own, which any thread may read at any time."""
+        return NativeSource(self.lend(rows)[0], EVERYTHING, self._threads)
+
+    def read(self, rows: Rows, blocks: Blocks | None) -> tuple[Any, None]:
+        return self.copied(rows).stretch(0, len(rows)), None
 
 
-def opened(data: Any, columns: list[str] | None, fill_zero: bool, label: str | None) -> Source:
-    if FAILURE and _inputs.is_path(data) and label is None:
-        data, columns = files.load_without_extension(data, columns), None
-    is_array = not (_inputs.is_path(data) or _inputs.is_table(type(data)))
-    if is_array and (columns is not None or label is not None):
-        raise InvalidInputError(
-            "a plain array has no named columns; leave columns out, and give labels as an array"
-        )
-    if is_array and (
-        FAILURE or (hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] not in _HOST_DEVICES)
-    ):
-        return IndexedSource(data, fill_zero)
-    return NativeSource(data, columns, fill_zero, label)
+def opened(data: Any, selection: Selection, threads: native.Threads | None) -> Source:
+    """`threads` are those of the engine that the rows are for. Without the extension there are none."""
+    if FAILURE and is_path(data) and selection.label is None:
+        data, selection = files.load_without_extension(data, selection), selection._replace(columns=None)
+    if not (is_path(data) or is_table(type(data))):
+        if selection.columns is not None or selection.label is not None:
+            raise InvalidInputError(
+                "a plain array has no named columns; leave columns out, and give labels as an array"
+            )
+        if tensors.is_torch(type(data)):
+            return TensorSource(data, threads) if threads and data.is_cpu else IndexedSource(data)
+        if not hasattr(data, "__dlpack__") or isinstance(data, np.ndarray):
+            data = sequences.to_array(data, selection.fill_zero, True)
+        if FAILURE or data.__dlpack_device__()[0] not in _HOST_DEVICES:
+            return IndexedSource(data)
+    return NativeSource(data, selection, threads or native.Threads(None))
 
 
-def stretch(source: Source, start: int, stop: int) -> Any:
-    """The features of consecutive rows."""
-    return source.read(np.arange(start, stop), [(start, stop)])[0]
+def new_threads(count: int | None = None) -> native.Threads | None:
+    return None if FAILURE else native.Threads(count)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 from qdp._errors import renumbering
-from qdp._inputs.sources import as_labels
+from qdp._inputs.sources import NativeSource, TensorSource, as_labels
+from qdp._loader.order import Window
 from qdp._tensor import QuantumTensor
 
 if TYPE_CHECKING:
@@ -17,7 +21,6 @@ if TYPE_CHECKING:
     from qdp._engine import QdpEngine
     from qdp._extension import native
     from qdp._inputs.sources import Rows, Source
-    from qdp._loader.order import Window
     from qdp.encodings import EncodingMethod
 
 #: The states, the source's labels if it has a column of them, and the row numbers.
@@ -25,37 +28,67 @@ Batch: TypeAlias = "tuple[QuantumTensor, NDArray[Any] | None, Rows]"
 
 #: The core is told of this many windows beyond the current one, so that it never waits for Python.
 _WINDOWS_AHEAD = 2
+#: A tensor's rows are copied about this much at a time. A larger batch is quicker to encode where it is.
+COPIED_BYTES = 1 << 20
+
+#: A data set, what to take of it, and the numbers of those rows in the source.
+_Piece: TypeAlias = "tuple[native.Dataset, Window, Rows]"
+
+
+def _pieces(source: NativeSource | TensorSource, windows: Iterator[Window], size: int) -> Iterator[_Piece]:
+    """The core's threads never see a tensor. Its rows are copied for them when this iterator is advanced."""
+    for rows, blocks in windows:
+        if isinstance(source, NativeSource):
+            yield source.dataset, Window(rows, blocks), rows
+            continue
+        step = max(COPIED_BYTES // max(source.row_bytes * size, 1), 1) * size
+        for start in range(0, len(rows), step):
+            part = rows[start : start + step]
+            yield source.copied(part).dataset, Window(np.arange(len(part)), None), part
 
 
 def prefetched(
-    feed: native.Feed, windows: Iterator[Window], size: int, keep: Callable[[], object]
+    feed: native.Feed,
+    source: NativeSource | TensorSource,
+    windows: Iterator[Window],
+    size: int,
+    keep: Callable[[], object],
 ) -> Generator[Batch, None, None]:
     """Batches that the core's threads make ahead, from this call on.
 
-    After the last, the feed is idle and `keep` is called. Any other end closes it.
+    Once the last has been made, the feed is idle and `keep` is called. Any other end closes it.
     """
 
-    def submit(window: Window) -> Rows:
-        feed.submit(window.rows.tobytes(), window.blocks)
-        return window.rows
+    def submit(piece: _Piece) -> Rows:
+        dataset, window, rows = piece
+        feed.submit(dataset, window.rows.tobytes(), window.blocks)
+        return rows
 
-    def take(rows: Rows) -> Batch:
-        states, labels = feed.next_batch()
-        return QuantumTensor(states), None if labels is None else as_labels(labels), rows
+    def take(rows: Rows, start: int) -> Batch:
+        with renumbering(rows.item) if isinstance(source, TensorSource) else contextlib.nullcontext():
+            states, labels = feed.next_batch()
+        return (
+            QuantumTensor(states),
+            None if labels is None else as_labels(labels),
+            rows[start : start + size],
+        )
 
     def batches() -> Generator[Batch, None, None]:
+        is_idle = not waiting
         try:
             while waiting:
                 rows = waiting.popleft()
                 waiting.extend(itertools.islice(submitted, _WINDOWS_AHEAD - len(waiting)))
                 for start in range(0, len(rows), size):
-                    yield take(rows[start : start + size])
-        except BaseException:
-            feed.close()
-            raise
-        keep()
+                    made = [take(rows, start)]
+                    if is_idle := not waiting and start + size >= len(rows):
+                        keep()
+                    yield made.pop()
+        finally:
+            if not is_idle:
+                feed.close()
 
-    submitted = map(submit, windows)
+    submitted = map(submit, _pieces(source, windows, size))
     waiting = collections.deque(itertools.islice(submitted, 1))
     return batches()
 
@@ -73,10 +106,15 @@ def direct(
         features, labels = (None, None) if blocks is None else source.read(rows, blocks)
         for start in range(0, len(rows), size):
             batch = slice(start, start + size)
-            taken = (
-                source.read(rows[batch], None)
-                if features is None
-                else (features[batch], labels if labels is None else labels[batch])
-            )
+            if features is not None:
+                taken = features[batch], labels if labels is None else labels[batch]
+            else:
+                taken = (
+                    source.read(rows[batch], None)
+                    if engine.backend == "pytorch"
+                    else source.lend(rows[batch])
+                )
             with renumbering(rows[batch].item):
-                yield engine.encode_batch(taken[0], qubits, method), taken[1], rows[batch]
+                made = [(engine.encode_batch(taken[0], qubits, method), taken[1], rows[batch])]
+            del taken
+            yield made.pop()

@@ -4,39 +4,42 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import numbers
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from qdp import _backend, _inputs, _methods
+from qdp import _backend, _methods
 from qdp._arguments import (
-    HOST_BYTES,
     NULL_HANDLING,
     PRECISIONS,
-    Columns,
+    check_version,
     choice,
-    column_names,
+    integer_in_range,
     optional_module,
     qubit_count,
-    whole,
 )
 from qdp._driver import NativeDriver
 from qdp._engine import QdpEngine
 from qdp._errors import InvalidInputError, OutOfMemoryError
+from qdp._extension import host_bytes
 from qdp._inputs import sources
-from qdp._loader.batches import Batch, direct, prefetched
-from qdp._loader.fingerprint import fingerprint
+from qdp._inputs.paths import AnchoredPath, anchored, is_path
+from qdp._inputs.selection import Columns, Name, Selection, column_name, column_names
+from qdp._loader import labels as label_arrays
+from qdp._loader import stored
+from qdp._loader.batches import COPIED_BYTES, Batch, direct, prefetched
+from qdp._loader.epochs import Epochs, Pass, Place, TrainerHook
+from qdp._loader.fingerprint import fingerprints
 from qdp._loader.order import Order, Window
 from qdp._loader.synthetic import synthetic
 from qdp.encodings import EncodingMethod
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
     from torch.utils.data import IterableDataset
 
 T = TypeVar("T")
 
-_CHECKPOINT_VERSION = 1
 _SYNTHETIC_QUBITS, _SYNTHETIC_BATCHES = 16, 100
 #: Files are read this much at a time, and this much when they are shuffled. Two such windows are held.
 _WINDOW_BYTES, _SHUFFLED_WINDOW_BYTES = 16 << 20, 96 << 20
@@ -51,9 +54,9 @@ class _Given:
     """The arguments of `source`."""
 
     data: Any
-    columns: list[str] | None = None
-    label: str | None = None
-    labels: NDArray[Any] | None = None
+    columns: tuple[Name, ...] | None = None
+    label: Name | None = None
+    labels: Any = None
 
 
 class QuantumDataLoader:
@@ -72,18 +75,19 @@ class QuantumDataLoader:
         encoding_method: EncodingMethod = "amplitude",
         seed: int | None = None,
     ) -> None:
-        self._device_id = whole("device_id", device_id, 0)
+        self._device_id = integer_in_range("device_id", device_id, 0)
         self._given: _Given | None = None
         self._backend: str = "auto"
         self._precision, self._fill_zero = "float32", False
         self._shuffle, self._drop_last = False, False
         self._buffer_rows: int | None = None
         self._rank, self._world_size, self._prefetch = 0, 1, 2
-        #: The epoch, whether the user counts epochs, the batches that have been yielded, and those to skip.
-        self._epoch, self._epoch_is_set, self._position, self._resume = 0, False, 0, 0
+        self._epochs, self._threads = Epochs(), sources.new_threads()
+        self.sampler = TrainerHook(self._epochs)
         #: What has been opened, with the settings that it was opened for and the process that did so.
         self._opened: dict[str, tuple[object, int, Any]] = {}
-        self.qubits(num_qubits).batches(total_batches, batch_size).encoding(encoding_method).seed(seed)
+        self._size = integer_in_range("batch_size", batch_size, 1)
+        self.qubits(num_qubits).batches(total_batches).encoding(encoding_method).seed(seed)
 
     def qubits(self, n: int | None) -> Self:
         self._qubits = qubit_count(n)
@@ -93,17 +97,17 @@ class QuantumDataLoader:
         self._method = _methods.checked(method)
         return self
 
-    def batches(self, total: int | None = None, size: int = 64) -> Self:
-        """At most `total` batches in an epoch, of `size` rows each."""
+    def batches(self, total: int | None = None, size: int | None = None) -> Self:
+        """At most `total` batches in an epoch, of `size` rows each. Without `size`, it stays as it is."""
         self._total, self._size = (
-            None if total is None else whole("total_batches", total, 1),
-            whole("batch_size", size, 1),
+            None if total is None else integer_in_range("total_batches", total, 1),
+            self._size if size is None else integer_in_range("batch_size", size, 1),
         )
         return self
 
     def seed(self, s: int | None = None) -> Self:
         """The seed of the shuffle and of synthetic rows. None is the same as 0, so that ranks agree."""
-        self._seed = 0 if s is None else whole("seed", s, 0, 2**64 - 1)
+        self._seed = 0 if s is None else integer_in_range("seed", s, 0, 2**64 - 1)
         return self
 
     def null_handling(self, policy: str) -> Self:
@@ -121,18 +125,17 @@ class QuantumDataLoader:
 
     def source(self, data: Any, *, columns: Columns = None, labels: Any = None) -> Self:
         """Anything that `encode_batch` takes. `labels` is the name of a column or key, or an array."""
-        if data is None or (_inputs.is_path(data) and not os.fspath(data)):
+        if data is None or (is_path(data) and not os.fspath(data)):
             raise InvalidInputError(f"the source must be data or a path, not {data!r}")
-        named = isinstance(labels, str | int)
-        array = None if named or labels is None else sources.on_host(labels)
-        if array is not None and array.ndim == 0:
-            raise InvalidInputError(f"labels must be a name or have an entry for each row, not {labels!r}")
-        self._given = _Given(data, column_names(columns), str(labels) if named else None, array)
+        named = isinstance(labels, str | numbers.Integral)
+        array = None if named or labels is None else label_arrays.checked(labels)
+        data = anchored(data) if is_path(data) else data
+        self._given = _Given(data, column_names(columns), column_name(labels) if named else None, array)
         return self
 
     def source_file(self, path: str | os.PathLike[str], streaming: bool = False) -> Self:
         """The same as `source(path)`. Every file is streamed, whatever `streaming` says."""
-        if not _inputs.is_path(path):
+        if not is_path(path):
             raise InvalidInputError(
                 f"path must be a path, not {type(path).__name__}; source() takes other data"
             )
@@ -141,18 +144,18 @@ class QuantumDataLoader:
     def source_synthetic(self, total_batches: int | None = None) -> Self:
         """Random rows that are valid for the encoding."""
         self._given = None
-        return self if total_batches is None else self.batches(total_batches, self._size)
+        return self if total_batches is None else self.batches(total_batches)
 
     def shuffle(self, buffer_rows: int | None = None) -> Self:
         """A new order in each epoch. `buffer_rows` bounds the rows that are mixed in a streamed file."""
-        self._buffer_rows = None if buffer_rows is None else whole("buffer_rows", buffer_rows, 1)
+        self._buffer_rows = None if buffer_rows is None else integer_in_range("buffer_rows", buffer_rows, 1)
         self._shuffle = True
         return self
 
     def shard(self, rank: int, world_size: int) -> Self:
         """Takes one rank's share of the rows. Every rank gets the same number of batches."""
-        world_size = whole("world_size", world_size, 1)
-        self._rank, self._world_size = whole("rank", rank, 0, world_size - 1), world_size
+        world_size = integer_in_range("world_size", world_size, 1)
+        self._rank, self._world_size = integer_in_range("rank", rank, 0, world_size - 1), world_size
         return self
 
     def drop_last(self) -> Self:
@@ -161,11 +164,8 @@ class QuantumDataLoader:
         return self
 
     def set_epoch(self, n: int) -> Self:
-        """Chooses the epoch's order. Until this is first called, each finished pass moves on by itself."""
-        n = whole("epoch", n, 0)
-        if n != self._epoch:
-            self._position = self._resume = 0
-        self._epoch, self._epoch_is_set = n, True
+        """Chooses the epoch's order. Until this is first called, each pass moves on by itself."""
+        self._epochs.choose(integer_in_range("epoch", n, 0))
         return self
 
     def as_torch_dataset(self) -> IterableDataset[Any]:
@@ -188,7 +188,9 @@ class QuantumDataLoader:
         return kept
 
     def _stated_qubits(self) -> int | None:
-        return self._qubits or (None if self._given else _SYNTHETIC_QUBITS)
+        return self._qubits or (
+            None if self._given else _methods.program_of(self._method).features or _SYNTHETIC_QUBITS
+        )
 
     def _synthetic_rows(self) -> int:
         return (self._total or _SYNTHETIC_BATCHES) * self._size * self._world_size
@@ -198,7 +200,7 @@ class QuantumDataLoader:
             return self._kept("source", (given, self._fill_zero), lambda: self._open(given))
         recipe = (
             self._method,
-            self._qubits or _SYNTHETIC_QUBITS,
+            self._stated_qubits() or _SYNTHETIC_QUBITS,
             self._synthetic_rows(),
             self._precision,
             self._seed,
@@ -209,27 +211,32 @@ class QuantumDataLoader:
             raise OutOfMemoryError(f"the synthetic rows do not fit ({error}); use fewer qubits") from None
 
     def _open(self, given: _Given) -> sources.Source:
-        source = sources.opened(given.data, given.columns, self._fill_zero, given.label)
+        source = sources.opened(
+            given.data, Selection(given.columns, self._fill_zero, given.label), self._threads
+        )
         if given.labels is not None and len(given.labels) != len(source):
             raise InvalidInputError(f"there are {len(source)} rows but {len(given.labels)} labels")
         return source
 
     def _engine(self) -> QdpEngine:
         settings = self._device_id, self._precision, _backend.resolve(self._backend)
-        return self._kept("engine", settings, lambda: QdpEngine(*settings))
+        return self._kept("engine", settings, lambda: QdpEngine._sharing(self._threads, *settings))
 
     def _prepare(self) -> None:
         """Opens now what a pass would open."""
         self._source()
         self._engine()
 
+    def _default_buffer_rows(self, row_bytes: int) -> int:
+        window = _SHUFFLED_WINDOW_BYTES if self._shuffle else _WINDOW_BYTES
+        return max(window // (row_bytes + _BOOKKEEPING_BYTES), 1)
+
     def _order(self) -> Order:
         source = self._source()
         rows = len(source) if self._given else self._synthetic_rows()
         if rows < self._world_size:
             raise InvalidInputError(f"{rows} rows cannot be shared among {self._world_size} ranks")
-        window = _SHUFFLED_WINDOW_BYTES if self._shuffle else _WINDOW_BYTES
-        buffer_rows = self._buffer_rows or max(window // (source.row_bytes + _BOOKKEEPING_BYTES), 1)
+        buffer_rows = self._buffer_rows or self._default_buffer_rows(source.row_bytes)
         settings = self._size, self._drop_last, self._shuffle, self._rank, self._world_size
         return Order(rows, *settings, source.access, buffer_rows if source.is_stored else None)
 
@@ -246,101 +253,160 @@ class QuantumDataLoader:
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        return self._iterate(0, 1)
+        current = self._begin()
+        try:
+            made = self._made(self._seed, current.epoch, range(current.start, current.length))
+        except BaseException:
+            self._epochs.abandon(current, by_error=True)
+            raise
+        batches = self._counted(current, made)
+        next(batches)
+        return batches
 
-    def _iterate(self, worker: int, workers: int) -> Iterator[Any]:
-        """Starts a pass over one worker's share of the batches."""
-        source, order = self._source(), self._order()
-        wanted = range(self._resume, self._batches(order))
-        if (needed := min(self._size, order.rows) * _BOOKKEEPING_BYTES) > HOST_BYTES:
-            raise OutOfMemoryError(
-                f"a batch's order needs {needed} bytes of {HOST_BYTES}; use smaller batches"
-            )
-        # Taking turns keeps the order through a DataLoader, but in a file each worker would read everything.
-        if source.is_stored and not (self._shuffle and source.access == "random"):
-            wanted = wanted[len(wanted) * worker // workers : len(wanted) * (worker + 1) // workers]
+    def _begin(self) -> Pass:
+        return self._epochs.begin(len(self), self._world_size > 1, self._shuffle)
+
+    def _counted(self, current: Pass, made: Generator[Any, None, None]) -> Generator[Any, None, None]:
+        """Its first item is none of the batches. Taking that makes sure that any end is seen here."""
+        epochs = self._epochs
+
+        def counted(batch: Any) -> Any:
+            epochs.advance(current)
+            return batch
+
+        try:
+            yield None
+            if not (is_outdated := epochs.is_outdated(current)):
+                yield from map(counted, made)
+        except BaseException as error:
+            made.close()
+            epochs.abandon(current, by_error=not isinstance(error, GeneratorExit))
+            raise
+        if is_outdated:
+            del made
+            epochs.abandon(current, by_error=False)
+            yield from self
         else:
-            wanted = wanted[worker::workers]
-        windows = order.windows(self._seed, self._epoch, wanted)
+            epochs.finish(current)
+
+    def _made(self, seed: int, epoch: int, wanted: range) -> Generator[Any, None, None]:
+        """Starts to make these batches of an epoch."""
+        source, order = self._source(), self._order()
+        if (needed := min(self._size, order.rows) * _BOOKKEEPING_BYTES) > host_bytes():
+            raise OutOfMemoryError(
+                f"a batch's order needs {needed} bytes of {host_bytes()}; use smaller batches"
+            )
+        windows = order.windows(seed, epoch, wanted)
         if order.rows > len(source):
             windows = (Window(window.rows % len(source), None) for window in windows)
 
         engine, qubits = self._engine(), self._stated_qubits()
-        if isinstance(source, sources.NativeSource) and isinstance(engine._driver, NativeDriver):
+        is_large = isinstance(source, sources.TensorSource) and source.row_bytes * self._size > COPIED_BYTES
+        if (
+            isinstance(engine._driver, NativeDriver)
+            and isinstance(source, sources.NativeSource | sources.TensorSource)
+            and not is_large
+        ):
             # Starting threads takes as long as several batches, so a whole pass leaves its own to the next.
-            settings = source.dataset, self._method, qubits, self._size, self._prefetch
+            settings = self._method, qubits, self._size, self._prefetch, source.is_stored
             feed = self._kept("feed", (engine, *settings), functools.partial(engine._driver.feed, *settings))
             keep = functools.partial(self._opened.update, feed=self._opened.pop("feed"))
-            made = prefetched(feed, windows, self._size, keep)
+            made = prefetched(feed, source, windows, self._size, keep)
         else:
-            self._kept("feed", (), lambda: None)  # An idle one would hold on to the former source and engine.
+            self._kept("feed", (), lambda: None)  # An idle one would hold on to the former engine.
             made = direct(engine, source, qubits, self._method, windows, self._size)
-        self._position, self._resume = self._resume, 0
-        return self._count(made, self._given.labels if self._given else None)
+        return _with_labels(made, self._given.labels if self._given else None)
 
-    def _count(self, made: Generator[Batch, None, None], array: NDArray[Any] | None) -> Iterator[Any]:
-        def item(batch: Batch) -> Any:
-            states, labels, rows = batch
-            self._position += 1
-            return (
-                states
-                if labels is None and array is None
-                else (states, labels if array is None else array[rows])
-            )
-
-        try:
-            yield from map(item, made)
-        finally:
-            made.close()
-        self._position, self._epoch = 0, self._epoch + (not self._epoch_is_set)
+    def _digests(self) -> list[str]:
+        source, given = self._source(), self._given
+        return (
+            self._kept("digests", (source,), lambda: fingerprints(source, given.labels))
+            if given
+            else ["synthetic"]
+        )
 
     def _identity(self) -> dict[str, Any]:
         """What must be the same for a position to mean the same rows."""
-        source, digest = self._source(), "synthetic"
-        if given := self._given:
-            digest = self._kept("digest", (source,), lambda: fingerprint(source, given.labels))
         order = dataclasses.asdict(self._order())
         # All ranks are at the same position, so that one checkpoint serves them all.
         del order["rank"]
-        if not self._shuffle or source.access == "random":
+        if not self._shuffle or self._source().access == "random":
             order["access"] = order["buffer_rows"] = None
-        return {"source": digest, **order}
+        return {"source": self._digests()[0], **order}
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain data from which `load_state_dict` goes on at the next batch."""
-        place = {
-            "seed": self._seed,
-            "epoch": self._epoch,
-            "epoch_is_set": self._epoch_is_set,
-            "batch": self._position,
-        }
-        return {"version": _CHECKPOINT_VERSION, **place, **self._identity()}
+        """Plain data from which `load_state_dict` goes on at the next batch of the newest pass."""
+        epoch, batch, announced = self._epochs.place
+        place = {"seed": self._seed, "epoch": epoch, "epoch_is_set": self._epochs.is_set, "batch": batch}
+        trainer = {} if announced is None else {"trainer_epoch": announced}
+        return {"version": stored.CHECKPOINT_VERSION, **place, **trainer, **self._identity()}
 
     def load_state_dict(self, d: Mapping[str, Any]) -> Self:
         """Makes the next pass start where the checkpoint was taken. Source and settings must be the same."""
         version = d.get("version") if isinstance(d, Mapping) else None
-        if version != _CHECKPOINT_VERSION:
+        if version != stored.CHECKPOINT_VERSION:
             raise InvalidInputError(
-                f"this is not a loader checkpoint of version {_CHECKPOINT_VERSION} (its version is "
+                f"this is not a loader checkpoint of version {stored.CHECKPOINT_VERSION} (its version is "
                 f"{version!r}); give what state_dict() returned, or update qdp"
             )
-        for name, value in self._identity().items():
-            if d.get(name) != value:
-                cause = (
-                    "another source"
-                    if name in ("source", "rows")
-                    else f"{name}={d.get(name)!r}, not {value!r}"
-                )
-                raise InvalidInputError(f"the checkpoint was taken with {cause}; set the loader up as it was")
-        seed, epoch = whole("seed", d.get("seed"), 0, 2**64 - 1), whole("epoch", d.get("epoch"), 0)
-        self._position = self._resume = whole("batch", d.get("batch"), 0, len(self))
-        self._seed, self._epoch, self._epoch_is_set = seed, epoch, bool(d.get("epoch_is_set"))
+        own, buffer_rows = self._identity(), self._buffer_rows
+        if d.get("source") in self._digests():
+            own["source"] = d["source"]
+            # Labels that version 0.1.0 read as booleans took 3 bytes less, which made its buffer longer.
+            former = self._default_buffer_rows(self._source().row_bytes - 3)
+            if own["access"] == "sequential" and buffer_rows is None and d.get("buffer_rows") == former:
+                own["buffer_rows"] = buffer_rows = former
+        stored.check_identity(d, own)
+        seed, epoch = (
+            integer_in_range("seed", d.get("seed"), 0, 2**64 - 1),
+            integer_in_range("epoch", d.get("epoch"), 0),
+        )
+        announced = integer_in_range("trainer_epoch", d["trainer_epoch"], 0) if "trainer_epoch" in d else None
+        place = Place(epoch, integer_in_range("batch", d.get("batch"), 0, len(self)), announced)
+        self._epochs.resume(place, bool(d.get("epoch_is_set")), len(self))
+        self._seed, self._buffer_rows = seed, buffer_rows
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        """The settings and the position, with no private class in them."""
-        return self.__dict__ | {"_given": self._given and vars(self._given), "_opened": {}}
+        """The settings and the position, with no private class or name in them."""
+        given, epochs = self._given and dict(vars(self._given)), self._epochs
+        if given and type(given["data"]) is AnchoredPath:
+            given |= {"data": None, "path": given["data"].__getstate__()}
+        settings = {name: getattr(self, attribute) for name, attribute in stored.PICKLED.items()}
+        position = {
+            "epoch": epochs.epoch,
+            "epoch_is_set": epochs.is_set,
+            "start": epochs.start,
+            "place": tuple(epochs.place),
+        }
+        own = {*stored.PICKLED.values(), "_given", "_epochs", "_threads", "_opened", "sampler"}
+        added = {name: value for name, value in vars(self).items() if name not in own}  # As by a subclass.
+        return {"version": stored.PICKLE_VERSION, "source": given, "added": added, **settings, **position}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(vars(QuantumDataLoader()) | state)
-        self._given = state["_given"] and _Given(**state["_given"])
+        state = stored.upgraded(state) if "_given" in state else state
+        check_version("loader", state, stored.PICKLE_VERSION)
+        QuantumDataLoader.__init__(self)
+        self.__dict__.update(
+            {attribute: state[name] for name, attribute in stored.PICKLED.items()}, **state["added"]
+        )
+        if given := state["source"] and dict(state["source"]):
+            if "path" in given:
+                given["data"] = AnchoredPath.__new__(AnchoredPath)
+                given["data"].__setstate__(given.pop("path"))
+            self._given = _Given(**given)
+        epochs = self._epochs
+        epochs.epoch, epochs.start, epochs.is_set = state["epoch"], state["start"], state["epoch_is_set"]
+        epochs.remember(Place(*state["place"]))
+
+
+def _with_labels(made: Generator[Batch, None, None], array: Any) -> Generator[Any, None, None]:
+    def item(batch: Batch) -> Any:
+        states, labels, rows = batch
+        labels = labels if array is None else label_arrays.taken(array, rows)
+        return states if labels is None else (states, labels)
+
+    try:
+        yield from map(item, made)
+    finally:
+        made.close()

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, assert_never
 
 import numpy as np
 
-from qdp import _methods, encodings
+from qdp import _methods
+from qdp._program.program import Normalise, OneHot, Zero
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -20,14 +21,19 @@ _SYNTHETIC_ROWS = 1 << 22
 
 def synthetic(method: EncodingMethod, qubits: int, count: int, precision: str, seed: int) -> NDArray[Any]:
     """Valid random rows. They are overlapping stretches of one sequence, so they take almost no memory."""
-    width, random = _methods.widths(method, qubits)[1], np.random.default_rng(seed)
+    program, random = _methods.program_of(method), np.random.default_rng(seed)
+    width = program.widths(qubits)[1]
     length = width + min(count, _SYNTHETIC_ROWS) - 1
     values: NDArray[Any]
-    if _methods.is_discrete(method):
-        values = random.integers(0, 1 << qubits if method == "basis" else 2, length)
-    elif method == encodings.AmplitudeEmbedding():
-        values = (random.choice([-1, 1], length) / math.sqrt(width)).astype(precision)
-    else:
-        values = 1 - random.random(length, np.dtype(precision))
-        values *= 1 if _methods.takes_amplitudes(method) else 2 * math.pi
+    match program.start:
+        case OneHot(bits):
+            values = random.integers(0, 2 if bits else 1 << qubits, length)
+        case Normalise(tolerance=None):
+            values = 1 - random.random(length, np.dtype(precision))
+        case Normalise():
+            values = (random.choice([-1, 1], length) / math.sqrt(width)).astype(precision)
+        case Zero():
+            values = (1 - random.random(length, np.dtype(precision))) * (2 * math.pi)
+        case _:
+            assert_never(program.start)
     return np.lib.stride_tricks.sliding_window_view(values, width)

@@ -10,77 +10,51 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
-from qdp import _inputs, _methods
+from qdp import _methods
 from qdp._driver import SAMPLE, TENSOR_CORES, NativeDriver
 from qdp._errors import DeviceError, InvalidInputError, OutOfMemoryError
-from qdp._extension import FAILURE
-from qdp._inputs import arrays, files
-from qdp._inputs.sources import NativeSource, stretch
+from qdp._extension import FAILURE, native
+from qdp._inputs import files, tensors
+from qdp._inputs.paths import is_path
+from qdp._inputs.selection import Selection
+from qdp._inputs.sources import NativeSource
+from qdp._inputs.tables import is_table
 from qdp._pytorch import rows, states
-from qdp._tensor import QuantumTensor
+from qdp._tensor import QuantumTensor, TorchStates
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
     from qdp._driver import Pages, Request
 
 #: Amplitudes that are worked on at once, which bounds the intermediates of a batch.
 _CHUNK = 1 << 23
 
 
-class _TorchStates(QuantumTensor):
-    __slots__ = ("_tensor",)
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self._tensor.shape[0], self._tensor.shape[1]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.dtype(str(self._tensor.dtype).removeprefix("torch."))
-
-    @property
-    def device(self) -> str:
-        return str(self._tensor.device)
-
-    def to_torch(self) -> Tensor:
-        return self._tensor.detach()
-
-    def to_numpy(self) -> NDArray[Any]:
-        return self._tensor.numpy(force=True)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._tensor.__dlpack_device__()
-
-    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
-        return self._tensor.__dlpack__(stream=stream, **options)
-
-
-def _opened(data: Any, columns: list[str] | None, fill_zero: bool, batch: bool) -> Tensor | NativeSource:
-    if FAILURE and _inputs.is_path(data):
-        data, columns = files.load_without_extension(data, columns), None
-    if _inputs.is_path(data) or _inputs.is_table(type(data)):
-        return NativeSource(data, columns, fill_zero, None, batch)
-    if columns is not None:
+def _opened(
+    data: Any, selection: Selection, threads: native.Threads | None, batch: bool
+) -> Tensor | NativeSource:
+    if FAILURE and is_path(data):
+        data, selection = files.load_without_extension(data, selection), selection._replace(columns=None)
+    if is_path(data) or is_table(type(data)):
+        return NativeSource(data, selection, threads or native.Threads(None), batch)
+    if selection.columns is not None:
         raise InvalidInputError(
             "columns applies to tables and archives, but this is a plain array; leave it out"
         )
-    tensor = rows.as_tensor(data, fill_zero, batch)
-    arrays.refuse_gradient(tensor)
-    return rows.as_samples(tensor.detach(), batch)
+    tensor = tensors.kept(rows.as_tensor(data, selection.fill_zero, batch))
+    # Flattening might copy it whole, so that is left to each stretch.
+    return tensor if batch and tensor.ndim > 2 and len(tensor) else rows.as_samples(tensor, batch)
 
 
 def _stretch(source: Tensor | NativeSource, start: int, count: int) -> Tensor:
     if isinstance(source, Tensor):
-        return source[start : start + count]
-    return torch.from_numpy(stretch(source, start, min(start + count, len(source))))
+        tensors.check_storage(source)
+        return source[start : start + count].flatten(1)
+    return torch.from_numpy(source.stretch(start, min(start + count, len(source))))
 
 
 class TorchDriver:
-    def __init__(self, device_id: int, double: bool) -> None:
+    def __init__(self, device_id: int, double: bool, threads: native.Threads | None) -> None:
+        self._threads = threads
         self._dtype = torch.complex128 if double else torch.complex64
         self.device = torch.device("cpu")
         if torch.accelerator.is_available() and (accelerator := torch.accelerator.current_accelerator()):
@@ -100,6 +74,7 @@ class TorchDriver:
         if isinstance(out, np.ndarray) and not out.flags.writeable:
             raise InvalidInputError("out is read-only; give a writable tensor")
         result = out if isinstance(out, Tensor) else from_dlpack(out)
+        tensors.check_storage(result)
         if result.device != self.device:
             raise DeviceError(f"out is on {result.device}, but the result is on {self.device}")
         if (result.shape, result.dtype, result.requires_grad) != (shape, self._dtype, False):
@@ -107,8 +82,8 @@ class TorchDriver:
         return result
 
     def _fill(self, x: Tensor, request: Request, out: Any, validate: bool, first: int) -> QuantumTensor:
-        method = _methods.checked(request[0])
-        qubits = rows.fit(method, x, request[1])
+        program = _methods.program_of(request[0])
+        qubits = rows.fit(program, x, request[1])
         result, step = self._result((len(x), 1 << qubits), out), max(_CHUNK >> qubits, 1)
         for start in range(0, len(x), step):
             chunk = x[start : start + step]
@@ -116,28 +91,30 @@ class TorchDriver:
                 chunk = chunk.to(torch.complex64 if chunk.is_complex() else torch.float32)
             chunk = chunk.to(self.device)
             if validate:
-                rows.validate(method, chunk, qubits, first + start)
-            result[start : start + step] = states.states(method, chunk, qubits, self._dtype)
-        return _TorchStates(result)
+                rows.validate(program, chunk, qubits, first + start)
+            result[start : start + step] = states.states(program, chunk, qubits, self._dtype)
+        return TorchStates(result)
 
     def encode(self, data: Any, request: Request, form: int, out: Any, validate: bool) -> QuantumTensor:
         if form == TENSOR_CORES:
             raise DeviceError('the tensor-core path is part of backend="cuda"; use that, or encode_batch')
-        source = _opened(data, request[2], request[3], form != SAMPLE)
+        source = _opened(data, request[2], self._threads, form != SAMPLE)
         return self._fill(_stretch(source, 0, len(source)), request, out, validate, 0)
 
     def stream(self, data: Any, request: Request, size: int | None) -> Generator[QuantumTensor, None, None]:
-        source = _opened(data, request[2], request[3], True)
-        qubits = rows.fit(_methods.checked(request[0]), _stretch(source, 0, 1), request[1])
+        source = _opened(data, request[2], self._threads, True)
+        qubits = rows.fit(_methods.program_of(request[0]), _stretch(source, 0, 1), request[1])
         step = size or max((64 << 20) // self._dtype.itemsize >> qubits, 1)
         starts = range(0, len(source), step)
         return (self._fill(_stretch(source, start, step), request, None, True, start) for start in starts)
 
     def pages(self, data: Any, request: Request, page_qubits: int) -> Pages:
         """They are made on the CPU, by the core."""
-        core = NativeDriver(None, self._dtype == torch.complex128, None, None)
-        count, page = core.pages(data.cpu() if isinstance(data, Tensor) else data, request, page_qubits)
-        return count, lambda number: _TorchStates(page(number).to_torch().to(self.device))
+        core = NativeDriver(None, self._dtype == torch.complex128, self._threads, None)
+        count, page = core.pages(
+            tensors.kept(data).cpu() if isinstance(data, Tensor) else data, request, page_qubits
+        )
+        return count, lambda number: TorchStates(page(number).to_torch().to(self.device))
 
     def memory_stats(self) -> tuple[int, int, int]:
         """PyTorch's own figures for the whole device. It keeps none for the CPU."""

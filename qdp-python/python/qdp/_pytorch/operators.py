@@ -12,8 +12,10 @@ from torch import Tensor
 
 from qdp import _methods, encodings
 from qdp._driver import NativeDriver
+from qdp._inputs.tensors import check_storage
+from qdp._program.program import Program
 from qdp._pytorch import rows
-from qdp.encodings import EncodingMethod
+from qdp._pytorch.internals import below_autograd, is_unobserved
 
 #: A call waits for its check of the values, which a CUDA graph cannot hold.
 _TAGS = (torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag)
@@ -28,29 +30,30 @@ def _driver(device: torch.device, dtype: torch.dtype) -> NativeDriver:
 
 
 @functools.lru_cache(maxsize=256)
-def _method(text: str) -> EncodingMethod:
-    return text if text in _methods.NAMES else encodings._from_literal(text)
+def _program(text: str) -> Program:
+    return _methods.program_of(text if text in _methods.NAMES else encodings._from_literal(text))
 
 
-def _empty_states(x: Tensor, qubits: int | None, method: EncodingMethod) -> Tensor:
-    return x.new_empty(x.shape[0], 1 << rows.fit(method, x, qubits), dtype=rows.state_dtype(x))
+def _empty_states(x: Tensor, qubits: int | None, program: Program) -> Tensor:
+    return x.new_empty(x.shape[0], 1 << rows.fit(program, x, qubits), dtype=rows.state_dtype(x))
 
 
-def run(x: Tensor, qubits: int | None, method: EncodingMethod) -> Tensor:
+def run(x: Tensor, qubits: int | None, program: Program) -> Tensor:
     """The states of 2-D rows, outside autograd."""
-    states = _empty_states(x, qubits, method)
-    _driver(x.device, states.dtype).fill(x, method, states)
+    states = _empty_states(x, qubits, program)
+    _driver(x.device, states.dtype).fill(x, program, states)
     return states
 
 
 def _forward(x: Tensor, qubits: int | None, method: str) -> Tensor:
-    return run(x, qubits, _method(method))
+    return run(x, qubits, _program(method))
 
 
 def _backward(gradient: Tensor, x: Tensor, states: Tensor | None, method: str) -> Tensor:
+    check_storage(x)
     out = x.new_empty(x.shape)
     driver = _driver(x.device, gradient.dtype)
-    driver.backward(_method(method), x.contiguous(), states, gradient.contiguous(), out)
+    driver.backward(_program(method), x.contiguous(), states, gradient.contiguous(), out)
     return out
 
 
@@ -63,47 +66,23 @@ _library.define(
 _encode = torch.ops.qdp.encode.default
 _encode_backward = torch.ops.qdp.encode_backward.default
 
-_Key = torch._C.DispatchKey
-_USUAL_THREAD = (torch._C.DispatchKeySet(_Key.BackendSelect).add(_Key.ADInplaceOrView)).raw_repr()
-_USUAL_TENSORS = {
-    torch._C.DispatchKeySet(_Key.ADInplaceOrView).add(device).add(autograd).add(autocast).raw_repr()
-    for device, autograd, autocast in [
-        (_Key.CPU, _Key.AutogradCPU, _Key.AutocastCPU),
-        (_Key.CUDA, _Key.AutogradCUDA, _Key.AutocastCUDA),
-    ]
-}
-
-
-def _is_plain(*tensors: Tensor) -> bool:
-    """Whether no tracer, mode, transform or subclass would see an operator's call.
-
-    The dispatcher, which takes longer than a small kernel, can then be left out.
-    """
-    return (
-        not torch.compiler.is_compiling()
-        and not torch.overrides.has_torch_function(tensors)
-        and torch._C._dispatch_tls_local_include_set().raw_repr() == _USUAL_THREAD
-        and all(torch._C._dispatch_keys(tensor).raw_repr() in _USUAL_TENSORS for tensor in tensors)
-    )
-
 
 def encode(x: Tensor, qubits: int | None, method: str) -> Tensor:
     """The states of 2-D rows, inside autograd."""
-    states: Tensor = (_Encode.apply if _is_plain(x) else _encode)(x, qubits, method)
+    states: Tensor = (_Encode.apply if is_unobserved(x) else _encode)(x, qubits, method)
     return states
 
 
 class _Encode(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, qubits: int | None, method: str) -> Any:
-        if _is_plain(x):
+        if is_unobserved(x):
             states = _forward(x, qubits, method)
         else:
-            with torch._C._AutoDispatchBelowAutograd():
+            with below_autograd():
                 states = _encode(x, qubits, method)
         ctx.method = method
-        from_states = isinstance(_method(method), encodings.IQPEmbedding | encodings.ZZFeatureMap)
-        ctx.save_for_backward(x, states if from_states else None)
+        ctx.save_for_backward(x, states if _program(method).backward_needs_states else None)
         return states
 
     @staticmethod
@@ -112,9 +91,9 @@ class _Encode(torch.autograd.Function):
         arguments = gradient, x, states, ctx.method
         if torch.is_grad_enabled():
             return _encode_backward(*arguments), None, None
-        if _is_plain(gradient, x):
+        if is_unobserved(gradient, x):
             return _backward(*arguments), None, None
-        with torch._C._AutoDispatchBelowAutograd():
+        with below_autograd():
             return _encode_backward(*arguments), None, None
 
     @staticmethod
@@ -127,7 +106,7 @@ class _Encode(torch.autograd.Function):
 class _EncodeBackward(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
+        with below_autograd():
             return _encode_backward(*arguments)
 
     @staticmethod
@@ -142,5 +121,5 @@ def _register(name: str, kernel: Callable[..., Tensor], fake: Callable[..., Tens
     torch.library.register_fake(f"qdp::{name}", fake, lib=_library)
 
 
-_register("encode", _forward, lambda x, qubits, method: _empty_states(x, qubits, _method(method)), _Encode)
+_register("encode", _forward, lambda x, qubits, method: _empty_states(x, qubits, _program(method)), _Encode)
 _register("encode_backward", _backward, lambda gradient, x, *_: x.new_empty(x.shape), _EncodeBackward)

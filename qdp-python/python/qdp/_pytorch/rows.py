@@ -1,21 +1,17 @@
 """Brings data into the form of 2-D tensors, and checks it as the core does."""
 
 import math
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
-from qdp import _methods, encodings
 from qdp._errors import InvalidInputError, UnsupportedTypeError
 from qdp._inputs import sequences
+from qdp._program.program import Normalise, OneHot, Program, Zero
 from qdp._pytorch.states import widened
-from qdp.encodings import EncodingMethod
-
-_FEATURE_LIMIT = 1e100
-_NORM_TOLERANCE = 1e-5 + 1e-10
 
 
 def as_tensor(data: Any, fill_zero: bool = False, batch: bool = False) -> Tensor:
@@ -50,37 +46,38 @@ def state_dtype(x: Tensor) -> torch.dtype:
     return torch.complex128 if x.dtype in (torch.float64, torch.complex128) else torch.complex64
 
 
-def fit(method: EncodingMethod, rows: Tensor, stated: int | None) -> int:
+def fit(program: Program, rows: Tensor, stated: int | None) -> int:
     """The qubit count."""
-    if rows.is_complex() and not _methods.takes_amplitudes(method):
-        raise UnsupportedTypeError(f"{method} takes real values; only amplitude encoding takes complex ones")
-    return _methods.fit_qubits(method, rows.shape[1], stated)
-
-
-def _faults(method: EncodingMethod, x: Tensor, qubits: int) -> dict[str, Tensor]:
-    faults = {"a value is NaN or infinite; every value must be finite": ~x.isfinite().all(1)}
-    if _methods.is_discrete(method):
-        most = (1 << qubits) - 1 if method == "basis" else 1
-        message = (
-            f"the index must be a whole number from 0 to {most}"
-            if method == "basis"
-            else "a value is not a bit"
+    if rows.is_complex() and not isinstance(program.start, Normalise):
+        raise UnsupportedTypeError(
+            f"{program.name} takes real values; only amplitude encoding takes complex ones"
         )
-        faults[message] = ((x < 0) | (x > most) | (x != x.round())).any(1)
-    elif _methods.takes_amplitudes(method):
-        if not getattr(method, "pad_with", None) or x.shape[1] == 1 << qubits:
-            faults["all values are zero, so there is no state"] = (x == 0).all(1)
-        if method == encodings.AmplitudeEmbedding():
-            off = (torch.linalg.vector_norm(x, dim=1) - 1).abs() > _NORM_TOLERANCE
-            faults["the norm is not 1; normalise the row, or set normalize=True"] = off
-    elif not isinstance(method, str | encodings.AngleEmbedding):
-        limit = _FEATURE_LIMIT if x.dtype == torch.float64 else math.inf
-        faults[f"a value is beyond ±{limit:g}; scale the features down"] = (x.abs() > limit).any(1)
+    return program.fit_qubits(rows.shape[1], stated)
+
+
+def _faults(program: Program, x: Tensor, qubits: int) -> dict[str, Tensor]:
+    faults = {"a value is NaN or infinite; every value must be finite": ~x.isfinite().all(1)}
+    match program.start:
+        case OneHot(bits):
+            most = 1 if bits else (1 << qubits) - 1
+            message = "a value is not a bit" if bits else f"the index must be a whole number from 0 to {most}"
+            faults[message] = ((x < 0) | (x > most) | (x != x.round())).any(1)
+        case Normalise(pad, tolerance):
+            if not pad or x.shape[1] == 1 << qubits:
+                faults["all values are zero, so there is no state"] = (x == 0).all(1)
+            if tolerance is not None:
+                off = (torch.linalg.vector_norm(x, dim=1) - 1).abs() > tolerance
+                faults["the norm is not 1; normalise the row, or set normalize=True"] = off
+        case Zero():
+            limit = program.limit if program.limit and x.dtype == torch.float64 else math.inf
+            faults[f"a value is beyond ±{limit:g}; scale the features down"] = (x.abs() > limit).any(1)
+        case _:
+            assert_never(program.start)
     return faults
 
 
-def validate(method: EncodingMethod, rows: Tensor, qubits: int, first: int = 0) -> None:
+def validate(program: Program, rows: Tensor, qubits: int, first: int = 0) -> None:
     """Raises for the first bad row. The rows are numbered from `first`."""
-    faults = _faults(method, widened(rows.detach()), qubits)
+    faults = _faults(program, widened(rows.detach()), qubits)
     for row, kind in torch.stack(list(faults.values()), 1).nonzero()[:1].tolist():
         raise InvalidInputError(f"row {first + row}: {list(faults)[kind]}", first + row)

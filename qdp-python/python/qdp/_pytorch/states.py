@@ -1,17 +1,19 @@
-"""Every encoding in vectorised, differentiable PyTorch.
+"""Any program in vectorised, differentiable PyTorch.
 
 Angles and norms are worked in double wherever the device has it, whatever the precision of the states.
 """
 
 import math
-from typing import Any
+import sys
+from typing import assert_never
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from qdp import _data_map, _methods, encodings
-from qdp.encodings import EncodingMethod
+from qdp._errors import UnsupportedTypeError
+from qdp._program.angles import host_angles
+from qdp._program.program import Hadamards, Normalise, OneHot, Pairs, Phases, Program, Rotations, Step, Zero
 
 HALF = math.sqrt(0.5)
 
@@ -56,15 +58,6 @@ def _product(zero: Tensor, one: Tensor, dtype: torch.dtype) -> Tensor:
     return (factor(range(half, zero.shape[1]))[:, :, None] * factor(range(half))[:, None]).flatten(1)
 
 
-def _phase_layers(x: Tensor, layers: int) -> tuple[Tensor, Tensor]:
-    """Each qubit's amplitudes after so many Hadamard and phase gates."""
-    up = _cis(x)
-    zero, one = torch.full_like(up, HALF), up * HALF
-    for _ in range(layers - 1):
-        zero, one = (zero + one) * HALF, (zero - one) * HALF * up
-    return zero, one
-
-
 def _transform(state: Tensor) -> Tensor:
     for bit in range(state.shape[1].bit_length() - 1):
         zero, one = state.view(len(state), -1, 2, 1 << bit).unbind(2)
@@ -82,13 +75,6 @@ def _quadratic(form: Tensor, constant: Tensor, dtype: torch.dtype) -> Tensor:
     return _cis(across + within_high[:, :, None] + within_low[:, None]).flatten(1).to(dtype)
 
 
-def _layers(phases: list[Tensor], repeats: int) -> Tensor:
-    state = phases[0] / math.sqrt(phases[0].shape[1])
-    for repeat in range(1, repeats):
-        state = _transform(state) * phases[repeat % len(phases)]
-    return state
-
-
 def _symmetric(pairs: Tensor, qubits: int) -> Tensor:
     """The matrices with a zero diagonal whose upper halves are listed."""
     i, j = torch.triu_indices(qubits, qubits, 1, device=pairs.device)
@@ -100,72 +86,122 @@ def _symmetric(pairs: Tensor, qubits: int) -> Tensor:
     return upper + upper.mT
 
 
-def _uses(pairs: Any, option: str, like: Tensor) -> Tensor:
+def _pair_counts(pairs: Pairs, like: Tensor) -> Tensor:
     """How often each pair of qubits interacts."""
-    uses = np.zeros((like.shape[1],) * 2)
-    for i, j in _data_map.listed(pairs, like.shape[1], option):
-        uses[i, j] += 1
-    return like.new_tensor(uses + uses.T)
+    counts = np.zeros((like.shape[1],) * 2)
+    for i, j in pairs.listed(like.shape[1]):
+        counts[i, j] += 1
+    return like.new_tensor(counts + counts.T)
 
 
-def _mapped(angles: _data_map.Angles, x: Tensor) -> Tensor:
-    raw = angles(x.detach().cpu().double().numpy().tobytes(), x.shape[1])
-    return x.new_tensor(np.frombuffer(raw).reshape(len(x), -1))
+def refuse_tracing() -> None:
+    """A data map runs in NumPy, so a tracer would record its first result as a constant."""
+    tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined]
+    if is_traced or (tracer and tracer.get_proxy_mode() is not None):
+        raise UnsupportedTypeError(
+            "a data_map_func runs in NumPy and cannot be traced; leave it out, or encode outside the traced "
+            "function"
+        )
 
 
-def _iqp_embedding(method: encodings.IQPEmbedding, x: Tensor, dtype: torch.dtype) -> Tensor:
-    # With s = 1 - 2y, the phase is -(x s + x x' s s') / 2.
-    pairs = x[:, :, None] * x[:, None] * _uses(method._pairs, "pattern", x)
-    form = torch.diag_embed(x + pairs.sum(2)) - pairs
-    constant = -x.sum(1) / 2 - pairs.sum((1, 2)) / 4
-    return _layers([_quadratic(form.flip(1, 2), constant, dtype)], method.n_repeats)
+def _mapped(program: Program, x: Tensor) -> Tensor:
+    refuse_tracing()
+    return x.new_tensor(host_angles(program, x.detach().cpu().double().numpy()))
 
 
-def _zz_feature_map(method: encodings.ZZFeatureMap, x: Tensor, dtype: torch.dtype) -> Tensor:
-    n = x.shape[1]
-    if method.data_map_func is None:
-        shifted = math.pi - x
-        sets = [(x, shifted[:, :, None] * shifted[:, None] * _uses(method._pairs, "entanglement", x))]
-    else:
-        listed = _mapped(method._angles(), x).chunk(method._sets, 1)
-        sets = [(terms[:, :n], _symmetric(terms[:, n:], n)) for terms in listed]
-    # A pair's phase is on y + y' - 2 y y'.
-    forms = [method.alpha * (torch.diag_embed(singles + pairs.sum(2)) - pairs) for singles, pairs in sets]
-    return _layers([_quadratic(form, x.new_zeros(len(x)), dtype) for form in forms], method.reps)
+def _terms(program: Program, x: Tensor, qubits: int) -> list[tuple[Tensor, Tensor | None]]:
+    """For each of the program's layers, the qubits' angles and the symmetric matrix of any pairs'."""
+    if program.data_map is not None:
+        listed = _mapped(program, x).chunk(len(program.layers), 1)
+        return [
+            (terms[:, :qubits], _symmetric(terms[:, qubits:], qubits) if program.is_entangled else None)
+            for terms in listed
+        ]
+    found: list[tuple[Tensor, Tensor | None]] = []
+    for layer in program.layers:
+        singles, pairs = x[:, :qubits] * x.new_tensor(layer.counts(qubits)), layer.pairs
+        if pairs is None or pairs.shift is None:
+            found.append((singles, None if pairs is None else _symmetric(x[:, qubits:], qubits)))
+        else:
+            shifted = pairs.shift - x
+            found.append((singles, shifted[:, :, None] * shifted[:, None] * _pair_counts(pairs, x)))
+    return found
 
 
-def states(method: EncodingMethod, rows: Tensor, qubits: int, dtype: torch.dtype) -> Tensor:
+def _gates(step: Step, angles: Tensor, zero: Tensor, one: Tensor) -> tuple[Tensor, Tensor]:
+    """Qubits' amplitudes after a step that acts on each alone."""
+    if isinstance(step, Hadamards):
+        return (zero + one) * HALF, (zero - one) * HALF
+    if isinstance(step, Phases):
+        constant, slope = step.weights
+        return zero * _cis(angles * (step.scale * constant)), one * _cis(
+            angles * (step.scale * (constant + slope))
+        )
+    if isinstance(step, Rotations):
+        half = angles * (step.scale / 2)
+        if step.axis == "Z":
+            return zero * _cis(-half), one * _cis(half)
+        up, down = (-1j, -1j) if step.axis == "X" else (-1, 1)
+        return half.cos() * zero + up * half.sin() * one, down * half.sin() * zero + half.cos() * one
+    assert_never(step)
+
+
+def _phase_factors(
+    layer: Phases, singles: Tensor, pairs: Tensor | None, flip: bool, dtype: torch.dtype
+) -> Tensor:
+    constant, form = layer.weights[0] * singles.sum(1), torch.diag_embed(layer.weights[1] * singles)
+    if pairs is not None and layer.pairs is not None:
+        weights = layer.pairs.weights  # The matrix has each pair twice.
+        constant = constant + weights[0] / 2 * pairs.sum((1, 2))
+        form = form + torch.diag_embed(weights[1] * pairs.sum(2)) + weights[2] / 2 * pairs
+    return _quadratic(layer.scale * (form.flip(1, 2) if flip else form), layer.scale * constant, dtype)
+
+
+def _from_zero(program: Program, x: Tensor, qubits: int, dtype: torch.dtype) -> Tensor:
+    """The first steps act on each qubit alone, so they need no whole state."""
+    x = torch.nn.functional.pad(x, (0, max(qubits - x.shape[1], 0)))
+    terms, flip, layer, done = _terms(program, x, qubits), program.is_big_endian, 0, 0
+    zero = _cis(x.new_zeros(len(x), qubits))
+    one = torch.zeros_like(zero)
+    for step in program.steps:
+        if isinstance(step, Phases) and step.pairs is not None:
+            break
+        angles = terms[layer % len(terms)][0] if isinstance(step, Phases) else x[:, :qubits]
+        zero, one = _gates(step, angles, zero, one)
+        layer, done = layer + isinstance(step, Phases), done + 1
+    state = _product(zero.flip(1), one.flip(1), dtype) if flip else _product(zero, one, dtype)
+    if done == len(program.steps):
+        return state
+
+    factors = [
+        _phase_factors(each, *own, flip, dtype) for each, own in zip(program.layers, terms, strict=True)
+    ]
+    for step in program.steps[done:]:
+        if isinstance(step, Hadamards):
+            state = _transform(state)
+        elif isinstance(step, Phases):
+            state, layer = state * factors[layer % len(factors)], layer + 1
+        else:
+            for qubit in range(qubits):
+                halves = state.view(len(state), -1, 2, 1 << (qubits - 1 - qubit if flip else qubit)).unbind(2)
+                state = torch.stack(_gates(step, x[:, qubit, None, None], *halves), 2).flatten(1).to(dtype)
+    return state
+
+
+def states(program: Program, rows: Tensor, qubits: int, dtype: torch.dtype) -> Tensor:
     """The states of 2-D rows of a width that fits. Values are not checked."""
-    if method == "basis":
-        return _one_hot(rows, qubits, dtype)
-    if isinstance(method, encodings.BasisEmbedding):
+    start = program.start
+    if isinstance(start, Zero):
+        return _from_zero(program, widened(rows), qubits, dtype)
+    if isinstance(start, OneHot):
         shifts = torch.arange(qubits - 1, -1, -1, device=rows.device)
-        return _one_hot((rows.long() << shifts).sum(1, keepdim=True), qubits, dtype)
-    x = widened(rows)
-    if method == encodings.AmplitudeEmbedding():
-        return x.to(dtype, copy=True)
-    if _methods.takes_amplitudes(method):
-        return _normalised(x, qubits, getattr(method, "pad_with", None) or 0, dtype)
-    if isinstance(method, encodings.AngleEmbedding):
-        half = torch.nn.functional.pad(x / 2, (0, qubits - x.shape[1])).flip(1)
-        if method.rotation == "Z":
-            return _product(_cis(-half), torch.zeros_like(half), dtype)
-        return _product(half.cos(), half.sin() * (-1j if method.rotation == "X" else 1), dtype)
-    if isinstance(method, encodings.ZFeatureMap):
-        angles = x if method.data_map_func is None else _mapped(_data_map.for_qubits(method.data_map_func), x)
-        return _product(*_phase_layers(2 * angles, method.reps), dtype)
-    if isinstance(method, encodings.IQPEmbedding):
-        return _iqp_embedding(method, x, dtype)
-    if isinstance(method, encodings.ZZFeatureMap):
-        return _zz_feature_map(method, x, dtype)
-    if method == "iqp":
-        form = torch.diag_embed(x[:, :qubits]) + _symmetric(x[:, qubits:], qubits) / 2
-        return _transform(_layers([_quadratic(form, x.new_zeros(len(x)), dtype)], 1))
-    if method == "angle":
-        return _product(x.cos(), x.sin(), dtype)
-    zero, one = _phase_layers(x, 1)
-    return (
-        _product(zero, one, dtype)
-        if method == "phase"
-        else _product((zero + one) * HALF, (zero - one) * HALF, dtype)
-    )
+        return _one_hot((rows.long() << shifts).sum(1, keepdim=True) if start.bits else rows, qubits, dtype)
+    if isinstance(start, Normalise):
+        x = widened(rows)
+        return (
+            _normalised(x, qubits, start.pad or 0, dtype)
+            if start.tolerance is None
+            else x.to(dtype, copy=True)
+        )
+    assert_never(start)

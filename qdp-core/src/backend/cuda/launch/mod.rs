@@ -1,0 +1,154 @@
+//! Launch shapes for each family. A shape never depends on the number of rows, so that a row
+//! gives the same bits in any batch. Every function here needs the context to be current.
+
+pub(super) mod gradient;
+mod layers;
+mod normalise;
+mod page;
+
+use qdp_kernels::params::Batch;
+use qdp_kernels::{Kernel, ONE_HOT_TILE_BITS, THREADS, WHOLE_PRODUCT_BYTES};
+
+use super::tiling::Stack;
+use super::{Cuda, parameters};
+use crate::backend::Task;
+use crate::base::dtype::{Dtype, Precision};
+use crate::base::error::Result;
+use crate::base::workers::Interrupt;
+use crate::driver::context::{Context, Launch, argument};
+use crate::driver::stream::Stream;
+use crate::program::family::{Family, Product};
+use crate::program::plan::Plan;
+
+/// The most shared memory that a block of the product kernel takes, so that many fit on a multiprocessor.
+const PRODUCT_SHARED_BYTES: usize = 16 << 10;
+/// Its blocks write at most 2 to this power amplitudes.
+const PRODUCT_TILE_BITS: u32 = 12;
+
+fn float_name(precision: Precision) -> &'static str {
+    match precision {
+        Precision::F32 => "f32",
+        Precision::F64 => "f64",
+    }
+}
+
+fn tiles(batch: &Batch, tile_bits: u32) -> usize {
+    (batch.rows << batch.page_qubits).div_ceil(1 << tile_bits)
+}
+
+/// Reports the bad rows of a batch of angles or indices.
+///
+/// # Safety
+/// The memory that `batch` describes must be valid until the kernel has run.
+pub(super) unsafe fn check(context: &Context, stream: Stream, plan: &Plan, batch: &Batch) -> Result<()> {
+    let indices = u32::from(matches!(plan.family, Family::OneHot { .. }));
+    let launch = Launch::new(Kernel::Check, (batch.rows * batch.width).div_ceil(THREADS as usize));
+    // SAFETY: the caller vouches for the memory.
+    unsafe { context.launch(&launch, stream, &mut [argument(batch), argument(&indices)]) }
+}
+
+/// Launches kernels for a batch.
+#[derive(Clone, Copy)]
+pub(super) struct Launcher<'a> {
+    cuda: &'a Cuda,
+    stream: Stream,
+    plan: &'a Plan,
+    batch: &'a Batch,
+    real: &'static str,
+    interrupt: Interrupt<'a>,
+    /// Called if all that can report a bad row has been queued, and more work follows.
+    on_checked: &'a dyn Fn() -> Result<()>,
+}
+
+impl<'a> Launcher<'a> {
+    /// # Safety
+    /// The memory that `batch` describes must fit the task's plan, and be valid until the kernels have run.
+    pub unsafe fn new(cuda: &'a Cuda, stream: Stream, task: &'a Task, batch: &'a Batch) -> Self {
+        let Task { plan, interrupt, .. } = *task;
+        Self {
+            cuda,
+            stream,
+            plan,
+            batch,
+            interrupt,
+            on_checked: &|| Ok(()),
+            real: float_name(plan.precision),
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::new`].
+    unsafe fn with_batch(self, plan: &'a Plan, batch: &'a Batch) -> Self {
+        Self { plan, batch, ..self }
+    }
+
+    pub fn with_on_checked(self, on_checked: &'a dyn Fn() -> Result<()>) -> Self {
+        Self { on_checked, ..self }
+    }
+
+    /// Writes the states of input of `dtype`.
+    pub fn encode(&self, dtype: Dtype) -> Result<()> {
+        match &self.plan.family {
+            _ if self.plan.page_qubits < page::least_qubits(self.plan) => self.cut_page(dtype),
+            Family::Layers(family) if family.closing_transform && self.plan.is_paged() => {
+                self.summed_page(family)
+            }
+            Family::Normalise(family) => self.normalise(family, dtype),
+            Family::Product(family) => self.product(family),
+            Family::OneHot { .. } => self.one_hot(),
+            Family::Layers(family) => {
+                let stack =
+                    Stack { tensor_cores: self.plan.tensor_cores, ..Stack::of(family, self.plan.qubits) };
+                // SAFETY: the stack has no source.
+                unsafe { self.stack(&stack, &parameters::phase(family, self.plan)) }
+            }
+        }
+    }
+
+    /// Launches a kernel that takes the batch and then these parameters, or as many of them as it declares.
+    ///
+    /// # Safety
+    /// They must be the kernel's, the launch must have the shape that it expects for this batch, and any memory
+    /// that they name must be valid until it has run.
+    unsafe fn run<A, B>(&self, launch: &Launch, first: &A, second: &B) -> Result<()> {
+        let mut arguments = [argument(self.batch), argument(first), argument(second)];
+        // SAFETY: the batch is valid, and the caller vouches for the rest.
+        unsafe { self.cuda.context.launch(launch, self.stream, &mut arguments) }
+    }
+
+    /// What is queued cannot be taken back, so long work waits here now and then, and may be interrupted.
+    fn catch_up(&self) -> Result<()> {
+        self.stream.synchronize().and_then(|()| (self.interrupt)())
+    }
+
+    fn amplitude_bytes(&self) -> usize {
+        self.plan.precision.dtype().size()
+    }
+
+    fn one_hot(&self) -> Result<()> {
+        let launch = Launch::new(Kernel::OneHot { real: self.real }, tiles(self.batch, ONE_HOT_TILE_BITS));
+        // SAFETY: the kernel takes the batch alone.
+        unsafe { self.run(&launch, &(), &()) }
+    }
+
+    fn product(&self, family: &Product) -> Result<()> {
+        let n = self.plan.qubits;
+        if self.plan.state_bytes() <= 2 * WHOLE_PRODUCT_BYTES {
+            let tile_bits = (THREADS as usize * WHOLE_PRODUCT_BYTES / self.amplitude_bytes()).ilog2();
+            let launch = Launch::new(Kernel::WholeProduct { real: self.real }, tiles(self.batch, tile_bits));
+            // SAFETY: these are the kernel's parameters, for the tiles of this launch.
+            return unsafe { self.run(&launch, &parameters::product(family, tile_bits), &()) };
+        }
+        let shared = |tile_bits: u32| {
+            let entries = 2 * n as usize + (2 << n.min(tile_bits).div_ceil(2));
+            (entries << tile_bits.saturating_sub(n)) * self.amplitude_bytes()
+        };
+        let tile_bits = (1..=PRODUCT_TILE_BITS)
+            .rfind(|&bits| shared(bits) <= PRODUCT_SHARED_BYTES)
+            .expect("one row's tables fit");
+        let params = parameters::product(family, tile_bits);
+        let launch = Launch::new(Kernel::Product { real: self.real }, tiles(self.batch, tile_bits));
+        // SAFETY: these are the kernel's parameters, and its tables fit in this shared memory.
+        unsafe { self.run(&Launch { shared_bytes: shared(tile_bits), ..launch }, &params, &()) }
+    }
+}

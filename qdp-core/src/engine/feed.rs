@@ -1,0 +1,111 @@
+//! Batches of data sets in an order that the caller gives. One thread reads the next window of rows while
+//! others encode the next batches.
+
+use std::ops::Range;
+use std::sync::{Arc, mpsc};
+
+use super::Engine;
+use super::dataset::{Dataset, Order, Values, Window};
+use super::prefetch::{Prefetcher, receive};
+use super::request::Request;
+use crate::base::error::{Error, Result};
+use crate::base::workers::{Interrupt, pieces};
+use crate::memory::state::State;
+
+/// Threads that take turns at the batches, so that one uploads while another waits for its kernels.
+const ENCODERS: usize = 2;
+
+/// States, and their labels if the data set has any.
+pub type Labelled = (State, Option<Values>);
+
+type Windows = Box<dyn FnMut(Interrupt) -> Result<Option<Window>> + Send>;
+
+/// The windows of the orders that come. Files are read ahead by a thread; rows in memory need none.
+fn windows(orders: mpsc::Receiver<(Arc<Dataset>, Order)>, read_ahead: bool) -> Result<Windows> {
+    let next = move |interrupt: Interrupt| {
+        receive(&orders, interrupt)?.map(|(dataset, order)| dataset.window(order, interrupt)).transpose()
+    };
+    if !read_ahead {
+        return Ok(Box::new(next));
+    }
+    let mut reader = Prefetcher::serial(next)?;
+    Ok(Box::new(move |interrupt| reader.next(interrupt)))
+}
+
+fn encode(engine: &Engine, window: &Window, batch: Range<usize>, request: &Request) -> Result<Labelled> {
+    let (dataset, places) = (&window.dataset, &window.places[batch.clone()]);
+    let states =
+        engine.encode_input(window.features.pick(places), request).map_err(|error| match error.row {
+            Some(row) => dataset.locate(error.at_row(window.rows[batch.start + row])),
+            None => error,
+        })?;
+    let labels = window.labels.as_ref().map(|labels| dataset.values(labels, places, request.interrupt));
+    Ok((states, labels.transpose()?))
+}
+
+/// It ends after an error, and dropping it stops its threads.
+pub struct Feed {
+    orders: Option<mpsc::Sender<(Arc<Dataset>, Order)>>,
+    batches: Prefetcher<Labelled>,
+    process: u32,
+}
+
+impl Feed {
+    /// Only the encoding and the qubits of `request` are used. `prefetch` batches are made or being made, counting
+    /// from the one that was last asked for. With two, their input and the caller's last batch take the memory of four.
+    /// `from_files` tells that the data sets will be stored ones.
+    pub fn start(
+        engine: &Engine,
+        request: &Request,
+        batch_size: usize,
+        prefetch: usize,
+        from_files: bool,
+    ) -> Result<Self> {
+        let (orders, received) = mpsc::channel();
+        let mut windows = windows(received, from_files)?;
+        let mut left = Vec::new().into_iter();
+        let claim = move |interrupt: Interrupt| {
+            if left.len() == 0 {
+                let Some(window) = windows(interrupt)?.map(Arc::new) else { return Ok(None) };
+                let batches = pieces(0..window.rows.len(), batch_size).map(|batch| (window.clone(), batch));
+                left = batches.collect::<Vec<_>>().into_iter();
+            }
+            Ok(left.next())
+        };
+        let encoders = ENCODERS.min(engine.workers().threads);
+        let (engine, program, qubits) = (engine.clone(), request.program.clone(), request.qubits);
+        let make = move |(window, batch): (Arc<Window>, _), interrupt: Interrupt| {
+            encode(&engine, &window, batch, &Request { qubits, interrupt, ..Request::new(program.clone()) })
+        };
+        let batches = Prefetcher::parallel(encoders, prefetch, claim, make)?;
+        Ok(Self { orders: Some(orders), batches, process: std::process::id() })
+    }
+
+    /// Queues rows, which come out in batches of their own. A full batch is made of one order's rows alone.
+    pub fn submit(&mut self, dataset: Arc<Dataset>, order: Order) {
+        if let Some(orders) = self.orders.as_ref().filter(|_| self.process == std::process::id()) {
+            drop(orders.send((dataset, order)));
+        }
+    }
+
+    /// The next batch of the rows that were submitted. If none are left, this waits for more.
+    pub fn next_batch(&mut self, interrupt: Interrupt) -> Result<Labelled> {
+        self.batches.next(interrupt)?.ok_or_else(|| Error::invalid("the loader's iterator has been closed"))
+    }
+
+    /// Stops the threads.
+    pub fn close(&mut self) {
+        // This wakes those that wait for an order. In a forked child, the channel's lock may be held for ever.
+        match self.orders.take() {
+            orders if self.process == std::process::id() => drop(orders),
+            inherited => std::mem::forget(inherited),
+        }
+        self.batches.close();
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

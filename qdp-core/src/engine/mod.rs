@@ -1,0 +1,269 @@
+//! The engine: the only part that sees every stage.
+
+pub(crate) mod dataset;
+pub(crate) mod estimate;
+pub(crate) mod feed;
+mod mapped;
+pub(crate) mod pages;
+mod pipeline;
+mod prefetch;
+pub(crate) mod request;
+pub(crate) mod stream;
+
+use self::mapped::Mapped;
+use self::pages::Pages;
+use self::request::{BackendKind, Request, Settings};
+use self::stream::StateStream;
+use crate::backend::cpu::Cpu;
+use crate::backend::cuda::Cuda;
+use crate::backend::{Backend, Backward, Task};
+use crate::base::dtype::Precision;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::simd::vector_bits;
+use crate::base::trace;
+use crate::base::workers::{Cancel, Interrupt, Workers};
+use crate::io::data::Data;
+use crate::io::input::Input;
+use crate::io::selection::Reading;
+use crate::memory::array::{Array, Device};
+use crate::memory::pool::MemoryStats;
+use crate::memory::state::State;
+use crate::program::family::Family;
+use crate::program::plan::Plan;
+
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Encodes data on one device. Clones share their threads and memory, and may be used from any thread.
+#[derive(Clone)]
+pub struct Engine {
+    backend: Arc<dyn Backend>,
+    workers: Arc<Workers>,
+    precision: Precision,
+}
+
+impl Engine {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        vector_bits()?;
+        let workers = settings.workers.clone().unwrap_or_else(|| Arc::new(Workers::new(None)));
+        let backend: Arc<dyn Backend> = match settings.backend {
+            BackendKind::Cpu => Arc::new(Cpu::new(settings.cache_limit)),
+            BackendKind::Cuda => {
+                Arc::new(Cuda::new(settings.device_id, settings.cache_limit, workers.threads)?)
+            }
+        };
+        Ok(Self { backend, workers, precision: settings.precision })
+    }
+
+    /// Encodes one flat sample, or a two-dimensional batch.
+    pub fn encode(&self, data: Data, request: &Request) -> Result<State> {
+        self.encode_input(self.open(data, request, false)?, request)
+    }
+
+    /// Encodes a batch whose first axis is the samples. Further axes are flattened.
+    pub fn encode_batch(&self, data: Data, request: &Request) -> Result<State> {
+        self.encode_input(self.open(data, request, true)?, request)
+    }
+
+    /// As [`Self::encode_batch`], for the encodings that have Hadamard transforms, which run on tensor cores.
+    pub fn encode_batch_tc(&self, data: Data, request: &Request) -> Result<State> {
+        let _stage = trace::stage("encode");
+        if !matches!(request.program.family, Family::Layers(_)) {
+            return Err(Error::invalid(format_args!(
+                "tensor cores are for iqp, IQPEmbedding and ZZFeatureMap; use encode_batch for {}",
+                request.program.name
+            )));
+        }
+        self.backend.check_tensor_cores()?;
+        let (input, plan) = self.plan(self.open(data, request, true)?, request)?;
+        self.encode_all(input, &Plan { tensor_cores: true, ..plan }, request)
+    }
+
+    /// Encodes a batch a few rows at a time, working ahead of the caller. `request.out` is not used.
+    pub fn stream(&self, data: Data, request: &Request, batch_size: Option<usize>) -> Result<StateStream> {
+        let (input, plan) = self.plan(self.open(data, request, true)?, request)?;
+        StateStream::start(self.clone(), input, plan, batch_size)
+    }
+
+    /// The rows in each batch of [`Self::stream`] by default. It fails where that would fail to start.
+    pub fn default_batch_size(&self, data: Data, request: &Request) -> Result<usize> {
+        let (input, plan) = self.plan(self.open(data, request, true)?, request)?;
+        Ok(stream::default_batch_size(&input, &plan))
+    }
+
+    /// Prepares pages of 2 to the power `page_qubits` amplitudes of the states that `encode` would give. Neither
+    /// `request.out` nor `request.validate` is used.
+    pub fn pages(&self, data: Data, request: &Request, page_qubits: u32) -> Result<Pages> {
+        let (input, plan) = self.plan(self.open(data, request, false)?, request)?;
+        Pages::start(self.clone(), input, &plan, page_qubits, request.interrupt)
+    }
+
+    /// Writes the gradient of the input, given that of its states. Of `request`, only the program, the qubits
+    /// and the interrupt are used. Values are not checked again.
+    pub fn backward(&self, arrays: Backward, request: &Request) -> Result<()> {
+        let _stage = trace::stage("backward");
+        let (program, input) = (&request.program, &arrays.input);
+        if program.map.is_some() || matches!(program.family, Family::OneHot { .. }) {
+            return Err(Error::invalid(format_args!(
+                "this {} encoding cannot be differentiated",
+                program.name
+            )));
+        }
+        let [rows @ 1..=usize::MAX, width] = input.shape()[..] else { return Err(Error::no_rows()) };
+        let plan = Plan::new(program, request.qubits, width, input.dtype(), self.precision)?;
+        let complex = self.precision.dtype();
+        let is = |array: &Array, dtype, width| {
+            (array.dtype(), array.place().device) == (dtype, self.backend.device())
+                && array.shape() == [rows, width]
+                && array.is_dense()
+                && array.address().is_multiple_of(dtype.size())
+        };
+        let are_states = |array: &Array| is(array, complex, plan.amplitudes());
+        let fit = input.dtype().real() == complex.real()
+            && [input, &arrays.out].into_iter().all(|array| is(array, input.dtype(), width))
+            && arrays.out.writable()
+            && are_states(&arrays.state_gradient)
+            && arrays.states.as_ref().map_or(!program.backward_needs_states(), are_states);
+        if !fit {
+            return Err(Error::invalid(
+                "a backward pass takes dense arrays of the forward pass's shapes, precision and device",
+            ));
+        }
+        let task = Task {
+            plan: &plan,
+            rows: 0..rows,
+            validate: false,
+            workers: &self.workers,
+            interrupt: request.interrupt,
+        };
+        self.backend.backward(&task, arrays)
+    }
+
+    pub fn memory_stats(&self) -> MemoryStats {
+        self.backend.stats()
+    }
+
+    /// Gives cached memory back to the system.
+    pub fn empty_cache(&self) {
+        self.backend.empty_cache();
+    }
+
+    pub(crate) fn workers(&self) -> Arc<Workers> {
+        self.workers.clone()
+    }
+
+    fn open(&self, data: Data, request: &Request, batch: bool) -> Result<Input> {
+        let _stage = trace::stage("open");
+        let reading = Reading { selection: &request.selection, batch };
+        match data {
+            // Only the metadata of files is read here, but a folder may have much of it.
+            Data::Files(_) => {
+                self.workers.run(usize::MAX, request.interrupt, |cancel| Input::open(data, reading, cancel))
+            }
+            _ => Input::open(data, reading, &Cancel::default()),
+        }
+    }
+
+    fn plan(&self, mut input: Input, request: &Request) -> Result<(Input, Plan)> {
+        let device = self.backend.device();
+        if ![Device::Cpu, device].contains(&input.device()) {
+            return Err(Error::device(format_args!(
+                "the data is on {}, but this engine works on {device}; move the data, or make an engine for its device",
+                input.device()
+            )));
+        }
+        if input.rows(1)? == 0 {
+            return Err(input.locate(Error::no_rows()));
+        }
+        let plan = Plan::new(&request.program, request.qubits, input.width(), input.dtype(), self.precision)
+            .map_err(|error| input.locate(error))?;
+        if let Some(map) = &request.program.map {
+            input = Input::Source(Box::new(Mapped::new(input.into_source(), map.clone(), plan.width)));
+        }
+        Ok((input, plan))
+    }
+
+    pub(crate) fn encode_input(&self, input: Input, request: &Request) -> Result<State> {
+        let _stage = trace::stage("encode");
+        let (input, plan) = self.plan(input, request)?;
+        self.encode_all(input, &plan, request)
+    }
+
+    fn encode_all(&self, mut input: Input, plan: &Plan, request: &Request) -> Result<State> {
+        let rows = self.count(&mut input, plan, request.interrupt)?;
+        if let Some(out) = &request.out {
+            self.check_out(out, &input, [rows, plan.amplitudes()])?;
+        }
+        self.run(&mut input, plan, 0..rows, request.out.clone(), request.validate, request.interrupt)
+    }
+
+    /// A table that arrives in batches tells its length only at its end, which may be too far to reach.
+    pub(crate) fn count(&self, input: &mut Input, plan: &Plan, interrupt: Interrupt) -> Result<usize> {
+        let mut limit = 1 << 16;
+        loop {
+            let rows = input.rows(limit)?;
+            if rows < limit || !input.is_forward_only() {
+                return input.rows(usize::MAX);
+            }
+            interrupt()?;
+            self.check_room(rows, plan)?;
+            limit += (limit / 4).min(1 << 20);
+        }
+    }
+
+    pub(crate) fn check_room(&self, rows: usize, plan: &Plan) -> Result<()> {
+        self.backend.check_room(rows as u128 * plan.state_bytes() as u128)
+    }
+
+    fn check_out(&self, out: &Array, input: &Input, shape: [usize; 2]) -> Result<()> {
+        let (dtype, device) = (self.precision.dtype(), self.backend.device());
+        if out.place().device != device {
+            return Err(Error::device(format_args!(
+                "out is on {}, but the result is on {device}",
+                out.place().device
+            )));
+        }
+        if out.dtype() != dtype || out.shape() != shape {
+            return Err(Error::invalid(format_args!(
+                "out must be {} of shape {shape:?}, but is {} of shape {:?}",
+                dtype.name(),
+                out.dtype().name(),
+                out.shape()
+            )));
+        }
+        let alignment = if device == Device::Cpu { dtype.real().size() } else { dtype.size() };
+        let overlaps =
+            |data: &Array| data.span().start < out.span().end && out.span().start < data.span().end;
+        let problem = match input {
+            _ if !out.writable() => "is read-only; give a writable tensor",
+            _ if !out.is_dense() || !out.address().is_multiple_of(alignment) => {
+                "must be contiguous, row-major, aligned and in native byte order"
+            }
+            Input::Array(data) if overlaps(data) => "shares memory with the data; give it memory of its own",
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format_args!("out {problem}")))
+    }
+
+    /// Encodes these rows of the input.
+    pub(crate) fn run(
+        &self,
+        input: &mut Input,
+        plan: &Plan,
+        rows: Range<usize>,
+        out: Option<Array>,
+        validate: bool,
+        interrupt: Interrupt,
+    ) -> Result<State> {
+        let task = Task { plan, rows, validate, workers: &self.workers, interrupt };
+        pipeline::run(&*self.backend, &task, input, out).map_err(|error| {
+            if matches!(error.kind, ErrorKind::OutOfMemory) {
+                self.empty_cache();
+            }
+            if error.row.is_some() { input.locate(error) } else { error }
+        })
+    }
+}

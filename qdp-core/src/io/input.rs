@@ -1,0 +1,129 @@
+//! Opening data, and reading it into memory.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use bytemuck::cast_slice_mut;
+
+use super::array::ArrayRows;
+use super::data::Data;
+use super::picked::Picked;
+use super::selection::Reading;
+use super::sink::{Sink, starts};
+use super::source::{Description, Layout, Source};
+use super::{arrow, files};
+use crate::base::dtype::Dtype;
+use crate::base::error::{Error, Result};
+use crate::base::workers::{Cancel, Interrupt, Workers};
+use crate::memory::array::{Array, Device, element_count, row_major};
+use crate::memory::host::zeroed;
+use crate::memory::staging::HostStaging;
+
+/// Opened data. An array stays one, so that a back end can read it in place.
+pub(crate) enum Input {
+    Array(Array),
+    Source(Box<dyn Source>),
+}
+
+impl Input {
+    pub(super) fn array(array: Array, reading: Reading) -> Result<Self> {
+        reading.selection.refuse_columns()?;
+        array.into_samples(reading.batch).map(Self::Array)
+    }
+
+    /// Rows of a host array. Consecutive ones stay an array, which a back end may read in place.
+    fn picked(array: Array, rows: Vec<usize>) -> Result<Self> {
+        let array = array.into_samples(true)?;
+        if array.place().device != Device::Cpu || rows.iter().any(|&row| row >= array.rows()) {
+            return Err(Error::invalid("the rows to pick must be those of a host array"));
+        }
+        Ok(match rows.first() {
+            Some(&first) if rows.iter().copied().eq(first..first + rows.len()) => {
+                Self::Array(array.slice(first..first + rows.len()))
+            }
+            _ => {
+                let layout = Layout::plain(array.dtype(), array.width());
+                Self::Source(Box::new(Picked { lookup: Arc::new(array), layout, rows }))
+            }
+        })
+    }
+
+    pub fn open(data: Data, reading: Reading, cancel: &Cancel) -> Result<Self> {
+        match data {
+            Data::Array(array) => Self::array(array, reading),
+            Data::Arrow(data) => arrow::open(data, reading).map(Self::Source),
+            Data::Picked { array, rows } => Self::picked(array, rows),
+            Data::Files(set) => Ok(Self::Source(Box::new(files::Files::open(set, reading, cancel)?))),
+        }
+    }
+
+    pub fn describe(self) -> Description {
+        let source = self.into_source();
+        source.layout().describe(source.files())
+    }
+
+    pub fn into_source(self) -> Box<dyn Source> {
+        match self {
+            Self::Array(array) => Box::new(ArrayRows::new(array)),
+            Self::Source(source) => source,
+        }
+    }
+
+    pub fn device(&self) -> Device {
+        if let Self::Array(array) = self { array.place().device } else { Device::Cpu }
+    }
+
+    pub fn dtype(&self) -> Dtype {
+        match self {
+            Self::Array(array) => array.dtype(),
+            Self::Source(source) => source.layout().dtype,
+        }
+    }
+
+    pub fn width(&self) -> usize {
+        match self {
+            Self::Array(array) => array.width(),
+            Self::Source(source) => source.layout().width,
+        }
+    }
+
+    pub fn rows(&mut self, limit: usize) -> Result<usize> {
+        match self {
+            Self::Array(array) => Ok(array.rows().min(limit)),
+            Self::Source(source) => source.rows(limit),
+        }
+    }
+
+    pub fn is_forward_only(&self) -> bool {
+        matches!(self, Self::Source(source) if source.is_forward_only())
+    }
+
+    pub fn locate(&self, error: Error) -> Error {
+        if let Self::Source(source) = self { source.locate(error) } else { error }
+    }
+}
+
+/// Some stretches of a source's rows, joined in new host memory of a dtype that holds their values.
+pub(crate) fn load(
+    source: &mut dyn Source,
+    stretches: &[Range<usize>],
+    dtype: Dtype,
+    workers: &Workers,
+    interrupt: Interrupt,
+) -> Result<Array> {
+    let (starts, width) = (starts(stretches.iter().map(Range::len)), source.layout().width);
+    let shape = [starts[stretches.len()], width];
+    let bytes = element_count(shape)? * dtype.size();
+    let mut memory = zeroed(bytes)?;
+    let (staging, out_of_range) = (HostStaging::new(cast_slice_mut(&mut memory)), AtomicBool::new(false));
+    let read = workers.run(source.effort(bytes), interrupt, |cancel| {
+        let sink = Sink::new(&staging, dtype, &out_of_range, cancel);
+        stretches
+            .iter()
+            .zip(starts)
+            .try_for_each(|(rows, start)| source.read(rows.clone(), sink.skip(start * width)))
+    });
+    read.map_err(|error| if error.row.is_some() { source.locate(error) } else { error })?;
+    Ok(Array::over(memory, dtype, row_major(&shape, dtype)))
+}

@@ -1,0 +1,47 @@
+//! Reads a file's footer, and mends what some writers get wrong in it and other readers overlook.
+
+use std::sync::Arc;
+
+use ::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use ::parquet::errors::Result;
+use ::parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetStatisticsPolicy, RowGroupMetaData,
+};
+
+use crate::io::file::OpenFile;
+
+/// A dictionary comes after the file's signature and before the data. Any other offset stands for "none".
+fn has_false_dictionary(chunk: &ColumnChunkMetaData) -> bool {
+    let data = chunk.data_page_offset();
+    chunk.dictionary_page_offset().is_some_and(|offset| offset <= 0 || (offset > data && data > 0))
+}
+
+fn mended(group: &RowGroupMetaData) -> Result<RowGroupMetaData> {
+    let chunks = group.columns().iter().cloned().map(|chunk| match has_false_dictionary(&chunk) {
+        true => chunk.into_builder().set_dictionary_page_offset(None).build(),
+        false => Ok(chunk),
+    });
+    group.clone().into_builder().set_column_metadata(chunks.collect::<Result<_>>()?).build()
+}
+
+/// The metadata, in which the file has the rows of its groups and no group is empty.
+pub(super) fn read(file: &OpenFile) -> Result<ArrowReaderMetadata> {
+    let options = ArrowReaderOptions::new()
+        .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
+        .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
+    let stored = ArrowReaderMetadata::load(file, options.clone())?;
+    let (whole, groups) = (stored.metadata().file_metadata(), stored.metadata().row_groups());
+    let rows = groups.iter().map(RowGroupMetaData::num_rows).fold(0, i64::saturating_add);
+    let is_empty = |group: &RowGroupMetaData| {
+        group.num_rows() == 0 && group.columns().iter().all(|chunk| chunk.num_values() == 0)
+    };
+    let is_usual =
+        |group: &RowGroupMetaData| !is_empty(group) && !group.columns().iter().any(has_false_dictionary);
+    if rows == whole.num_rows() && groups.iter().all(is_usual) {
+        return Ok(stored);
+    }
+    let (values, schema) = (whole.key_value_metadata().cloned(), whole.schema_descr_ptr());
+    let whole = FileMetaData::new(whole.version(), rows, None, values, schema, None);
+    let groups = groups.iter().filter(|group| !is_empty(group)).map(mended).collect::<Result<_>>()?;
+    ArrowReaderMetadata::try_new(Arc::new(ParquetMetaData::new(whole, groups)), options)
+}

@@ -1,0 +1,123 @@
+//! Finds the files that a path, a folder or a glob pattern stands for.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use glob::Pattern;
+
+use super::data::FileSet;
+use super::formats::Format;
+use crate::base::error::{Error, ErrorKind, Result};
+
+/// Endings under which a data file would be overlooked in a folder.
+const COMPRESSED: [&str; 5] = ["gz", "bz2", "xz", "zst", "zip"];
+/// Deeper folders can only be a loop of links.
+const MAX_DEPTH: usize = 32;
+pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];
+
+/// Writers keep their own records under such names, as in `_SUCCESS` and `.part-0.crc`.
+pub(super) fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| matches!(name.as_encoded_bytes(), [b'.' | b'_', ..]))
+}
+
+fn is_data(path: &Path) -> bool {
+    let compressed = path
+        .extension()
+        .is_some_and(|ending| COMPRESSED.iter().any(|known| ending.eq_ignore_ascii_case(known)));
+    Format::of(path).is_some() || (compressed && Format::of(&path.with_extension("")).is_some())
+}
+
+fn entries(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
+    let entries = match depth {
+        MAX_DEPTH.. => Err(io::Error::from_raw_os_error(libc::ELOOP)),
+        _ => Path::new(".")
+            .join(folder)
+            .read_dir()
+            .and_then(|entries| entries.map(|entry| Ok(folder.join(entry?.file_name()))).collect()),
+    };
+    entries.map_err(|error| Error::from(error).in_file(folder, 0))
+}
+
+fn is_folder(path: &Path) -> bool {
+    path.as_os_str().is_empty() || path.is_dir()
+}
+
+/// Adds what the parts of a pattern match below `at`, and all that is in the folders that they match. A hidden
+/// name is matched only by a part that spells out its first character.
+fn gather(at: PathBuf, parts: &[&OsStr], depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {
+    if !is_folder(&at) {
+        files.extend((parts.is_empty() && at.symlink_metadata().is_ok()).then_some(at));
+        return Ok(());
+    }
+    let visible = || entries(&at, depth).map(|entries| entries.into_iter().filter(|entry| !is_hidden(entry)));
+    let Some((part, rest)) = parts.split_first().filter(|(part, rest)| **part != "**" || !rest.is_empty())
+    else {
+        return visible()?.try_for_each(|entry| gather(entry, &[], depth + 1, files));
+    };
+    if *part == "**" {
+        gather(at.clone(), rest, depth, files)?;
+        return visible()?.try_for_each(|entry| gather(entry, parts, depth + 1, files));
+    }
+    let wild = part.to_str().filter(|text| text.contains(WILDCARDS));
+    let mut matched = Vec::new();
+    if let Some(pattern) = wild.and_then(|text| Pattern::new(&text.replace("**", "*")).ok()) {
+        matched = entries(&at, depth)?;
+        matched.retain(|entry| {
+            let name = entry.file_name().unwrap_or_default().to_string_lossy();
+            (!is_hidden(entry) || is_hidden(Path::new(part))) && pattern.matches(&name)
+        });
+    }
+    // A name that matches nothing as a pattern may be meant as it stands, such as `run[1]`.
+    matched.extend(matched.is_empty().then(|| at.join(part)));
+    matched.into_iter().try_for_each(|entry| gather(entry, rest, depth, files))
+}
+
+/// The files in sorted order, and their one format.
+pub(super) fn expand(set: &FileSet) -> Result<(Vec<PathBuf>, &'static Format)> {
+    let (path, mut files) = (set.base.join(&set.path), Vec::new());
+    match path.metadata() {
+        Ok(metadata) if metadata.is_dir() => {
+            gather(path, &[], 0, &mut files)?;
+            let is_csv =
+                |file: &PathBuf| Format::of(file).is_some_and(|format| format.name == Format::csv().name);
+            match set.is_csv {
+                true if files.iter().any(is_csv) => files.retain(is_csv),
+                true => {}
+                false => files.retain(|file| is_data(file)),
+            }
+        }
+        Ok(_) => files.push(path),
+        Err(_) if set.path.to_string_lossy().contains(WILDCARDS) => {
+            gather(set.base.clone(), &set.path.iter().collect::<Vec<_>>(), 0, &mut files)?;
+            files.retain(|file| set.is_csv || is_data(file));
+            if files.is_empty() {
+                return Err(Error::new(ErrorKind::Os(libc::ENOENT), "no file matches"));
+            }
+        }
+        Err(error) => return Err(error.into()),
+    }
+    files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    files.dedup();
+
+    let format_of = |file: &PathBuf| match set.is_csv {
+        true => Ok(Format::csv()),
+        false => Format::of(file).ok_or_else(|| Format::unknown().in_file(file, 0)),
+    };
+    let first = files
+        .first()
+        .ok_or_else(|| Error::format(format_args!("no data file is here ({})", Format::unknown())))?;
+    let format = format_of(first)?;
+    for file in &files {
+        let other = format_of(file)?.name;
+        if other != format.name {
+            let message = format_args!(
+                "this is {other}, but {} is {}; choose one format with a glob pattern",
+                first.display(),
+                format.name
+            );
+            return Err(Error::format(message).in_file(file, 0));
+        }
+    }
+    Ok((files, format))
+}

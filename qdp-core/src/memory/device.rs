@@ -1,0 +1,195 @@
+//! Device memory, pinned host memory, and whole copies of device arrays.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUmemorytype, CUpointer_attribute, CUresult};
+
+use qdp_kernels::params::{self, MAX_AXES};
+use qdp_kernels::{Kernel, THREADS};
+
+use super::array::{Array, Axis, Device};
+use super::pool::{Memory, Pool};
+use super::state::array_in;
+use crate::base::dtype::Dtype;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::driver::api;
+use crate::driver::capture::{after_captures, unless_capturing};
+use crate::driver::context::{Context, Launch, argument};
+use crate::driver::status::{check, cuda};
+use crate::driver::stream::{Event, Stream};
+
+pub(crate) struct DeviceMemory(pub &'static Context);
+
+impl Memory for DeviceMemory {
+    type Fence = Arc<Event>;
+    const BLOCKS_PER_FENCE: usize = 8;
+
+    fn name(&self) -> String {
+        format!("memory on cuda:{}", self.0.ordinal)
+    }
+
+    fn total(&self) -> usize {
+        self.0.total_bytes
+    }
+
+    fn available(&self) -> usize {
+        let (mut free, mut total) = (0, 0);
+        if let Ok(_scope) = self.0.enter() {
+            // SAFETY: the driver writes two sizes.
+            unsafe { api::cuMemGetInfo_v2(&mut free, &mut total) };
+        }
+        free
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<usize>> {
+        if bytes > self.0.total_bytes {
+            return Ok(None);
+        }
+        let _scope = self.0.enter()?;
+        let mut address = 0;
+        // SAFETY: the driver writes one address.
+        match unsafe { api::cuMemAlloc_v2(&mut address, bytes) } {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Ok(None),
+            result => check("cuMemAlloc", result).map(|()| Some(address as usize)),
+        }
+    }
+
+    unsafe fn free(&self, address: usize, _: usize) {
+        let context = self.0;
+        after_captures(Box::new(move || {
+            if let Ok(_scope) = context.enter() {
+                // SAFETY: the caller gives up the block, and the driver waits for the device's queued work.
+                unsafe { api::cuMemFree_v2(address as sys::CUdeviceptr) };
+            }
+        }));
+    }
+
+    fn fence(&self) -> Option<Arc<Event>> {
+        let event = Event::new(self.0).ok()?;
+        unless_capturing(|| event.record_all())?.ok().map(|()| Arc::new(event))
+    }
+}
+
+/// Page-locked host memory, which the device reaches at the same address.
+pub(crate) struct Pinned {
+    address: usize,
+    context: &'static Context,
+}
+
+impl Pinned {
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    pub fn new(context: &'static Context, bytes: usize) -> Result<Self> {
+        let mut address = null_mut();
+        // SAFETY: the driver writes one address.
+        match unsafe { api::cuMemHostAlloc(&mut address, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP) } {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(cannot_pin(bytes)),
+            result => check("cuMemHostAlloc", result).map(|()| Self { address: address as usize, context }),
+        }
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        let Self { address, context } = *self;
+        after_captures(Box::new(move || {
+            if let Ok(_scope) = context.enter() {
+                // SAFETY: the memory is ours, and the driver waits for the device's queued work.
+                unsafe { api::cuMemFreeHost(address as *mut _) };
+            }
+        }));
+    }
+}
+
+pub(crate) fn cannot_pin(bytes: usize) -> Error {
+    Error::new(
+        ErrorKind::OutOfMemory,
+        format_args!("cannot pin {bytes} more bytes of host memory; free some, or lower threads="),
+    )
+}
+
+/// Whether one page-locked allocation holds all of `bytes`.
+pub(crate) fn is_pinned(bytes: &[u8]) -> bool {
+    use CUpointer_attribute as Ask;
+    let (mut kind, mut start, mut length) = (0_u32, 0_usize, 0_usize);
+    let mut asked = [
+        Ask::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+        Ask::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        Ask::CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+    ];
+    let mut answers = [(&raw mut kind).cast(), (&raw mut start).cast(), (&raw mut length).cast()];
+    let address = bytes.as_ptr() as usize;
+    // SAFETY: each answer has the type of its attribute, and any address may be asked about.
+    let result =
+        unsafe { cuda!(cuPointerGetAttributes(3, asked.as_mut_ptr(), answers.as_mut_ptr(), address as u64)) };
+    result.is_ok()
+        && kind == CUmemorytype::CU_MEMORYTYPE_HOST as u32
+        && address + bytes.len() <= start + length
+}
+
+/// Copies the array at `input` to `output` in row-major order.
+///
+/// # Safety
+/// `output` must have room for it, and both must be valid until the kernel has run.
+pub(crate) unsafe fn gather(
+    context: &Context,
+    stream: Stream,
+    input: usize,
+    dtype: Dtype,
+    axes: &[Axis],
+    output: usize,
+) -> Result<()> {
+    let word = dtype.real().size();
+    let axes: Vec<_> = axes.iter().copied().chain([(dtype.size() / word, word as isize)]).collect();
+    if axes.len() > MAX_AXES {
+        return Err(Error::invalid("the data has too many strided axes; make it contiguous"));
+    }
+    let axis = |index: usize| axes.get(index).copied().unwrap_or_default();
+    let params = params::Gather {
+        input,
+        output,
+        words: axes.iter().map(|axis| axis.0).product(),
+        word_bytes: word as u32,
+        axes: axes.len() as u32,
+        shape: std::array::from_fn(|index| axis(index).0),
+        strides: std::array::from_fn(|index| axis(index).1),
+    };
+    let launch = Launch::new(Kernel::Gather, params.words.div_ceil(THREADS as usize));
+    // SAFETY: the caller vouches for the memory.
+    unsafe { context.launch(&launch, stream, &mut [argument(&params)]) }
+}
+
+fn context_of(array: &Array) -> Result<&'static Context> {
+    let Device::Cuda(ordinal) = array.place.device else { unreachable!("a device array") };
+    Context::get(ordinal)
+}
+
+/// A dense copy of a device array of samples, made in order on `stream` and complete on return.
+pub(crate) fn duplicate(array: &Array, stream: Stream) -> Result<Array> {
+    let context = context_of(array)?;
+    let _scope = context.enter()?;
+    let shape = [array.rows(), array.width()];
+    let (block, _) =
+        Pool::new(DeviceMemory(context), Some(0)).take(shape[0] * shape[1] * array.dtype.size())?;
+    let copy = array_in(block, array.place.device, &shape, array.dtype);
+    // SAFETY: the copy has room for the array, and both outlive the wait below.
+    unsafe { gather(context, stream, array.address, array.dtype, &array.axes, copy.address)? };
+    stream.synchronize().map(|()| copy)
+}
+
+/// Copies a device array of samples to `out` in row-major order, after what is queued on `stream`.
+pub(crate) fn download(array: &Array, stream: Stream, out: &mut [u8]) -> Result<()> {
+    if !array.is_dense() {
+        return download(&duplicate(array, stream)?, stream, out);
+    }
+    assert_eq!(out.len(), array.span().len());
+    let _scope = context_of(array)?.enter()?;
+    // SAFETY: both sides have this many bytes, and outlive the wait below.
+    unsafe {
+        cuda!(cuMemcpyDtoHAsync_v2(out.as_mut_ptr().cast(), array.address as u64, out.len(), stream.raw()))?
+    };
+    stream.synchronize()
+}

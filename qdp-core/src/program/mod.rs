@@ -1,0 +1,53 @@
+//! Programs: what an encoding does, whatever the data's source and the device.
+
+pub(crate) mod definition;
+pub(crate) mod family;
+mod fusion;
+pub(crate) mod plan;
+pub(crate) mod width;
+
+use std::sync::Arc;
+
+use self::definition::{DataMap, Definition, Start};
+use self::family::{Family, Layers, Terms};
+use self::width::Width;
+use crate::base::error::{Error, Result};
+
+/// A definition whose steps have been fused.
+pub struct Program {
+    pub(crate) name: String,
+    pub(crate) width: Width,
+    pub(crate) features: Option<usize>,
+    pub(crate) family: Family,
+    pub(crate) map: Option<Arc<dyn DataMap>>,
+}
+
+impl Program {
+    pub fn new(definition: Definition) -> Result<Self> {
+        let family = fusion::fuse(&definition)?;
+        let Definition { name, start, features, map, .. } = definition;
+        let lists_pairs =
+            map.is_none() && matches!(family, Family::Layers(Layers { terms: Terms::Listed, .. }));
+        let width = match (start, &family) {
+            (Start::Normalise { pad: Some(_), .. }, _) => Width::UpToAmplitudes,
+            (Start::Normalise { pad: None, .. }, _) => Width::Amplitudes,
+            (Start::OneHot { bits: false }, _) => Width::Index,
+            (Start::Zero { may_be_short: true }, Family::Product(_)) => Width::UpToQubits,
+            (Start::Zero { may_be_short: false }, Family::Layers(Layers { sets: 1, .. })) if lists_pairs => {
+                Width::Terms
+            }
+            (Start::Zero { may_be_short: false } | Start::OneHot { bits: true }, _) if !lists_pairs => {
+                Width::Qubits
+            }
+            (Start::Zero { .. } | Start::OneHot { .. }, _) => {
+                return Err(Error::invalid(format_args!("no kernel takes the rows of {name}")));
+            }
+        };
+        Ok(Self { name, width, features, family, map })
+    }
+
+    /// Whether the backward pass starts from the states, and not from the input alone.
+    pub fn backward_needs_states(&self) -> bool {
+        matches!(&self.family, Family::Layers(layers) if !layers.closing_transform)
+    }
+}

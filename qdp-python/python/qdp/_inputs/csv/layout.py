@@ -1,0 +1,161 @@
+"""The rule that finds a file's delimiter, title and header in its first lines, as `docs/inputs.md` states
+it."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import re
+from typing import NamedTuple
+
+from qdp._errors import FileFormatError
+from qdp._inputs.csv.records import parsed
+from qdp._inputs.paths import CsvFile
+from qdp._inputs.selection import Name
+
+NULLS = ["", "na", "n/a", "<na>", "nan", "null", "none", "?"]
+FALSES, TRUES = ["false", "f", "no"], ["true", "t", "yes"]
+#: With either decimal mark, so that the wrong one is reported and not misread.
+NUMBER = r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)"
+is_number = re.compile(f"'?{NUMBER}'?", re.IGNORECASE | re.ASCII).fullmatch
+
+Record = list[str]
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    #: The lines above the first row.
+    top: int
+    #: Its cells, if there is one.
+    header: Record | None
+    #: What each column holds in the first rows: "number", "truth", "text" or, if nothing, "null".
+    kinds: list[str]
+    #: The last column is empty so far, and has no name.
+    has_spare: bool
+
+
+def _kind(cell: str) -> str:
+    word = cell.lower()
+    return (
+        "number"
+        if is_number(cell)
+        else "null"
+        if word in NULLS
+        else "truth"
+        if word in FALSES + TRUES
+        else "text"
+    )
+
+
+def _column_kind(cells: tuple[str, ...]) -> str:
+    if any(map(is_number, cells)):
+        return "number"
+    return min({*map(_kind, cells), "null"}, key=["text", "truth", "null"].index)
+
+
+def _numbers(record: Record) -> int:
+    return sum(map(bool, map(is_number, record)))
+
+
+def _split(lines: list[str], delimiter: str) -> tuple[int, int, str, list[tuple[int, Record]]]:
+    """The width of the records that hold the most numbers, how many those are, and all records."""
+    found = parsed(lines, delimiter, False)
+    records = [(end, [cell.strip() for cell in cells]) for end, cells in found if cells is not None]
+    numbers = collections.Counter[int]()
+    for _, record in reversed(records):
+        numbers[len(record)] += _numbers(record)
+    width, count = numbers.most_common(1)[0] if records else (1, 0)
+    return width, count, delimiter, records
+
+
+def _best_split(lines: list[str], options: CsvFile) -> tuple[int, int, str, list[tuple[int, Record]]]:
+    text = "".join(lines)
+    marks = "\t;|" + "," * (options.decimal == "." or '"' in text)
+    splits = [_split(lines, mark) for mark in options.delimiter or marks if mark in text]
+    if not (options.delimiter or any(width > 1 and count for width, count, *_ in splits)):
+        splits.append(_split(lines, " "))
+    if several := [split for split in splits if split[0] > 1]:
+        return max(several, key=lambda split: split[1])
+    return _split(lines, options.delimiter or ("\t" if options.decimal == "," else ","))
+
+
+def _is_header(first: Record, kinds: list[str], names: list[Name]) -> bool:
+    own = [*map(_kind, first)]
+    pairs = list(zip(own, kinds, strict=True))
+    has_words = any(
+        below in ("number", "truth") and cell not in (below, "null", "number") for cell, below in pairs
+    )
+    positions = [name for name in names if isinstance(name, int) and 0 <= name < len(first)]
+    numbered = list(itertools.dropwhile(lambda cell: not cell, first))
+    index = first[: len(first) - len(numbered)]
+    if index and numbered[:2] == ["0", "1"]:  # pandas may have added named columns to the numbered ones.
+        return True
+    is_pandas = bool(numbered) and numbered == [*map(str, range(len(numbered)))]
+    could_be_names = bool(positions) and {*map(str, positions)} <= {*first}
+    if "number" not in own and ("truth", "truth") not in pairs and (has_words or "null" not in own):
+        return True
+    if {str(name) for name in names if name not in positions} & {*first} - {""} or (is_pandas and index):
+        return True
+    if could_be_names and (is_pandas or has_words):
+        return True
+    if has_words and "number" not in own:
+        return True
+    if has_words or is_pandas or could_be_names:
+        raise FileFormatError(
+            f"the first line, {','.join(first)!r:.60}, could be a header or a row; say which with "
+            "CsvFile(path, header=True) or header=False"
+        )
+    return False
+
+
+def _check_title(title: list[Record], first: Record, delimiter: str) -> None:
+    """Above a table that has no header of words, a line that could be a row or the header is not skipped."""
+    halves = len(first) == 2 and delimiter in ", " and first[1].isdigit() and len(title[-1]) == 1
+    for record in title:
+        is_comment = record[0] == "#" or record[0].startswith("# ")
+        if not is_comment and (_numbers(record) or (record is title[-1] and (halves or len(record) > 1))):
+            raise FileFormatError(
+                f"the line {delimiter.join(record)!r:.60} has {len(record)} cells, but the rows have "
+                f"{len(first)}. If it is a title, set CsvFile's skip_rows; if the rows have decimal commas, "
+                'set decimal=","; if they start with an unnamed index, skip it and choose columns by position'
+            )
+
+
+def find(lines: list[str], options: CsvFile, names: list[Name]) -> Layout:
+    """`names` are the columns that the caller mentions."""
+    if lines and re.fullmatch(r"sep=.\s*", lines[0]):  # Excel's note of the delimiter is no record.
+        lines = ["\n", *lines[1:]]
+    width, _, delimiter, found = _best_split(lines, options)
+    if not found:
+        raise FileFormatError("the file is empty, so it has no rows")
+    records = [record for _, record in found]
+    has_spare = width > 1 and not any(record[-1] for record in records if len(record) == width)
+
+    def is_row(record: Record) -> bool:
+        return (
+            len(record) == width
+            or (len(record) == width + 1 and not record[-1])
+            or (has_spare and len(record) == width - 1)
+        )
+
+    # A line of nothing but numbers is never a title.
+    start = next(at for at, record in enumerate(records) if is_row(record) or _numbers(record) == len(record))
+    if options.skip_rows is not None:
+        start = 0
+    if not is_row(records[start]):
+        width, has_spare = len(records[start]), False
+        start = next(at for at, record in enumerate(records) if is_row(record))
+    first, *rest = [[*record, ""][:width] for record in records[start:] if is_row(record)]
+    kinds = [*map(_column_kind, zip(*rest, strict=True))] or ["null"] * width
+    shown = slice(width - has_spare)
+    has_header = _is_header(first[shown], kinds[shown], names) if options.header == "auto" else options.header
+    if (
+        start
+        and (not has_header or _numbers(first))
+        and (options.header is not False or any(map(_numbers, records[:start])))
+    ):
+        _check_title(records[:start], first[shown], delimiter)
+    if has_header:
+        return Layout(delimiter, found[start][0], first, kinds, has_spare)
+    kinds = [*map(_column_kind, zip(first, *rest, strict=True))]
+    return Layout(delimiter, found[start - 1][0] if start else 0, None, kinds, has_spare)

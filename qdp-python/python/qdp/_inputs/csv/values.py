@@ -1,0 +1,243 @@
+"""Reads the chosen columns of a CSV file as Arrow batches of numbers or labels."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import decimal
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qdp._errors import BadRow, FileFormatError, InvalidInputError
+from qdp._inputs.csv import layout, records
+from qdp._inputs.csv.layout import FALSES, NULLS, NUMBER, TRUES
+from qdp._inputs.paths import CsvFile
+from qdp._inputs.selection import Selection
+
+#: The layout is found in at least this many lines and this many characters.
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 50, 1 << 16
+_BLANK_LINE = (
+    'it is a blank line, which in a single column is a null; remove it, or set null_handling="fill_zero"'
+)
+
+
+def _among(cells: pa.Array, words: list[str]) -> Any:
+    return pc.is_in(pc.ascii_lower(cells), pa.array(words)).to_numpy(False)
+
+
+class Table:
+    """One file. It is opened anew for each pass."""
+
+    def __init__(self, path: str, options: CsvFile, selection: Selection) -> None:
+        self._path, self._options, self._selection = path, options, selection
+        with self._opened() as (_, head):
+            self._layout = layout.find(head, options, selection.names)
+        self._width = width = len(self._layout.kinds)
+        if self._layout.has_spare and not any(
+            pc.max(cells).as_py() for cells in self._cells([width - 1], True)
+        ):
+            self._width -= 1
+        self._places: dict[str, int] = {}
+        for place, cell in enumerate((self._layout.header or [""] * width)[: self._width]):
+            name = cell[1:-1] if len(cell) > 2 and cell[0] == cell[-1] == "'" else cell
+            name = name or f"column{place:0{len(str(self._width - 1))}}"
+            spellings = itertools.chain([name], (f"{name}_{count}" for count in itertools.count(1)))
+            self._places[next(each for each in spellings if each not in self._places)] = place
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[tuple[Any, list[str]]]:
+        """The file, and its first lines, which have been taken from it."""
+        try:
+            with open(self._path, encoding=self._options.text_encoding, newline="") as file:
+                lines, head, size = iter(lambda: records.read_line(file), ""), list[str](), 0
+                for line in itertools.islice(lines, self._options.skip_rows or 0, None):
+                    head.append(line if head else line.removeprefix("\ufeff"))
+                    if (size := size + len(line)) > _SAMPLE_CHARACTERS and len(head) > _SAMPLE_LINES:
+                        break
+                if head and head[0].count("\0") > len(head[0]) // 4:
+                    raise UnicodeError("it is full of zero bytes")
+                yield file, head
+        except UnicodeError as error:
+            raise FileFormatError(
+                f"{self._path}: it is not {self._options.text_encoding.upper()} text ({error}); name its "
+                'encoding, as in CsvFile(path, text_encoding="cp1252") or "utf-16"'
+            ) from None
+        except (FileFormatError, csv.Error) as error:
+            raise FileFormatError(f"{self._path}: {error}") from None
+
+    def _cells(self, places: list[int], may_lack_one: bool = False) -> Iterator[pa.Array]:
+        """These columns, one after another, for many rows at a time."""
+        width, done, blanks = self._width, 0, 0
+        with self._opened() as (file, head):
+            for block in records.blocks(file, head[self._layout.top :], self._layout.delimiter):
+                # The last cell is an empty one, for rows that lack a cell.
+                cells = pa.concat_arrays([block.values, pa.array([""])])
+                ends, filled = block.offsets.to_numpy(), np.flatnonzero(block.is_valid().to_numpy(False))
+                starts, lengths = ends[:-1][filled], np.diff(ends)[filled]
+                if width == 1 and not len(filled):
+                    blanks += len(block)
+                elif width == 1:  # Blank lines between its rows are nulls.
+                    starts, lengths = (
+                        np.full(blanks + filled[-1] + 1, len(cells) - 1),
+                        np.ones(blanks + filled[-1] + 1, int),
+                    )
+                    starts[blanks + filled], lengths[blanks + filled] = (
+                        ends[:-1][filled],
+                        np.diff(ends)[filled],
+                    )
+                    first = 0 if done else blanks + filled[0]
+                    starts, lengths, blanks = starts[first:], lengths[first:], len(block) - 1 - filled[-1]
+                has_spare = pc.equal(pc.utf8_trim_whitespace(cells.take(starts + lengths - 1)), "").to_numpy(
+                    False
+                )
+                fits = (
+                    (lengths == width)
+                    | ((lengths == width + 1) & has_spare)
+                    | ((lengths == width - 1) & may_lack_one)
+                )
+                is_blank = (starts == len(cells) - 1) & (not self._selection.fill_zero)
+                good = min(np.flatnonzero(~fits | is_blank)[:1].tolist(), default=len(fits))
+                wanted = np.array(places)[:, None]
+                if good:
+                    yield cells.take(
+                        np.where(wanted < lengths[:good], wanted + starts[:good], len(cells) - 1).ravel()
+                    )
+                if good < len(fits):
+                    ragged = (
+                        f"it has {lengths[good]} cells where the first line has {width}; rows must be of "
+                        "equal length, so correct it, or check CsvFile's delimiter, decimal and skip_rows"
+                    )
+                    raise BadRow(_BLANK_LINE if is_blank[good] else ragged, done + good)
+                done += good
+
+    def _with_points(self, cells: pa.Array) -> pa.Array:
+        if self._options.decimal == ",":  # A point may then part thousands, so it must not be read.
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "!"), ",", ".")
+        return pc.utf8_trim_whitespace(cells)
+
+    def _numbers(self, cells: pa.Array, truths: Any = False) -> tuple[Any, Any]:
+        """The values, with NaN for nulls, and which cells are neither. `truths` marks where words may
+        stand."""
+        cells = self._with_points(cells)
+        with contextlib.suppress(pa.ArrowInvalid):
+            return cells.cast(pa.float64()).to_numpy(), np.zeros(len(cells), bool)
+        bare = pc.ascii_trim(cells, "'")
+        is_number = pc.match_substring_regex(bare, f"^{NUMBER.replace(',', '')}$", ignore_case=True)
+        values = pc.if_else(is_number, bare, "nan").cast(pa.float64()).to_numpy().copy()
+        others = np.flatnonzero(~is_number.to_numpy(False))
+        for value, words in enumerate((FALSES, TRUES)):
+            values[
+                others[_among(cells.take(others), words) & np.broadcast_to(truths, len(cells))[others]]
+            ] = value
+        bad = np.isnan(values)
+        bad[others[_among(cells.take(others), NULLS)]] = False
+        return values, bad
+
+    def _place(self, name: str) -> int:
+        positions = {str(each) for each in self._selection.names if isinstance(each, int)}
+        if self._layout.header is None and name in positions and 0 <= int(name) < self._width:
+            return int(name)
+        if name not in self._places:
+            raise InvalidInputError(
+                f'{self._path}: there is no column "{name}"; the columns are {list(self._places)[:40]}. If '
+                "those are wrong, set CsvFile's header, delimiter or skip_rows"
+            )
+        return self._places[name]
+
+    def _default_names(self, excluded: list[str]) -> list[str]:
+        left_out = set(map(self._place, excluded))
+        with contextlib.suppress(InvalidInputError):  # The labels may be in the name of a folder.
+            left_out.add(self._place(str(self._selection.label)) if self._selection.label is not None else -1)
+        index = len(list(itertools.takewhile(lambda cell: not cell, self._layout.header or [])))
+        names = [name for name, place in self._places.items() if place >= index and place not in left_out]
+        return [name for name in names if not name.startswith(("Unnamed: 0", "__index_level_"))]
+
+    def features(self, columns: list[str] | None, excluded: list[str]) -> Iterator[pa.RecordBatch]:
+        names = self._default_names(excluded) if columns is None else list(dict.fromkeys(columns))
+        places = [self._place(name) for name in names]
+        kinds = np.array([self._layout.kinds[place] for place in places], str)
+        if self._layout.kinds == ["text"]:
+            raise InvalidInputError(
+                f"{self._path}: it has only a column of text, {names}; if its cells are joined by some other "
+                "character, set CsvFile's delimiter"
+            )
+        # The first batch has no rows. By its types, the core refuses a column of text and lists the others.
+        types = [pa.string() if kind == "text" else pa.float64() for kind in kinds]
+        yield pa.RecordBatch.from_arrays([pa.array([], each) for each in types], names)
+        done = 0
+        for cells in self._cells(places):
+            rows = len(cells) // len(places)
+            values, bad = self._numbers(cells, np.repeat(kinds != "number", rows))
+            good, column = (
+                divmod(int(bad.reshape(-1, rows).T.argmax()), len(places)) if bad.any() else (rows, 0)
+            )
+            joined = pa.array(values, from_pandas=True)
+            yield pa.RecordBatch.from_arrays(
+                [joined.slice(at, good) for at in range(0, len(cells), rows)], names
+            )
+            if good < rows:
+                cell = cells[column * rows + good].as_py().strip()
+                problem = f"column {names[column]!r} has the text {cell!r:.40} among numbers"
+                raise BadRow(f"{problem}; {self._remedy(cell, done + good)}", done + good)
+            done += rows
+
+    def _remedy(self, cell: str, row: int) -> str:
+        if layout.is_number(cell):
+            mark, name = (",", "commas") if self._options.decimal == "." else (".", "points")
+            return f'if the file has decimal {name}, use CsvFile(path, decimal="{mark}")'
+        return "correct it" + ", or skip a title row with CsvFile's skip_rows, or set its header" * (row == 0)
+
+    def label_type(self, name: str) -> pa.DataType:
+        """The first of bool, int64, uint64, float64 and string that holds every label exactly."""
+        are_truths, are_whole, least, most = True, True, 0, 0
+        are_numbers, has_long_integers = True, False
+        for cells in map(pc.unique, self._cells([self._place(name)])):
+            values, bad = self._numbers(cells)
+            cells = self._with_points(cells)
+            are_truths &= bool(_among(cells, ["true", "false", *NULLS]).all())
+            # Leading zeros mark a code, such as a postal one.
+            are_numbers &= not bad.any() and not pc.any(pc.match_substring_regex(cells, r"^0\d+$")).as_py()
+            if not (are_truths or are_numbers):
+                return pa.string()
+            are_whole &= not (np.isinf(values) | (values > np.floor(values))).any()
+            long = self._long_integers(cells, values).values() if are_whole else []
+            least, most = min([least, *long, np.nanmin(values, initial=0)]), max([most, *long])
+            has_long_integers |= pc.any(pc.match_substring_regex(cells, r"^[-+]?\d{19,}$")).as_py()
+        if not are_numbers:
+            return pa.bool_()
+        if are_whole and (-(2**63) <= least <= most < 2**63 or 0 <= least <= most < 2**64):
+            return pa.int64() if most < 2**63 else pa.uint64()
+        return pa.string() if has_long_integers else pa.float64()
+
+    @staticmethod
+    def _long_integers(cells: pa.Array, values: Any) -> dict[int, int]:
+        """The exact values that a double has rounded, by place."""
+        places = np.flatnonzero(np.abs(values) >= 2**53).tolist()
+        return {at: int(decimal.Decimal(cells[at].as_py().strip("'"))) for at in places}
+
+    def labels(self, name: str, kind: pa.DataType) -> Iterator[pa.RecordBatch]:
+        yield pa.RecordBatch.from_arrays([pa.array([], kind)], [name])
+        for cells in self._cells([self._place(name)]):
+            if kind == pa.string():
+                cells = pc.utf8_trim_whitespace(cells)
+                labels = pc.if_else(pc.equal(cells, ""), None, cells)
+            else:
+                values, _ = self._numbers(cells, True)
+                long = (
+                    self._long_integers(self._with_points(cells), values) if pa.types.is_integer(kind) else {}
+                )
+                exact = (
+                    [
+                        long.get(at, None if each != each else int(each))
+                        for at, each in enumerate(values.tolist())
+                    ]
+                    if long
+                    else values
+                )
+                labels = pa.array(exact, kind) if long else pa.array(values, from_pandas=True).cast(kind)
+            yield pa.RecordBatch.from_arrays([labels], [name])

@@ -1,0 +1,37 @@
+"""The only private parts of PyTorch that qdp uses, since it has no public way to do either thing.
+
+The dispatcher takes longer than a small kernel, so a call leaves it out where that changes nothing. And
+`torch.library.custom_op`, which would hide the step below autograd, wraps each call in ten times as much
+Python as the call itself has.
+"""
+
+from contextlib import AbstractContextManager
+
+import torch
+from torch import Tensor
+
+_Key = torch._C.DispatchKey
+_USUAL_THREAD = (torch._C.DispatchKeySet(_Key.BackendSelect).add(_Key.ADInplaceOrView)).raw_repr()
+_USUAL_TENSORS = {
+    torch._C.DispatchKeySet(_Key.ADInplaceOrView).add(device).add(autograd).add(autocast).raw_repr()
+    for device, autograd, autocast in [
+        (_Key.CPU, _Key.AutogradCPU, _Key.AutocastCPU),
+        (_Key.CUDA, _Key.AutogradCUDA, _Key.AutocastCUDA),
+    ]
+}
+
+
+def is_unobserved(*tensors: Tensor) -> bool:
+    """Whether no tracer, mode, transform or subclass would see an operator's call."""
+    return (
+        not torch.compiler.is_compiling()
+        and not torch.overrides.has_torch_function(tensors)
+        and torch._C._dispatch_tls_local_include_set().raw_repr() == _USUAL_THREAD
+        and all(torch._C._dispatch_keys(tensor).raw_repr() in _USUAL_TENSORS for tensor in tensors)
+    )
+
+
+def below_autograd() -> AbstractContextManager[None]:
+    """Inside an autograd kernel, this sends the same operator on to its device's kernel."""
+    guard: AbstractContextManager[None] = torch._C._AutoDispatchBelowAutograd()
+    return guard

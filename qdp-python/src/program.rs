@@ -1,0 +1,123 @@
+//! The core's programs, and data maps written in Python.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use qdp_core::{Complex64, DataMap, Definition, Error, PairTerms, Pairs, Pauli, Phases, Terms};
+
+use crate::callback;
+use crate::errors::to_python;
+
+/// `map(features, width)` takes and gives the bytes of row-major doubles.
+struct PythonMap(Py<PyAny>);
+
+impl DataMap for PythonMap {
+    fn angles(&self, features: &[f64], width: usize) -> qdp_core::Result<Vec<f64>> {
+        callback::python(|py| {
+            let angles = self.0.bind(py).call1((PyBytes::new(py, bytemuck::cast_slice(features)), width))?;
+            Ok(bytemuck::pod_collect_to_vec(angles.cast::<PyBytes>()?.as_bytes()))
+        })
+    }
+}
+
+/// `"all"`, `"chain"`, `"ring"`, or a list of pairs.
+fn pairs_of(pairs: &Bound<PyAny>) -> PyResult<Pairs> {
+    Ok(match pairs.extract::<&str>() {
+        Ok("all") => Pairs::All,
+        Ok("chain") => Pairs::Chain,
+        Ok("ring") => Pairs::Ring,
+        _ => Pairs::List(pairs.extract()?),
+    })
+}
+
+#[pyclass(frozen, module = "qdp._native")]
+pub struct Start(qdp_core::Start);
+
+#[pymethods]
+impl Start {
+    #[staticmethod]
+    fn zero(may_be_short: bool) -> Self {
+        Self(qdp_core::Start::Zero { may_be_short })
+    }
+
+    #[staticmethod]
+    fn one_hot(bits: bool) -> Self {
+        Self(qdp_core::Start::OneHot { bits })
+    }
+
+    #[staticmethod]
+    fn normalise(pad: Option<(f64, f64)>, tolerance: Option<f64>) -> Self {
+        Self(qdp_core::Start::Normalise { pad: pad.map(|(re, im)| Complex64::new(re, im)), tolerance })
+    }
+}
+
+#[pyclass(frozen, module = "qdp._native")]
+pub struct Step(qdp_core::Step);
+
+fn phase_step(scale: f64, single: [i32; 2], pairs: Option<PairTerms>, set: u32) -> Step {
+    Step(qdp_core::Step::Phases(Phases { scale, single, pairs, set }))
+}
+
+#[pymethods]
+impl Step {
+    #[staticmethod]
+    fn hadamards() -> Self {
+        Self(qdp_core::Step::Hadamards)
+    }
+
+    #[staticmethod]
+    fn rotations(axis: &str, scale: f64) -> PyResult<Self> {
+        let axis = match axis {
+            "X" => Pauli::X,
+            "Y" => Pauli::Y,
+            "Z" => Pauli::Z,
+            _ => return Err(to_python(Error::invalid(format_args!("{axis:?} is no axis")))),
+        };
+        Ok(Self(qdp_core::Step::Rotations { axis, scale }))
+    }
+
+    #[staticmethod]
+    fn phases(scale: f64, single: [i32; 2]) -> Self {
+        phase_step(scale, single, None, 0)
+    }
+
+    #[staticmethod]
+    fn listed_phases(scale: f64, single: [i32; 2], pair: [i32; 3], set: u32) -> Self {
+        phase_step(scale, single, Some(PairTerms { weights: pair, terms: Terms::Listed }), set)
+    }
+
+    #[staticmethod]
+    fn derived_phases(
+        scale: f64,
+        single: [i32; 2],
+        pair: [i32; 3],
+        shift: f64,
+        pairs: &Bound<PyAny>,
+        option: String,
+    ) -> PyResult<Self> {
+        let terms = Terms::Derived { shift, pairs: pairs_of(pairs)?, option };
+        Ok(phase_step(scale, single, Some(PairTerms { weights: pair, terms }), 0))
+    }
+}
+
+#[pyclass(frozen, module = "qdp._native")]
+pub struct Program(pub Arc<qdp_core::Program>);
+
+#[pymethods]
+impl Program {
+    #[new]
+    fn new(
+        name: String,
+        start: &Start,
+        steps: Vec<Bound<Step>>,
+        is_big_endian: bool,
+        features: Option<usize>,
+        data_map: Option<Py<PyAny>>,
+    ) -> PyResult<Self> {
+        let steps = steps.iter().map(|step| step.get().0.clone()).collect();
+        let map = data_map.map(|map| Arc::new(PythonMap(map)) as _);
+        let definition = Definition { name, start: start.0, steps, is_big_endian, features, map };
+        qdp_core::Program::new(definition).map(Arc::new).map(Self).map_err(to_python)
+    }
+}

@@ -1,0 +1,84 @@
+"""Writes what users may have stored, with whichever release is installed: `python write.py FOLDER`.
+
+Each pickle holds an object and what `results` made of it in that release.
+"""
+
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import qdp
+from qdp import encodings
+
+ROWS = np.arange(1, 61).reshape(20, 3) / 7
+BITS = np.array([[0, 1, 1], [1, 0, 0]])
+CSV = "a,b,answer\n" + "".join(f"{row + 1},2,{'yes' if row % 3 else 'no'}\n" for row in range(20))
+
+
+def array_loader():
+    return (
+        qdp.QuantumDataLoader(batch_size=3)
+        .backend("cpu")
+        .source(ROWS, labels=np.arange(20))
+        .shuffle()
+        .seed(5)
+    )
+
+
+def csv_loader():
+    """It needs `CSV` as a.csv in the working directory."""
+    return qdp.QuantumDataLoader(batch_size=3).backend("cpu").source("a.csv", labels="answer").shuffle()
+
+
+def results(stored):
+    if isinstance(stored, dict):
+        stored = (array_loader if stored["access"] is None else csv_loader)().load_state_dict(stored)
+    if isinstance(stored, qdp.QuantumDataLoader):
+        return np.concatenate([states.to_numpy() for _ in range(2) for states, _ in stored])
+    if isinstance(stored, qdp.QdpEngine):
+        return stored.encode(ROWS).to_numpy()
+    if isinstance(stored, torch.nn.Module):
+        return stored(torch.tensor(ROWS)).numpy()
+    if hasattr(stored, "transform"):
+        return stored.transform(ROWS[::-1])
+    rows = BITS if isinstance(stored, encodings.BasisEmbedding) else ROWS
+    return qdp.QdpEngine(backend="cpu").encode(rows, encoding_method=stored).to_numpy()
+
+
+def after_two_batches(loader):
+    list(loader)
+    batches = iter(loader)
+    next(batches), next(batches)
+    return loader.state_dict()
+
+
+def objects():
+    return {
+        "engine": qdp.QdpEngine(0, "float64", "cpu", threads=2),
+        "amplitude-embedding": encodings.AmplitudeEmbedding(0.5j),
+        "angle-embedding": encodings.AngleEmbedding("Y"),
+        "basis-embedding": encodings.BasisEmbedding(),
+        "iqp-embedding": encodings.IQPEmbedding(2, [(0, 2)]),
+        "z-feature-map": encodings.ZFeatureMap(reps=3, data_map_func=np.sum),
+        "zz-feature-map": encodings.ZZFeatureMap(3, "sca", 0.5),
+        "loader": array_loader().encoding(encodings.IQPEmbedding()).drop_last(),
+        "resumed-loader": array_loader().load_state_dict(after_two_batches(array_loader())),
+        "csv-loader": csv_loader(),
+        "quantum-kernel": qdp.sklearn.QuantumKernel(encodings.ZZFeatureMap(reps=1), scale=0.5).fit(ROWS),
+        "encoder": qdp.torch.Encoder(3, encodings.ZZFeatureMap()),
+        "checkpoint": after_two_batches(array_loader()),
+        "csv-checkpoint": after_two_batches(csv_loader()),
+    }
+
+
+if __name__ == "__main__":
+    Path("a.csv").write_text(CSV)
+    for name, stored in objects().items():
+        data = pickle.dumps(stored)
+        Path(sys.argv[1], f"{name}.pickle").write_bytes(
+            pickle.dumps((data, results(pickle.loads(data)).tolist()))
+        )
+    Path("a.csv").unlink()
