@@ -8,12 +8,18 @@ import warnings
 from pathlib import Path
 
 import qdp
-from benchmark import growth, memory, report, runner, scaling, sweep
+from benchmark import growth, hybrid, memory, report, runner, scaling, sweep
 from benchmark.model import PEERS, Setup
 from benchmark.suites import SUITES
 
 #: Suites that make a table of their own.
-TABLES = {"sweep": sweep.table, "growth": growth.table, "ray": scaling.table, "memory": memory.table}
+TABLES = {
+    "hybrid": hybrid.table,
+    "sweep": sweep.table,
+    "growth": growth.table,
+    "ray": scaling.table,
+    "memory": memory.table,
+}
 
 
 def main() -> int:

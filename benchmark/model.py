@@ -10,7 +10,8 @@ import torch
 OURS = "qdp"
 #: `encode`, where the case is about another of our paths. It is no peer.
 STANDARD = "standard"
-PEERS = ("pytorch", "compiled", "mahout", "pennylane", "qiskit")
+OURS_IN_JAX = "qdp.jax"
+PEERS = ("pytorch", "compiled", "graph", "jax", "mahout", "pennylane", "pennylane-jit", "lightning", "qiskit")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from benchmark.model import OURS, PEERS, STANDARD, Result, Setup, Timing
+from benchmark.model import OURS, OURS_IN_JAX, PEERS, STANDARD, Result, Setup, Timing
 
 LEGEND = (
     "Times are medians in ms. * marks a time scaled up from a subset of the rows, and - a peer that "
@@ -26,7 +26,7 @@ def machine(setup: Setup) -> dict[str, str]:
     installed = {package.name: package.version for package in metadata.distributions()}
     return facts | {
         name: installed[name]
-        for name in ("qdp", "torch", "qumat-qdp", "pennylane", "qiskit")
+        for name in ("qdp", "torch", "jax", "qumat-qdp", "pennylane", "qiskit")
         if name in installed
     }
 
@@ -75,14 +75,14 @@ def _chart(results: list[Result], path: Path) -> None:
     axes.scatter(
         [result.floor_ms or torch.nan for result in results], places, marker="|", c="black", label="floor"
     )
-    for name, marker in zip((OURS, *PEERS), "os^Dvx", strict=True):
+    for name, marker in zip((OURS, *PEERS), "os^<>Dv*+x", strict=True):
         timings = [result.timings.get(name, Timing()) for result in results]
         times = [timing.ms if timing.ms and not timing.wrong else torch.nan for timing in timings]
         axes.scatter(times, places, s=18, marker=marker, label=name)
     axes.set_yticks(places, [f"{result.suite}: {result.name}" for result in results], fontsize=7)
     axes.set(xscale="log", xlabel="ms (right results only; less is better)", ylim=(len(results), -1))
     axes.grid(alpha=0.25)
-    figure.legend(loc="outside upper center", ncols=7)
+    figure.legend(loc="outside upper center", ncols=6)
     figure.savefig(path, dpi=100)
 
 
@@ -93,7 +93,9 @@ def write(results: list[Result], notes: list[str], setup: Setup, folder: Path) -
     for suite, group in itertools.groupby(results, lambda result: result.suite):
         members = list(group)
         peers = tuple(
-            name for name in (STANDARD, *PEERS) if any(name in result.timings for result in members)
+            name
+            for name in (STANDARD, OURS_IN_JAX, *PEERS)
+            if any(name in result.timings for result in members)
         )
         lines += ["", f"### {suite}", "", header(peers), *(row(result, peers) for result in members)]
     (folder / "benchmark.md").write_text("\n".join([*lines, "", *notes]).rstrip() + "\n")

@@ -41,20 +41,32 @@ def test_digits(capsys):
     assert "shape (1797, 64)" in capsys.readouterr().out
 
 
-def test_the_hybrid_classifier_learns(backend, run_python):
+def test_the_hybrid_classifier_learns(backend, run_python, tmp_path):
     script = str(ROOT / "examples" / "hybrid_classifier.py")
-    program = f"import qdp, runpy; qdp.force_backend('{backend}'); runpy.run_path({script!r})"
+    program = (
+        f"import qdp, runpy; qdp.force_backend('{backend}'); runpy.run_path({script!r}, run_name='__main__')"
+    )
     assert float(run_python(program).removeprefix("test accuracy ")) > 0.9
+    assert (tmp_path / "learning_curve.png").exists()
+
+
+def test_the_reuploading_classifier_learns(capsys):
+    pytest.importorskip("jax")
+    runpy.run_path(str(ROOT / "examples" / "reuploading_jax.py"))
+    assert float(capsys.readouterr().out.split()[-1]) > 0.95
 
 
 def test_every_contender_of_the_benchmark_is_right(tmp_path, monkeypatch):
     monkeypatch.setattr("benchmark.runner.SECONDS", 0)
     monkeypatch.setattr("benchmark.runner.REPEATS", (1, 1))
-    monkeypatch.setattr(sys, "argv", ["benchmark", "--quick", "--device", "cpu", "--cases", "qubits|rows"])
+    monkeypatch.setattr(
+        sys, "argv", ["benchmark", "--quick", "--device", "cpu", "--cases", "qubits|rows|hybrid"]
+    )
     assert not benchmark()
     results = json.loads((tmp_path / "results" / "benchmark.json").read_text())["results"]
     assert all(
-        sum(bool(timing["ms"]) for timing in result["timings"].values()) > (result["suite"] != "pages")
+        sum(bool(timing["ms"]) for timing in result["timings"].values())
+        > (result["suite"] not in ("pages", "spelled-out"))
         for result in results
     )
     assert not any(timing["wrong"] for result in results for timing in result["timings"].values())

@@ -3,12 +3,15 @@
 Input and result are exact allocations of their own, so that a sanitizer sees any access beyond them.
 """
 
+import functools
+
 import numpy as np
 import pytest
 import torch
 
 import qdp
 from qdp import encodings
+from testing.circuits import inputs, random_spec, readouts_for
 from testing.samples import NAMED, rows_for
 
 pytestmark = pytest.mark.gpu
@@ -113,3 +116,26 @@ def test_pages(precision, method):
         assert np.linalg.norm(actual.to_numpy() - expected.to_numpy()) < (
             4e-6 if precision == "float32" else 2e-12
         )
+
+
+@pytest.mark.parametrize("start", [None, "amplitude"])
+@pytest.mark.parametrize("qubits", [1, 3, 5, 9, 10, 12, 14])
+def test_circuits(precision, qubits, start):
+    for count in (0, 25):  # Without entangling gates, expectations need no state.
+        spec = random_spec(qubits, count, start=start, features=2)
+        for readout in (None, *readouts_for(qubits)[1::3], readouts_for(qubits)[5]):
+            found = []
+            for device in ("cpu", "cuda"):
+                x, weights = (
+                    torch.tensor(each, device=device, requires_grad=True)
+                    for each in inputs(spec, 3, precision)
+                )
+                call = (
+                    qdp.torch.encode
+                    if readout is None
+                    else functools.partial(qdp.torch.measure, readout=readout)
+                )
+                result = call(x, None, spec.circuit(), weights=weights, validate=False).flatten(1)
+                slopes = torch.autograd.grad(result[:, ::3].sum().mul(1 + 2j).imag, (x, weights))
+                found.append([each.cpu() for each in (result, *slopes)])
+            assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-3) for a, b in zip(*found, strict=True))

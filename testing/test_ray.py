@@ -39,7 +39,8 @@ def test_on_a_cluster_of_two_nodes(backend):
     assert "skipped" not in printed
 
 
-def test_training_on_two_ranks():
+@pytest.mark.parametrize("example", ["two_ranks", "two_ranks_circuit"])
+def test_training_on_two_ranks(example):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     launch = [
@@ -52,5 +53,5 @@ def test_training_on_two_ranks():
         "--master-port",
         port,
     ]
-    printed = output_of(*launch, "examples/two_ranks.py", GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
+    printed = output_of(*launch, f"examples/{example}.py", GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
     assert float(printed.split("test accuracy ")[1]) > 0.9

@@ -15,6 +15,8 @@ PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = {
     "qdp": None,
     "qdp.encodings": None,
+    "qdp.readouts": None,
+    "qdp.jax": "jax",
     "qdp.torch": None,
     "qdp.torch_ref": None,
     "qdp.sklearn": None,
@@ -26,7 +28,9 @@ def described(name, value):
     """A line for the value, and for each public member that qdp itself gives it."""
     if isinstance(value, type) and not issubclass(value, enum.Enum):
         bases = [
-            base for base in value.__mro__[1:-1] if not re.match("_|.*Mixin|AnchoredPath", base.__name__)
+            base
+            for base in value.__mro__[1:-1]
+            if not re.match("_|.*Mixin", base.__name__) and not base.__module__.startswith("qdp._")
         ]
         yield f"{name} is a class of {[base.__name__ for base in bases]}"
         own = {key for base in value.__mro__ if base.__module__.startswith("qdp") for key in vars(base)}
@@ -67,6 +71,9 @@ def test_the_public_interface_is_as_pinned(module):
         ("torch", "torch", "engine.encode('a.pt')"),
         ("sklearn", "sklearn", "import qdp.sklearn"),
         ("ray", "ray", "import qdp.ray"),
+        ("jax", "jax", "import qdp.jax"),
+        ("qiskit", "qiskit", "qdp.Circuit(1).to_qiskit()"),
+        ("pennylane", "pennylane", "qdp.Circuit.from_pennylane(print, 1, 1)"),
         ("pyarrow", "csv", "engine.encode('a.csv')"),
     ],
 )

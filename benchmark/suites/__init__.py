@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from benchmark.model import Case, Setup
-from benchmark.suites import kernels, loading, pages, resident, training
+from benchmark.suites import circuits, kernels, loading, pages, resident, training
 
 SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     "complex64": resident.single,
@@ -16,5 +16,8 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     "end-to-end": loading.end_to_end,
     "loader": training.loaders,
     "gradients": training.gradients,
+    "circuits": circuits.forward,
+    "spelled-out": circuits.spelled_out,
+    "steps": circuits.steps,
     "kernels": kernels.gram_matrices,
 }

@@ -29,7 +29,7 @@ mod backend;
 
 mod engine;
 
-pub use backend::Backward;
+pub use backend::{Allocator, Backward};
 pub use base::dtype::{Dtype, Precision};
 pub use base::error::{Error, ErrorKind, Result, catch_panic};
 pub use base::simd::vector_bits;
@@ -60,3 +60,7 @@ pub use num_complex::Complex64;
 pub use program::Program;
 pub use program::definition::{DataMap, Definition, PairTerms, Pauli, Phases, Start, Step};
 pub use program::family::{Pairs, Terms};
+pub use program::gates::expressions::Expressions;
+pub use program::gates::list::GateList;
+pub use program::gates::readout::{Observables, Readout, Word};
+pub use program::method::Method;

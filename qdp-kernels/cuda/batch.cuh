@@ -32,6 +32,7 @@ struct Batch {
   u32 page_qubits;
   u32 dtype;
   u32 qubits;
+  u32 marks;  // `report` is then a byte for each row of the source, which is set for a bad one
 };
 static_assert(sizeof(Batch) == 96);
 
@@ -71,6 +72,10 @@ INLINE void store(Complex<double>* to, Complex<double> z) { store(to, Unit<doubl
 
 INLINE void report(const Batch& batch, u64 row, Fault fault) {
   if (!batch.report) return;
+  if (batch.marks) {
+    reinterpret_cast<u8*>(batch.report)[batch.first_row + row] = 1;
+    return;
+  }
   const u64 word = (batch.first_row + row) << 2 | fault;
   // The word is host memory. Reading first spares the bus an atomic for each of many bad rows.
   if (word < *static_cast<volatile u64*>(batch.report)) atomicMin(batch.report, word);

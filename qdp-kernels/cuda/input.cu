@@ -1,4 +1,4 @@
-// Kernels that only look at the input.
+// Kernels for the input and its bad rows.
 #include "batch.cuh"
 
 // Checks every value, so that the host can wait for this and not for a long encoding kernel.
@@ -9,6 +9,17 @@ extern "C" __global__ void __launch_bounds__(THREADS) check(PARAM Batch batch, P
   const double x = read(batch, row, at - row * batch.width);
   if (indices) checked_index(batch, row, x);
   else checked_angle(batch, row, x);
+}
+
+// Fills each marked row of the result with set bits, which are NaN in either precision.
+extern "C" __global__ void __launch_bounds__(THREADS) spoil(PARAM Batch batch, PARAM u64 row_words) {
+  const u64 row = u64(blockIdx.x) * THREADS + threadIdx.x;
+  const u32 lane = threadIdx.x % 32;
+  const bool is_bad = row < batch.rows && reinterpret_cast<const u8*>(batch.report)[batch.first_row + row];
+  for (u32 bad = __ballot_sync(~0u, is_bad); bad; bad &= bad - 1) {
+    u32* out = static_cast<u32*>(batch.output) + (row - lane + __ffs(bad) - 1) * row_words;
+    for (u64 at = lane; at < row_words; at += 32) out[at] = ~0u;
+  }
 }
 
 struct Gather {

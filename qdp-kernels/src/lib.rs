@@ -1,5 +1,6 @@
 //! The CUDA kernels of qdp: their compiled image, their names and their parameters.
 
+pub mod gates;
 pub mod params;
 
 #[repr(C, align(16))]
@@ -12,7 +13,7 @@ pub fn image() -> &'static [u8] {
     &IMAGE.0
 }
 
-/// Threads in a block of every kernel but [`Kernel::Layers`].
+/// Threads in a block of every kernel but [`Kernel::Layers`] and a circuit's passes.
 pub const THREADS: u32 = 256;
 /// A block of [`Kernel::OneHot`] writes 2 to this power amplitudes.
 pub const ONE_HOT_TILE_BITS: u32 = 11;
@@ -78,6 +79,23 @@ pub enum GradientStage {
     ComplexRows,
 }
 
+/// The kernels of circuits of gates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum GatesKernel {
+    Expressions,
+    Matrices,
+    Forward,
+    Backward,
+    Totals,
+    Combine,
+    ProductWords,
+    ProductOverlaps,
+    Reduce,
+    Expand,
+    FactorSlopes,
+    OperandSlopes,
+}
+
 /// A variant's name in snake case, as the kernels spell it.
 fn spelled(variant: impl std::fmt::Debug) -> String {
     let name = format!("{variant:?}");
@@ -93,6 +111,7 @@ fn spelled(variant: impl std::fmt::Debug) -> String {
 pub enum Kernel {
     Check,
     Gather,
+    Spoil,
     OneHot {
         real: &'static str,
     },
@@ -119,6 +138,10 @@ pub enum Kernel {
         stage: GradientStage,
         real: &'static str,
     },
+    Gates {
+        kernel: GatesKernel,
+        real: &'static str,
+    },
 }
 
 impl Kernel {
@@ -135,8 +158,10 @@ impl Kernel {
     pub fn name(self) -> String {
         match self {
             Self::Check => "check".into(),
+            Self::Spoil => "spoil".into(),
             Self::Gather => "gather".into(),
             Self::Gradient { stage, real } => format!("gradient_{}_{real}", spelled(stage)),
+            Self::Gates { kernel, real } => format!("gates_{}_{real}", spelled(kernel)),
             Self::OneHot { real } => format!("one_hot_{real}"),
             Self::WholeProduct { real } => format!("product_whole_{real}"),
             Self::Product { real } => format!("product_{real}"),

@@ -25,6 +25,7 @@ pub struct Batch {
     pub page_qubits: u32,
     pub dtype: u32,
     pub qubits: u32,
+    pub marks: u32,
 }
 
 impl Batch {

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use qdp_core::{BackendKind, Backward, MemoryStats, Precision, Request, Settings, Workers};
+use qdp_core::{
+    Allocator, BackendKind, Backward, Data, Error, MemoryStats, Precision, Request, Settings, Workers,
+};
 
 use crate::array::Array;
+use crate::callback;
 use crate::data::{self, Chosen};
 use crate::dataset::Feed;
 use crate::errors::{detached, interrupt, to_python};
@@ -21,6 +24,20 @@ type Options<'py> = (Bound<'py, Program>, Option<u32>, Option<Chosen>);
 fn request((program, qubits, chosen): Options) -> Request<'static> {
     let selection = data::selection(chosen);
     Request { qubits, selection, interrupt: &interrupt, ..Request::new(program.get().0.clone()) }
+}
+
+fn lent(array: Option<Bound<Array>>) -> Option<qdp_core::Array> {
+    array.map(|array| array.get().0.clone())
+}
+
+fn needed(array: Option<qdp_core::Array>) -> qdp_core::Result<qdp_core::Array> {
+    array.ok_or_else(|| Error::invalid("an array is missing"))
+}
+
+fn allocator(allocate: Py<PyAny>) -> impl Fn(usize) -> qdp_core::Result<qdp_core::Array> + Sync {
+    move |bytes| {
+        callback::python(|py| Ok(allocate.bind(py).call1((bytes,))?.cast::<Array>()?.get().0.clone()))
+    }
 }
 
 /// Host threads, which engines and data sets may share.
@@ -71,8 +88,9 @@ impl Engine {
         form: u8,
         out: Option<Bound<Array>>,
         validate: bool,
+        weights: Option<Bound<Array>>,
     ) -> PyResult<State> {
-        let request = Request { out: out.map(|out| out.get().0.clone()), validate, ..request(options) };
+        let request = Request { out: lent(out), validate, weights: lent(weights), ..request(options) };
         let (py, data) = (data.py(), data::extract(data)?);
         let encode =
             [qdp_core::Engine::encode, qdp_core::Engine::encode_batch, qdp_core::Engine::encode_batch_tc]
@@ -80,9 +98,16 @@ impl Engine {
         detached(py, || encode(&self.0, data, &request)).map(State)
     }
 
-    fn stream(&self, data: &Bound<PyAny>, options: Options, batch_size: Option<usize>) -> PyResult<Stream> {
-        let (py, data, request) = (data.py(), data::extract(data)?, request(options));
-        detached(py, || self.0.stream(data, &request, batch_size)).map(Exclusive::new).map(Stream)
+    fn stream(
+        &self,
+        data: &Bound<PyAny>,
+        options: Options,
+        batch_size: Option<usize>,
+        is_batch: bool,
+        validate: bool,
+    ) -> PyResult<Stream> {
+        let (py, data, request) = (data.py(), data::extract(data)?, Request { validate, ..request(options) });
+        detached(py, || self.0.stream(data, &request, batch_size, is_batch)).map(Exclusive::new).map(Stream)
     }
 
     fn default_batch_size(&self, data: &Bound<PyAny>, options: Options) -> PyResult<usize> {
@@ -101,10 +126,12 @@ impl Engine {
         double: bool,
         program: &Program,
         qubits: u32,
+        width: usize,
         rows: usize,
     ) -> PyResult<u128> {
         let backend = if on_gpu { BackendKind::Cuda } else { BackendKind::Cpu };
-        qdp_core::estimate_memory(backend, &program.0, qubits, rows, precision(double)).map_err(to_python)
+        qdp_core::estimate_memory(backend, &program.0, qubits, width, rows, precision(double))
+            .map_err(to_python)
     }
 
     fn feed(
@@ -121,23 +148,43 @@ impl Engine {
             .map(Feed)
     }
 
+    /// Fills a framework's array. `arrays` are the input, the result and the weights, and `allocate(bytes)` gives
+    /// working space.
+    fn forward(
+        &self,
+        options: Options,
+        arrays: [Option<Bound<Array>>; 3],
+        validate: bool,
+        allocate: Option<Py<PyAny>>,
+    ) -> PyResult<()> {
+        let (py, allocator, [input, out, weights]) =
+            (options.0.py(), allocate.map(allocator), arrays.map(lent));
+        let allocator = allocator.as_ref().map(|own| own as Allocator);
+        let request =
+            Request { out, validate, never_waits: !validate, weights, allocator, ..request(options) };
+        detached(py, || self.0.encode_batch(Data::Array(needed(input)?), &request).map(drop))
+    }
+
+    /// `arrays` are the input, the states, the weights and the result's gradient, and `outs` take the gradients of
+    /// the input and the weights.
     fn backward(
         &self,
         options: Options,
-        input: &Bound<Array>,
-        states: Option<Bound<Array>>,
-        state_gradient: &Array,
-        out: &Array,
+        arrays: [Option<Bound<Array>>; 4],
+        outs: [Option<Bound<Array>>; 2],
+        allocate: Option<Py<PyAny>>,
     ) -> PyResult<()> {
-        let states = states.map(|states| states.get().0.clone());
-        let arrays = Backward {
-            input: input.get().0.clone(),
-            states,
-            state_gradient: state_gradient.0.clone(),
-            out: out.0.clone(),
+        let (py, allocator) = (options.0.py(), allocate.map(allocator));
+        let ([input, states, weights, given], [out, weights_out]) = (arrays.map(lent), outs.map(lent));
+        let request = Request {
+            weights,
+            allocator: allocator.as_ref().map(|own| own as Allocator),
+            ..request(options)
         };
-        let request = request(options);
-        detached(input.py(), || self.0.backward(arrays, &request))
+        detached(py, || {
+            let (input, result_gradient) = (needed(input)?, needed(given)?);
+            self.0.backward(Backward { input, states, result_gradient, out, weights_out }, &request)
+        })
     }
 
     /// Bytes in use, cached, and in use at the peak.

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
+use bytemuck::pod_collect_to_vec;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use qdp_core::{Complex64, DataMap, Definition, Error, PairTerms, Pairs, Pauli, Phases, Terms};
+use qdp_core::{
+    Complex64, DataMap, Definition, Error, Expressions, GateList, Method, Observables, PairTerms, Pairs,
+    Pauli, Phases, Readout, Terms, Word,
+};
 
 use crate::callback;
-use crate::errors::to_python;
+use crate::errors::{detached, to_python};
 
 /// `map(features, width)` takes and gives the bytes of row-major doubles.
 struct PythonMap(Py<PyAny>);
@@ -16,7 +20,7 @@ impl DataMap for PythonMap {
     fn angles(&self, features: &[f64], width: usize) -> qdp_core::Result<Vec<f64>> {
         callback::python(|py| {
             let angles = self.0.bind(py).call1((PyBytes::new(py, bytemuck::cast_slice(features)), width))?;
-            Ok(bytemuck::pod_collect_to_vec(angles.cast::<PyBytes>()?.as_bytes()))
+            Ok(pod_collect_to_vec(angles.cast::<PyBytes>()?.as_bytes()))
         })
     }
 }
@@ -82,6 +86,16 @@ impl Step {
         phase_step(scale, single, None, 0)
     }
 
+    /// `tables` are the bytes of the constants, the nodes, the matrices and the instructions.
+    #[staticmethod]
+    fn gates(qubits: u32, width: usize, features: u32, weights: u32, tables: [Bound<PyBytes>; 4]) -> Self {
+        let [constants, nodes, matrices, instructions] = tables.each_ref().map(|table| table.as_bytes());
+        let (constants, nodes) = (pod_collect_to_vec(constants), pod_collect_to_vec(nodes));
+        let (matrices, instructions) = (pod_collect_to_vec(matrices), pod_collect_to_vec(instructions));
+        let expressions = Expressions { features, weights, constants, nodes };
+        Self(qdp_core::Step::Gates(Arc::new(GateList { qubits, width, expressions, matrices, instructions })))
+    }
+
     #[staticmethod]
     fn listed_phases(scale: f64, single: [i32; 2], pair: [i32; 3], set: u32) -> Self {
         phase_step(scale, single, Some(PairTerms { weights: pair, terms: Terms::Listed }), set)
@@ -102,12 +116,26 @@ impl Step {
 }
 
 #[pyclass(frozen, module = "qdp._native")]
-pub struct Program(pub Arc<qdp_core::Program>);
+pub struct Program(pub Method);
+
+impl Program {
+    fn changed(
+        &self,
+        change: impl FnOnce(&qdp_core::Program) -> qdp_core::Result<qdp_core::Program>,
+    ) -> PyResult<Self> {
+        let changed = match &self.0 {
+            Method::Program(program) => change(program),
+            Method::ByWidth(_) => Err(Error::invalid("the program has no width yet")),
+        };
+        changed.map(|program| Self(Arc::new(program).into())).map_err(to_python)
+    }
+}
 
 #[pymethods]
 impl Program {
     #[new]
     fn new(
+        py: Python,
         name: String,
         start: &Start,
         steps: Vec<Bound<Step>>,
@@ -118,6 +146,31 @@ impl Program {
         let steps = steps.iter().map(|step| step.get().0.clone()).collect();
         let map = data_map.map(|map| Arc::new(PythonMap(map)) as _);
         let definition = Definition { name, start: start.0, steps, is_big_endian, features, map };
-        qdp_core::Program::new(definition).map(Arc::new).map(Self).map_err(to_python)
+        detached(py, || qdp_core::Program::new(definition)).map(|program| Self(Arc::new(program).into()))
+    }
+
+    /// Stands for the program that `fit(width, qubits)` gives.
+    #[staticmethod]
+    fn by_width(name: String, fit: Py<PyAny>) -> Self {
+        let fit = move |width, qubits| {
+            callback::python(|py| Ok(fit.bind(py).call1((width, qubits))?.cast::<Self>()?.get().0.clone()))
+        };
+        Self(Method::by_width(name, Box::new(fit)))
+    }
+
+    /// `weights` are the bytes of doubles.
+    fn bind(&self, weights: &[u8]) -> PyResult<Self> {
+        self.changed(|own| own.bind(pod_collect_to_vec(weights).into()))
+    }
+
+    /// Each term is the bits that its word flips, those that give its sign, and its coefficient.
+    fn with_observables(&self, observables: Vec<Vec<(u64, u64, f64)>>) -> PyResult<Self> {
+        let term = |&(flips, signs, coefficient): &_| (Word { flips, signs }, coefficient);
+        let observables: Vec<_> = observables.iter().map(|terms| terms.iter().map(term).collect()).collect();
+        self.changed(|own| own.with_readout(Readout::Expectations(Observables::new(&observables))))
+    }
+
+    fn with_marginal(&self, bits: Vec<u32>, is_matrix: bool) -> PyResult<Self> {
+        self.changed(|own| own.with_readout(Readout::Reduced { bits, is_matrix }))
     }
 }

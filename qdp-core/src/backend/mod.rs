@@ -2,6 +2,7 @@
 
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+mod stages;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,17 +22,26 @@ pub(crate) struct Task<'a> {
     /// The rows of the source. Jobs and their errors count rows as the source does.
     pub rows: Range<usize>,
     pub validate: bool,
+    /// Even long work is only queued, and a bad row gives NaN.
+    pub never_waits: bool,
     pub workers: &'a Workers,
     pub interrupt: Interrupt<'a>,
+    /// Dense weights that have been checked against the plan, in place of any that are bound.
+    pub weights: Option<&'a Array>,
+    pub allocator: Option<Allocator<'a>>,
 }
+
+/// Gives a writable array of at least so many bytes on the GPU, which its owner frees in the order of the input's
+/// stream. With one, a call that never waits can be captured in a CUDA graph.
+pub type Allocator<'a> = &'a (dyn Fn(usize) -> Result<Array> + Sync);
 
 impl Task<'_> {
     /// Memory for the result, and the fence that writing it must wait for.
     fn allocate<M: Memory>(&self, pool: &Arc<Pool<M>>, device: Device) -> Result<(Array, Option<M::Fence>)> {
-        let bytes = self.rows.len() as u128 * self.plan.state_bytes() as u128;
+        let bytes = self.rows.len() as u128 * self.plan.result_bytes() as u128;
         let (block, fence) = pool.take(usize::try_from(bytes).map_err(|_| pool.refuse(bytes))?)?;
         Ok((
-            array_in(block, device, &[self.rows.len(), self.plan.amplitudes()], self.plan.precision.dtype()),
+            array_in(block, device, &[self.rows.len(), self.plan.result_width()], self.plan.result_dtype()),
             fence,
         ))
     }
@@ -43,10 +53,12 @@ pub struct Backward {
     pub input: Array,
     /// Their states, where [`Program::backward_needs_states`](crate::Program::backward_needs_states).
     pub states: Option<Array>,
-    /// The gradient of the states, as PyTorch defines it: ∂/∂Re + i ∂/∂Im.
-    pub state_gradient: Array,
-    /// Takes the gradient of the input.
-    pub out: Array,
+    /// The gradient of the result, as PyTorch defines it: ∂/∂Re + i ∂/∂Im.
+    pub result_gradient: Array,
+    /// Takes the gradient of the input. Only a circuit can do without.
+    pub out: Option<Array>,
+    /// Takes the gradient of the weights.
+    pub weights_out: Option<Array>,
 }
 
 pub(crate) trait Backend: Send + Sync {

@@ -178,7 +178,12 @@ impl Context {
         // SAFETY: the module is never unloaded, and each call writes at most one value.
         unsafe {
             cuda!(cuModuleGetFunction(&mut handle, self.module as sys::CUmodule, name.as_ptr()))?;
-            if matches!(kernel, Kernel::Layers { .. } | Kernel::Normalise { form: NormaliseForm::Long, .. }) {
+            if matches!(
+                kernel,
+                Kernel::Layers { .. }
+                    | Kernel::Gates { .. }
+                    | Kernel::Normalise { form: NormaliseForm::Long, .. }
+            ) {
                 let mut fixed = 0;
                 cuda!(cuFuncGetAttribute(
                     &mut fixed,

@@ -44,15 +44,20 @@ impl Stream {
         unsafe { cuda!(cuStreamSynchronize(self.raw())) }
     }
 
-    pub(crate) fn refuse_capture(self) -> Result<()> {
+    pub(crate) fn is_capturing(self) -> Result<bool> {
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the handle is live, and the driver writes one value.
         unsafe { cuda!(cuStreamIsCapturing(self.raw(), &mut status))? };
-        if status == CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    pub(crate) fn refuse_capture(self) -> Result<()> {
+        if !self.is_capturing()? {
             return Ok(());
         }
         Err(Error::device(
-            "a call cannot be captured in a CUDA graph; encode outside it, into a tensor given as out",
+            "this call cannot be captured in a CUDA graph; use qdp.torch with validate=False, or encode outside the \
+             graph, into a tensor given as out",
         ))
     }
 }

@@ -71,7 +71,8 @@ struct Part {
 
 impl Part {
     fn open(data: Data, reading: Reading, workers: &Workers, interrupt: Interrupt) -> Result<Self> {
-        let in_memory = matches!(data, Data::Arrow(_) | Data::Picked { .. });
+        let is_picked = matches!(data, Data::Picked { .. });
+        let in_memory = is_picked || matches!(data, Data::Arrow(_));
         // Opening and counting anything but an array may take any time.
         let effort = if matches!(data, Data::Array(_) | Data::Picked { .. }) { 0 } else { usize::MAX };
         let input = workers.run(effort, interrupt, |cancel| Input::open(data, reading, cancel))?;
@@ -85,7 +86,7 @@ impl Part {
         let rows = workers.run(effort, interrupt, count)?;
         if rows == 0 {
             return Err(source.locate(Error::no_rows()));
-        } else if layout.width == 0 {
+        } else if layout.width == 0 && array.is_none() && !is_picked {
             return Err(source.locate(Error::invalid("the rows have no values")));
         } else if in_memory {
             let all = load(&mut *source, std::slice::from_ref(&(0..rows)), layout.dtype, workers, interrupt)?;

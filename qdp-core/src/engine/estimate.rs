@@ -1,24 +1,26 @@
 //! The memory that a call will take, worked out from its plan without a device.
 
 use super::request::BackendKind;
+use crate::backend::cuda::launch::gates::space::working_bytes;
 use crate::base::dtype::{Dtype, Precision};
 use crate::base::error::Result;
 use crate::base::workers::pieces;
 use crate::memory::pool::block_bytes;
 use crate::memory::staging::chunk_rows;
-use crate::program::Program;
+use crate::program::family::Family;
+use crate::program::method::Method;
 use crate::program::plan::Plan;
-use crate::program::width::MAX_QUBITS;
 
-/// The peak of [`MemoryStats`](crate::MemoryStats) for `rows` dense float64 rows of the greatest width, on the host.
+/// The peak of [`MemoryStats`](crate::MemoryStats) for `rows` dense float64 rows of `width` values, on the host.
 pub fn estimate_memory(
     backend: BackendKind,
-    program: &Program,
+    method: &Method,
     qubits: u32,
+    width: usize,
     rows: usize,
     precision: Precision,
 ) -> Result<u128> {
-    let width = *program.width.range(qubits.min(MAX_QUBITS)).end();
+    let program = &*method.fitted(width, Some(qubits))?;
     let plan = Plan::new(program, Some(qubits), width, Dtype::F64, precision)?;
     // A CPU reads such rows in place unless they are mapped. A GPU fills one chunk while it reads another.
     let (chunks, dtype) = match backend {
@@ -27,6 +29,16 @@ pub fn estimate_memory(
     };
     let step = chunk_rows(plan.width * Dtype::F64.size());
     let staged = pieces(0..rows, step).take(chunks).map(|rows| rows.len() * plan.width * dtype.size());
-    Ok(block_bytes(rows as u128 * plan.state_bytes() as u128)
-        + staged.map(|bytes| block_bytes(bytes as u128)).sum::<u128>())
+    let working = match (&plan.family, backend) {
+        (Family::Gates(gates), BackendKind::Cuda) => {
+            let weights = gates.fused.expressions.weights as u128 * 8;
+            block_bytes(working_bytes(&plan, gates, rows.min(step))? as u128)
+                + if weights > 0 { block_bytes(weights) } else { 0 }
+        }
+        (Family::Gates(gates), BackendKind::Cpu) if gates.fused.given.is_some() => plan.state_bytes() as u128,
+        _ => 0,
+    };
+    Ok(block_bytes(rows as u128 * plan.result_bytes() as u128)
+        + staged.map(|bytes| block_bytes(bytes as u128)).sum::<u128>()
+        + working)
 }

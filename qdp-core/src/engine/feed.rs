@@ -73,9 +73,9 @@ impl Feed {
             Ok(left.next())
         };
         let encoders = ENCODERS.min(engine.workers().threads);
-        let (engine, program, qubits) = (engine.clone(), request.program.clone(), request.qubits);
+        let (engine, method, qubits) = (engine.clone(), request.method.clone(), request.qubits);
         let make = move |(window, batch): (Arc<Window>, _), interrupt: Interrupt| {
-            encode(&engine, &window, batch, &Request { qubits, interrupt, ..Request::new(program.clone()) })
+            encode(&engine, &window, batch, &Request { qubits, interrupt, ..Request::new(method.clone()) })
         };
         let batches = Prefetcher::parallel(encoders, prefetch, claim, make)?;
         Ok(Self { orders: Some(orders), batches, process: std::process::id() })

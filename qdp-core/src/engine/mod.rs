@@ -1,5 +1,7 @@
 //! The engine: the only part that sees every stage.
 
+mod backward;
+mod checks;
 pub(crate) mod dataset;
 pub(crate) mod estimate;
 pub(crate) mod feed;
@@ -16,7 +18,7 @@ use self::request::{BackendKind, Request, Settings};
 use self::stream::StateStream;
 use crate::backend::cpu::Cpu;
 use crate::backend::cuda::Cuda;
-use crate::backend::{Backend, Backward, Task};
+use crate::backend::{Backend, Task};
 use crate::base::dtype::Precision;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::simd::vector_bits;
@@ -29,6 +31,7 @@ use crate::memory::array::{Array, Device};
 use crate::memory::pool::MemoryStats;
 use crate::memory::state::State;
 use crate::program::family::Family;
+use crate::program::method::Method;
 use crate::program::plan::Plan;
 
 #[cfg(test)]
@@ -71,10 +74,10 @@ impl Engine {
     /// As [`Self::encode_batch`], for the encodings that have Hadamard transforms, which run on tensor cores.
     pub fn encode_batch_tc(&self, data: Data, request: &Request) -> Result<State> {
         let _stage = trace::stage("encode");
-        if !matches!(request.program.family, Family::Layers(_)) {
+        if !matches!(&request.method, Method::Program(own) if matches!(own.family, Family::Layers(_))) {
             return Err(Error::invalid(format_args!(
                 "tensor cores are for iqp, IQPEmbedding and ZZFeatureMap; use encode_batch for {}",
-                request.program.name
+                request.method.name()
             )));
         }
         self.backend.check_tensor_cores()?;
@@ -82,10 +85,18 @@ impl Engine {
         self.encode_all(input, &Plan { tensor_cores: true, ..plan }, request)
     }
 
-    /// Encodes a batch a few rows at a time, working ahead of the caller. `request.out` is not used.
-    pub fn stream(&self, data: Data, request: &Request, batch_size: Option<usize>) -> Result<StateStream> {
-        let (input, plan) = self.plan(self.open(data, request, true)?, request)?;
-        StateStream::start(self.clone(), input, plan, batch_size)
+    /// Encodes a few rows at a time, working ahead of the caller. `request.out` is not used. With `is_batch` the
+    /// data is taken as by [`Self::encode_batch`], and else as by [`Self::encode`].
+    pub fn stream(
+        &self,
+        data: Data,
+        request: &Request,
+        batch_size: Option<usize>,
+        is_batch: bool,
+    ) -> Result<StateStream> {
+        let (input, plan) = self.plan(self.open(data, request, is_batch)?, request)?;
+        self.check_weights(None, &plan, 0, input.device())?;
+        StateStream::start(self.clone(), input, plan, batch_size, request.validate)
     }
 
     /// The rows in each batch of [`Self::stream`] by default. It fails where that would fail to start.
@@ -99,47 +110,6 @@ impl Engine {
     pub fn pages(&self, data: Data, request: &Request, page_qubits: u32) -> Result<Pages> {
         let (input, plan) = self.plan(self.open(data, request, false)?, request)?;
         Pages::start(self.clone(), input, &plan, page_qubits, request.interrupt)
-    }
-
-    /// Writes the gradient of the input, given that of its states. Of `request`, only the program, the qubits
-    /// and the interrupt are used. Values are not checked again.
-    pub fn backward(&self, arrays: Backward, request: &Request) -> Result<()> {
-        let _stage = trace::stage("backward");
-        let (program, input) = (&request.program, &arrays.input);
-        if program.map.is_some() || matches!(program.family, Family::OneHot { .. }) {
-            return Err(Error::invalid(format_args!(
-                "this {} encoding cannot be differentiated",
-                program.name
-            )));
-        }
-        let [rows @ 1..=usize::MAX, width] = input.shape()[..] else { return Err(Error::no_rows()) };
-        let plan = Plan::new(program, request.qubits, width, input.dtype(), self.precision)?;
-        let complex = self.precision.dtype();
-        let is = |array: &Array, dtype, width| {
-            (array.dtype(), array.place().device) == (dtype, self.backend.device())
-                && array.shape() == [rows, width]
-                && array.is_dense()
-                && array.address().is_multiple_of(dtype.size())
-        };
-        let are_states = |array: &Array| is(array, complex, plan.amplitudes());
-        let fit = input.dtype().real() == complex.real()
-            && [input, &arrays.out].into_iter().all(|array| is(array, input.dtype(), width))
-            && arrays.out.writable()
-            && are_states(&arrays.state_gradient)
-            && arrays.states.as_ref().map_or(!program.backward_needs_states(), are_states);
-        if !fit {
-            return Err(Error::invalid(
-                "a backward pass takes dense arrays of the forward pass's shapes, precision and device",
-            ));
-        }
-        let task = Task {
-            plan: &plan,
-            rows: 0..rows,
-            validate: false,
-            workers: &self.workers,
-            interrupt: request.interrupt,
-        };
-        self.backend.backward(&task, arrays)
     }
 
     pub fn memory_stats(&self) -> MemoryStats {
@@ -178,9 +148,10 @@ impl Engine {
         if input.rows(1)? == 0 {
             return Err(input.locate(Error::no_rows()));
         }
-        let plan = Plan::new(&request.program, request.qubits, input.width(), input.dtype(), self.precision)
+        let program = request.method.fitted(input.width(), request.qubits)?;
+        let plan = Plan::new(&program, request.qubits, input.width(), input.dtype(), self.precision)
             .map_err(|error| input.locate(error))?;
-        if let Some(map) = &request.program.map {
+        if let Some(map) = &program.map {
             input = Input::Source(Box::new(Mapped::new(input.into_source(), map.clone(), plan.width)));
         }
         Ok((input, plan))
@@ -195,9 +166,15 @@ impl Engine {
     fn encode_all(&self, mut input: Input, plan: &Plan, request: &Request) -> Result<State> {
         let rows = self.count(&mut input, plan, request.interrupt)?;
         if let Some(out) = &request.out {
-            self.check_out(out, &input, [rows, plan.amplitudes()])?;
+            self.check_out(out, &input, plan, rows)?;
         }
-        self.run(&mut input, plan, 0..rows, request.out.clone(), request.validate, request.interrupt)
+        let Request { validate, never_waits, interrupt, allocator, .. } = *request;
+        let (weights, workers) = (request.weights.as_ref(), &*self.workers);
+        self.run_task(
+            &mut input,
+            &Task { plan, rows: 0..rows, validate, never_waits, workers, interrupt, weights, allocator },
+            request.out.clone(),
+        )
     }
 
     /// A table that arrives in batches tells its length only at its end, which may be too far to reach.
@@ -215,37 +192,7 @@ impl Engine {
     }
 
     pub(crate) fn check_room(&self, rows: usize, plan: &Plan) -> Result<()> {
-        self.backend.check_room(rows as u128 * plan.state_bytes() as u128)
-    }
-
-    fn check_out(&self, out: &Array, input: &Input, shape: [usize; 2]) -> Result<()> {
-        let (dtype, device) = (self.precision.dtype(), self.backend.device());
-        if out.place().device != device {
-            return Err(Error::device(format_args!(
-                "out is on {}, but the result is on {device}",
-                out.place().device
-            )));
-        }
-        if out.dtype() != dtype || out.shape() != shape {
-            return Err(Error::invalid(format_args!(
-                "out must be {} of shape {shape:?}, but is {} of shape {:?}",
-                dtype.name(),
-                out.dtype().name(),
-                out.shape()
-            )));
-        }
-        let alignment = if device == Device::Cpu { dtype.real().size() } else { dtype.size() };
-        let overlaps =
-            |data: &Array| data.span().start < out.span().end && out.span().start < data.span().end;
-        let problem = match input {
-            _ if !out.writable() => "is read-only; give a writable tensor",
-            _ if !out.is_dense() || !out.address().is_multiple_of(alignment) => {
-                "must be contiguous, row-major, aligned and in native byte order"
-            }
-            Input::Array(data) if overlaps(data) => "shares memory with the data; give it memory of its own",
-            _ => return Ok(()),
-        };
-        Err(Error::invalid(format_args!("out {problem}")))
+        self.backend.check_room(rows as u128 * plan.result_bytes() as u128)
     }
 
     /// Encodes these rows of the input.
@@ -254,12 +201,25 @@ impl Engine {
         input: &mut Input,
         plan: &Plan,
         rows: Range<usize>,
-        out: Option<Array>,
         validate: bool,
         interrupt: Interrupt,
     ) -> Result<State> {
-        let task = Task { plan, rows, validate, workers: &self.workers, interrupt };
-        pipeline::run(&*self.backend, &task, input, out).map_err(|error| {
+        let task = Task {
+            plan,
+            rows,
+            validate,
+            never_waits: false,
+            workers: &self.workers,
+            interrupt,
+            weights: None,
+            allocator: None,
+        };
+        self.run_task(input, &task, None)
+    }
+
+    fn run_task(&self, input: &mut Input, task: &Task, out: Option<Array>) -> Result<State> {
+        self.check_weights(task.weights, task.plan, task.rows.end, input.device())?;
+        pipeline::run(&*self.backend, task, input, out).map_err(|error| {
             if matches!(error.kind, ErrorKind::OutOfMemory) {
                 self.empty_cache();
             }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use crate::backend::Allocator;
 use crate::base::dtype::Precision;
 use crate::base::workers::{Interrupt, Workers};
 use crate::io::selection::Selection;
 use crate::memory::array::Array;
-use crate::program::Program;
+use crate::program::method::Method;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum BackendKind {
@@ -28,7 +29,7 @@ pub struct Settings {
 
 /// What to make of some data.
 pub struct Request<'a> {
-    pub program: Arc<Program>,
+    pub method: Method,
     /// By default, the fewest that fit the row width.
     pub qubits: Option<u32>,
     pub selection: Selection,
@@ -36,18 +37,26 @@ pub struct Request<'a> {
     pub out: Option<Array>,
     /// Without validation a bad row gives an unspecified state, and a call does not wait for the GPU.
     pub validate: bool,
+    /// For a framework's step, which validates nothing: even long work is only queued, and a bad row gives NaN.
+    pub never_waits: bool,
     pub interrupt: Interrupt<'a>,
+    /// A circuit's weights, in place of any that are bound: a dense array of one set, or of one for each row.
+    pub weights: Option<Array>,
+    pub allocator: Option<Allocator<'a>>,
 }
 
 impl Request<'_> {
-    pub fn new(program: Arc<Program>) -> Self {
+    pub fn new(method: impl Into<Method>) -> Self {
         Self {
-            program,
+            method: method.into(),
+            never_waits: false,
             qubits: None,
             selection: Selection::default(),
             out: None,
             validate: true,
             interrupt: &|| Ok(()),
+            weights: None,
+            allocator: None,
         }
     }
 }

@@ -8,16 +8,23 @@ use crate::io::input::Input;
 use crate::io::read_ahead::ReadAhead;
 use crate::memory::array::Device;
 use crate::memory::state::State;
+use crate::program::family::Family;
 use crate::program::plan::Plan;
 
 /// The default size of a batch's states or of its input, whichever is larger.
 const BATCH_BYTES: usize = 64 << 20;
+/// A batch of read-outs is made from at most so many amplitudes.
+const BATCH_AMPLITUDES: usize = 1 << 27;
 /// Files are read at least this much at a time, however small the batches are.
 const READ_BYTES: usize = 16 << 20;
 
 /// The rows in a batch, unless the caller chooses.
 pub(crate) fn default_batch_size(input: &Input, plan: &Plan) -> usize {
-    (BATCH_BYTES / plan.state_bytes().max(input.width() * input.dtype().as_float().size())).max(1)
+    let row_bytes = plan.result_bytes().max(input.width() * input.dtype().as_float().size());
+    let makes_states = !matches!(&plan.family, Family::Gates(gates) if gates.has_closed_form());
+    (BATCH_BYTES / row_bytes)
+        .min(if makes_states { BATCH_AMPLITUDES >> plan.qubits } else { usize::MAX })
+        .max(1)
 }
 
 struct Batches {
@@ -26,13 +33,14 @@ struct Batches {
     plan: Plan,
     size: usize,
     done: usize,
+    validate: bool,
 }
 
 impl Batches {
     fn next(&mut self, interrupt: Interrupt) -> Result<Option<State>> {
         let rows = self.done..self.input.rows(self.done.saturating_add(self.size))?;
         self.done = rows.end;
-        let encode = || self.engine.run(&mut self.input, &self.plan, rows.clone(), None, true, interrupt);
+        let encode = || self.engine.run(&mut self.input, &self.plan, rows.clone(), self.validate, interrupt);
         (!rows.is_empty()).then(encode).transpose()
     }
 }
@@ -48,14 +56,20 @@ enum Mode {
 pub struct StateStream(Mode);
 
 impl StateStream {
-    pub(crate) fn start(engine: Engine, mut input: Input, plan: Plan, size: Option<usize>) -> Result<Self> {
+    pub(crate) fn start(
+        engine: Engine,
+        mut input: Input,
+        plan: Plan,
+        size: Option<usize>,
+        validate: bool,
+    ) -> Result<Self> {
         let row_bytes = input.width() * input.dtype().as_float().size();
         let size = match size {
             Some(0) => return Err(Error::invalid("batch_size must be at least 1")),
             Some(size) => size,
             None => default_batch_size(&input, &plan),
         };
-        let together = READ_BYTES / row_bytes.saturating_mul(size);
+        let together = READ_BYTES / row_bytes.max(1).saturating_mul(size);
         input = match input {
             Input::Source(source) if together > 1 && source.is_stored() => {
                 Input::Source(Box::new(ReadAhead::new(source, together * size, engine.workers())))
@@ -63,7 +77,7 @@ impl StateStream {
             other => other,
         };
         let on_host = input.device() == Device::Cpu;
-        let mut batches = Box::new(Batches { engine, input, plan, size, done: 0 });
+        let mut batches = Box::new(Batches { engine, input, plan, size, done: 0, validate });
         Ok(Self(match on_host {
             true => Mode::Prefetched(Prefetcher::serial(move |interrupt| batches.next(interrupt))?),
             false => Mode::Direct(batches),

@@ -24,7 +24,7 @@ const GATHERED_ROWS: usize = 16;
 /// Writes all of a host array of samples.
 pub(super) fn write(array: &Array, sink: Sink) -> Result<()> {
     let (dtype, size, width) = (array.dtype(), array.dtype().size(), array.width());
-    if let Some(bytes) = array.bytes() {
+    if let Some(bytes) = array.bytes().or((width == 0).then_some(&[])) {
         return each_item(parts(0..bytes.len() / size, size), |_, part| {
             sink.skip(part.start).push(dtype, &bytes[part.start * size..part.end * size])
         });

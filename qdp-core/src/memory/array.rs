@@ -184,7 +184,9 @@ impl Array {
     pub(crate) fn is_dense(&self) -> bool {
         let next =
             |stride: isize, axis: &Axis| (axis.0 == 1 || axis.1 == stride).then(|| stride * axis.0 as isize);
-        !self.swapped && self.axes.iter().rev().try_fold(self.dtype.size() as isize, next).is_some()
+        let is_empty = self.axes.iter().any(|axis| axis.0 == 0);
+        !self.swapped
+            && (is_empty || self.axes.iter().rev().try_fold(self.dtype.size() as isize, next).is_some())
     }
 
     /// The addresses that the array spans.

@@ -1,5 +1,6 @@
 //! Device memory, pinned host memory, and whole copies of device arrays.
 
+use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -9,15 +10,16 @@ use qdp_kernels::params::{self, MAX_AXES};
 use qdp_kernels::{Kernel, THREADS};
 
 use super::array::{Array, Axis, Device};
-use super::pool::{Memory, Pool};
+use super::pool::{Block, Memory, Pool};
 use super::state::array_in;
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::sync::Mutex;
 use crate::driver::api;
 use crate::driver::capture::{after_captures, unless_capturing};
 use crate::driver::context::{Context, Launch, argument};
 use crate::driver::status::{check, cuda};
-use crate::driver::stream::{Event, Stream};
+use crate::driver::stream::{Event, OwnedStream, Stream};
 
 pub(crate) struct DeviceMemory(pub &'static Context);
 
@@ -69,6 +71,26 @@ impl Memory for DeviceMemory {
         let event = Event::new(self.0).ok()?;
         unless_capturing(|| event.record_all())?.ok().map(|()| Arc::new(event))
     }
+}
+
+/// A copy of `bytes` on the device, which belongs to no engine. It is complete on return.
+pub(crate) fn upload_lasting(context: &'static Context, bytes: &[u8]) -> Result<Block<DeviceMemory>> {
+    const CACHE_BYTES: usize = 8 << 20;
+    static POOLS: Mutex<BTreeMap<u32, Arc<Pool<DeviceMemory>>>> = Mutex::new(BTreeMap::new());
+    let new = || Pool::new(DeviceMemory(context), Some(CACHE_BYTES));
+    let pool = POOLS.lock().entry(context.ordinal).or_insert_with(new).clone();
+    let ((block, fence), own) = (pool.take(bytes.len())?, OwnedStream::new()?);
+    fence.map_or(Ok(()), |fence| own.stream.wait_for(&fence))?;
+    // SAFETY: both sides have this many bytes, and outlive the wait below.
+    unsafe {
+        cuda!(cuMemcpyHtoDAsync_v2(
+            block.address() as u64,
+            bytes.as_ptr().cast(),
+            bytes.len(),
+            own.stream.raw()
+        ))?
+    };
+    own.stream.synchronize().map(|()| block)
 }
 
 /// Page-locked host memory, which the device reaches at the same address.

@@ -2,6 +2,7 @@
 
 use std::alloc::{self, Layout};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::limits::HostLimits;
 use super::pool::{Block, Memory, Pool, out_of_memory};
@@ -96,6 +97,19 @@ impl Scratch {
         unsafe { std::slice::from_raw_parts_mut(self.block.address() as *mut u8, self.bytes) }
     }
 }
+
+/// Floats as atomic integers, so that threads can each write their own scattered values.
+macro_rules! shared_floats {
+    ($name:ident, $float:ty, $atomic:ty) => {
+        pub(crate) fn $name(floats: &mut [$float]) -> &[$atomic] {
+            const { assert!(align_of::<$float>() == align_of::<$atomic>()) };
+            // SAFETY: both have the same layout and take any bits, and nothing else has the floats meanwhile.
+            unsafe { std::slice::from_raw_parts(floats.as_mut_ptr().cast(), floats.len()) }
+        }
+    };
+}
+shared_floats!(shared_singles, f32, AtomicU32);
+shared_floats!(shared_doubles, f64, AtomicU64);
 
 /// At least `bytes` of zeroed, 16-byte aligned memory, or an error where a vector would abort.
 pub(crate) fn zeroed(bytes: usize) -> Result<Vec<u128>> {

@@ -12,7 +12,7 @@ const CHUNK_BYTES: usize = 128 << 20;
 
 /// The rows that are staged at a time.
 pub(crate) fn chunk_rows(row_bytes: usize) -> usize {
-    (CHUNK_BYTES / row_bytes).max(1)
+    (CHUNK_BYTES / row_bytes.max(1)).max(1)
 }
 
 pub(crate) trait Staging: Sync {

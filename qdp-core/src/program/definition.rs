@@ -6,6 +6,7 @@ use std::sync::Arc;
 use num_complex::Complex64;
 
 use super::family::Terms;
+use super::gates::list::GateList;
 use crate::base::error::Result;
 
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +37,8 @@ pub enum Step {
         scale: f64,
     },
     Phases(Phases),
+    /// Any gates, on a fixed number of qubits.
+    Gates(Arc<GateList>),
 }
 
 /// A phase that is quadratic in the qubits' bits y. With u = `scale` × its feature, a qubit adds

@@ -1,8 +1,9 @@
-//! The four families of states that back ends know how to make.
+//! The families of states that back ends know how to make.
 
 use num_complex::Complex64;
 use qdp_kernels::params::MAX_PAIRS;
 
+use super::gates::Gates;
 use crate::base::error::{Error, Result};
 
 /// Why a row cannot be encoded. The discriminants are the kernels' `Fault`.
@@ -27,6 +28,7 @@ pub(crate) enum Family {
         bits: bool,
     },
     Layers(Layers),
+    Gates(Gates),
 }
 
 /// The row itself, padded and scaled to norm one.

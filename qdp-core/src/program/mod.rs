@@ -3,6 +3,8 @@
 pub(crate) mod definition;
 pub(crate) mod family;
 mod fusion;
+pub(crate) mod gates;
+pub(crate) mod method;
 pub(crate) mod plan;
 pub(crate) mod width;
 
@@ -10,10 +12,13 @@ use std::sync::Arc;
 
 use self::definition::{DataMap, Definition, Start};
 use self::family::{Family, Layers, Terms};
+use self::gates::Gates;
+use self::gates::readout::Readout;
 use self::width::Width;
 use crate::base::error::{Error, Result};
 
 /// A definition whose steps have been fused.
+#[derive(Clone)]
 pub struct Program {
     pub(crate) name: String,
     pub(crate) width: Width,
@@ -29,6 +34,9 @@ impl Program {
         let lists_pairs =
             map.is_none() && matches!(family, Family::Layers(Layers { terms: Terms::Listed, .. }));
         let width = match (start, &family) {
+            (_, Family::Gates(gates)) => {
+                Width::Exactly(features.filter(|_| map.is_some()).unwrap_or(gates.fused.width))
+            }
             (Start::Normalise { pad: Some(_), .. }, _) => Width::UpToAmplitudes,
             (Start::Normalise { pad: None, .. }, _) => Width::Amplitudes,
             (Start::OneHot { bits: false }, _) => Width::Index,
@@ -44,6 +52,31 @@ impl Program {
             }
         };
         Ok(Self { name, width, features, family, map })
+    }
+
+    fn with_gates(&self, change: impl FnOnce(&Gates) -> Result<Gates>) -> Result<Self> {
+        let Family::Gates(gates) = &self.family else {
+            return Err(Error::invalid(format_args!("{} is no circuit of gates", self.name)));
+        };
+        Ok(Self { family: Family::Gates(change(gates)?), ..self.clone() })
+    }
+
+    /// The same circuit, which gives this in place of its states.
+    pub fn with_readout(&self, readout: Readout) -> Result<Self> {
+        self.with_gates(|gates| {
+            readout.check(gates.fused.qubits)?;
+            Ok(Gates::new(gates.fused.clone(), readout).with_weights(gates.weights.clone()))
+        })
+    }
+
+    /// The same circuit with these weights. Nothing is compiled anew.
+    pub fn bind(&self, weights: Arc<[f64]>) -> Result<Self> {
+        self.with_gates(|gates| match gates.fused.expressions.weights as usize {
+            count if count == weights.len() => Ok(gates.clone().with_weights(Some(weights))),
+            count => {
+                Err(Error::invalid(format_args!("the circuit has {count} weights, not {}", weights.len())))
+            }
+        })
     }
 
     /// Whether the backward pass starts from the states, and not from the input alone.

@@ -3,7 +3,7 @@
 use qdp_kernels::params::MAX_PAIRS;
 
 use super::Program;
-use super::family::{Family, Fault, Terms};
+use super::family::{Family, Fault, Normalise, Terms};
 use super::width::{MAX_QUBITS, Width, term_count};
 use crate::base::dtype::{Dtype, Precision};
 use crate::base::error::{Error, Result};
@@ -31,6 +31,18 @@ pub(crate) struct Plan {
 
 fn fit_qubits(program: &Program, stated: Option<u32>, width: usize) -> Result<u32> {
     let (name, rule) = (&program.name, program.width);
+    if let (Family::Gates(gates), Width::Exactly(features)) = (&program.family, rule) {
+        return match stated.unwrap_or(gates.fused.qubits) {
+            _ if features != width => Err(Error::invalid(format_args!(
+                "{name} takes rows of {features} values, but these have {width}"
+            ))),
+            qubits if qubits == gates.fused.qubits => Ok(qubits),
+            qubits => Err(Error::invalid(format_args!(
+                "{name} has {} qubits, but num_qubits is {qubits}",
+                gates.fused.qubits
+            ))),
+        };
+    }
     if let Some(features) = program.features.filter(|&features| features != width) {
         return Err(Error::invalid(format_args!(
             "{name} has feature_dimension={features}, but the rows have {width} values"
@@ -69,9 +81,14 @@ impl Plan {
         precision: Precision,
     ) -> Result<Self> {
         let family = program.family.clone();
-        if dtype.is_complex() && !matches!(family, Family::Normalise(_)) {
+        let takes_complex = match &family {
+            Family::Gates(gates) => gates.fused.given.is_some() && gates.fused.expressions.features == 0,
+            other => matches!(other, Family::Normalise(_)),
+        };
+        if dtype.is_complex() && !takes_complex {
             return Err(Error::unsupported(format_args!(
-                "{} takes real values, but the data is {}; only amplitude encoding takes complex ones",
+                "{} takes real values, but the data is {}; only amplitude encoding takes complex ones, and gates after it \
+                 may then use no features",
                 program.name,
                 dtype.name()
             )));
@@ -93,6 +110,7 @@ impl Plan {
             Family::OneHot { bits: false } => plan.limit = (plan.amplitudes() - 1) as f64,
             Family::Product(product) if product.scale.abs() > 1.0 => plan.limit = FEATURE_LIMIT,
             Family::Product(_) | Family::Normalise(_) => {}
+            Family::Gates(gates) => plan.width = gates.fused.width,
             Family::Layers(layers) => {
                 match &layers.terms {
                     Terms::Listed => plan.width = layers.sets as usize * term_count(qubits),
@@ -113,6 +131,11 @@ impl Plan {
         Self { page_qubits, page_start: index >> page_qubits << page_qubits, ..self.clone() }
     }
 
+    /// The plan for the states that a circuit starts from.
+    pub fn of_start(&self, family: Normalise) -> Self {
+        Self { family: Family::Normalise(family), ..*self }
+    }
+
     pub fn is_paged(&self) -> bool {
         self.page_qubits < self.qubits
     }
@@ -124,6 +147,27 @@ impl Plan {
 
     pub fn state_bytes(&self) -> usize {
         self.amplitudes() * self.precision.dtype().size()
+    }
+
+    /// The values in one row of the result, which are the amplitudes unless there is a read-out, and their type.
+    fn result(&self) -> (usize, Dtype) {
+        let (width, is_complex) = match &self.family {
+            Family::Gates(gates) => gates.readout.shape(self.qubits),
+            _ => (self.amplitudes(), true),
+        };
+        (width, if is_complex { self.precision.dtype() } else { self.precision.dtype().real() })
+    }
+
+    pub fn result_width(&self) -> usize {
+        self.result().0
+    }
+
+    pub fn result_dtype(&self) -> Dtype {
+        self.result().1
+    }
+
+    pub fn result_bytes(&self) -> usize {
+        self.result_width() * self.result_dtype().size()
     }
 
     /// The half-size dtype that `dtype` may be rounded to without harm to the result, range permitting.
@@ -165,6 +209,7 @@ impl Plan {
                     self.limit, self.qubits
                 )
             }
+            (Fault::OutOfRange, Family::Gates(gates)) => gates.fused.expressions.fault(),
             (Fault::OutOfRange, _) => format!("a value is beyond ±{:e}; scale the features down", self.limit),
         };
         Error::invalid(message).at_row(row)

@@ -13,6 +13,7 @@ pub(crate) enum Width {
     Index,
     /// One for each qubit and each pair of qubits.
     Terms,
+    Exactly(usize),
 }
 
 impl Width {
@@ -25,6 +26,7 @@ impl Width {
             Self::UpToQubits => 1..=n,
             Self::Qubits => n..=n,
             Self::Index => 1..=1,
+            Self::Exactly(width) => width..=width,
             Self::Terms => term_count(qubits)..=term_count(qubits),
         }
     }
@@ -35,6 +37,7 @@ impl Width {
             Self::Amplitudes => "exactly 2**n values (set pad_with to allow fewer)",
             Self::UpToQubits => "1 to n values",
             Self::Qubits => "n values",
+            Self::Exactly(_) => "num_features values",
             Self::Index => "one index (give several to encode_batch, or as a column)",
             Self::Terms => "n + n(n-1)/2 values",
         }

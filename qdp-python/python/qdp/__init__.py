@@ -3,9 +3,10 @@
 import importlib as _importlib
 import typing as _typing
 
-from qdp import encodings
+from qdp import encodings, readouts
 from qdp._backend import Backend, force_backend, get_backend, is_cuda_available
 from qdp._capture import graph_capture
+from qdp._circuit.circuit import Circuit
 from qdp._engine import MemoryStats, QdpEngine, estimate_memory
 from qdp._errors import (
     DeviceError,
@@ -25,6 +26,7 @@ if _typing.TYPE_CHECKING:
 
 __all__ = [
     "Backend",
+    "Circuit",
     "CsvFile",
     "DeviceError",
     "FileFormatError",
@@ -46,6 +48,7 @@ __all__ = [
     "get_backend",
     "graph_capture",
     "is_cuda_available",
+    "readouts",
 ]
 
 _LAZY = {
@@ -66,7 +69,7 @@ def __getattr__(name: str) -> _typing.Any:
     """What is slow to import is imported when it is first used."""
     if name == "__version__":
         return _importlib.import_module("importlib.metadata").version(__name__)
-    if name in ("ray", "sklearn", "torch", "torch_ref"):
+    if name in ("jax", "ray", "sklearn", "torch", "torch_ref"):
         return _importlib.import_module(f"{__name__}.{name}")
     if name in _LAZY:
         module = _importlib.import_module(f"{__name__}.{_LAZY[name]}")

@@ -1,12 +1,15 @@
 """Checks of the arguments that several classes share."""
 
 import importlib
+import math
+import numbers
 import operator
+import sys
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, TypeVar
 
-from qdp._errors import InvalidInputError
+from qdp._errors import InvalidInputError, UnsupportedTypeError
 
 T = TypeVar("T")
 
@@ -28,6 +31,31 @@ def integer_in_range(name: str, value: Any, least: int, most: int = MAX_SIZE) ->
         return number
     bounds = f"of at least {least}" if most == MAX_SIZE and number < least else f"from {least} to {most}"
     raise InvalidInputError(f"{name} must be a whole number {bounds}, not {value!r}")
+
+
+def refuse_trainable(name: str, value: object) -> None:
+    """For what becomes a constant. PennyLane's own arrays all claim a gradient, and pass."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled():
+        raise InvalidInputError(
+            f"{name} requires grad, and its gradient would be lost; detach it, or train it as a circuit's "
+            "weights with qdp.torch"
+        )
+
+
+def real_number(name: str, value: Any) -> float:
+    """A finite number, or any framework's scalar, as a float."""
+    if type(value) is not float:
+        refuse_trainable(name, value)
+        value = value.item() if getattr(value, "ndim", None) == 0 else value
+        if not isinstance(value, numbers.Complex) or value.imag:
+            raise UnsupportedTypeError(f"{name} must be one real number, not {value!r:.80}")
+        value = (
+            float(value.real) if abs(value) <= sys.float_info.max else math.inf * (1 if value == value else 0)
+        )
+    if not math.isfinite(value):
+        raise InvalidInputError(f"{name} must be finite, not {value}")
+    return value
 
 
 def qubit_count(value: object) -> int | None:

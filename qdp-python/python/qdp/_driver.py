@@ -5,18 +5,21 @@ from __future__ import annotations
 import atexit
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from qdp import _methods
 from qdp._capture import watch_pytorch
-from qdp._errors import renumbering
+from qdp._errors import InvalidInputError, renumbering
 from qdp._extension import native
-from qdp._inputs import tensors
+from qdp._inputs import arrays, tensors
 from qdp._inputs.borrowing import borrow_data, borrow_out
+from qdp._inputs.paths import is_path
 from qdp._inputs.selection import Selection
+from qdp._inputs.tables import is_table
 from qdp._program.lowering import compiled
 from qdp._program.program import Program
+from qdp._program.readings import Readout
 from qdp._tensor import QuantumTensor, TorchStates
 from qdp.encodings import EncodingMethod
 
@@ -69,8 +72,8 @@ class NativeDriver:
         options = lower(method), qubits, selection.for_core()
         data = borrow_data(data, selection, form != SAMPLE)
         if out is None:
-            return QuantumTensor(self._core.encode(data, options, form, None, validate))
-        states = self._core.encode(data, options, form, borrow_out(out), validate)
+            return QuantumTensor(self._core.encode(data, options, form, None, validate, None))
+        states = self._core.encode(data, options, form, borrow_out(out), validate, None)
         return TorchStates(out, states) if tensors.is_torch(type(out)) else QuantumTensor(states)
 
     def stream(self, data: Any, request: Request, size: int | None) -> Generator[QuantumTensor, None, None]:
@@ -81,7 +84,7 @@ class NativeDriver:
             tensor = tensor if tensor.ndim else tensor[None]
             default = self._core.default_batch_size(tensors.borrow(tensor[:1]), options)
             return self._slices(tensor, request, size or default)
-        stream = self._core.stream(borrow_data(data, selection, True), options, size)
+        stream = self._core.stream(borrow_data(data, selection, True), options, size, True, True)
         _streams.add(stream)
         return _batches(stream)
 
@@ -93,8 +96,28 @@ class NativeDriver:
                 made = [self.encode(tensor[start : start + size], request, BATCH, None, True)]
             yield made.pop()
 
+    def measure(
+        self, data: Any, request: Request, readout: Readout, weights: Any, validate: bool
+    ) -> Iterator[QuantumTensor]:
+        """The read-out of each row, flat and in parts. Any `weights` are a host array with a row for each."""
+        if self._on_gpu:
+            watch_pytorch()
+        method, qubits, selection = request
+        options = compiled(_methods.program_of(method), readout, qubits), None, selection.for_core()
+        borrowed = borrow_data(data, selection, False)
+        if weights is None and (is_path(data) or is_table(type(data))):
+            _streams.add(stream := self._core.stream(borrowed, options, None, False, validate))
+            yield from _batches(stream)
+        else:
+            lent = None if weights is None else arrays.from_numpy(weights)
+            yield QuantumTensor(self._core.encode(borrowed, options, SAMPLE, None, validate, lent))
+
     def pages(self, data: Any, request: Request, page_qubits: int) -> Pages:
         method, qubits, selection = request
+        if (program := _methods.program_of(method)).has_gates:
+            raise InvalidInputError(
+                f"{program.name} cannot be made in pages, since its gates need whole states"
+            )
         options = lower(method), qubits, selection.for_core()
         tensor = tensors.kept(data) if tensors.is_torch(type(data)) else None
 
@@ -116,20 +139,6 @@ class NativeDriver:
         feed = self._core.feed((lower(method), qubits, None), size, prefetch, from_files)
         _streams.add(feed)
         return feed
-
-    def fill(self, x: Tensor, program: Program, states: Tensor) -> None:
-        """The forward pass of an operator, into a tensor that it has just made."""
-        options = compiled(program), states.shape[1].bit_length() - 1, None
-        self._core.encode(tensors.borrow_values(x), options, BATCH, tensors.borrow_own(states), True)
-
-    def backward(
-        self, program: Program, x: Tensor, states: Tensor | None, gradient: Tensor, out: Tensor
-    ) -> None:
-        options = compiled(program), gradient.shape[1].bit_length() - 1, None
-        saved = None if states is None else tensors.borrow_values(states)
-        self._core.backward(
-            options, tensors.borrow_values(x), saved, tensors.borrow_values(gradient), tensors.borrow_own(out)
-        )
 
     def memory_stats(self) -> tuple[int, int, int]:
         return self._core.memory_stats()

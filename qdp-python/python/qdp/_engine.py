@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from qdp import _backend
+from qdp import _backend, _measure, _methods
 from qdp._arguments import (
     MAX_QUBITS,
     NULL_HANDLING,
@@ -24,6 +24,7 @@ from qdp.encodings import EncodingMethod
 if TYPE_CHECKING:
     from collections.abc import Generator
 
+    from qdp._program.readings import Readout
     from qdp._pytorch.driver import TorchDriver
     from qdp._tensor import QuantumTensor
 
@@ -140,8 +141,8 @@ class QdpEngine:
         Args:
             data: Numbers, an array, a table, or the path of a file, a folder or a glob pattern.
             num_qubits: By default, the fewest that fit the row width.
-            encoding_method: "amplitude", "angle", "basis", "phase", "iqp-z", "iqp", or an object from
-                `qdp.encodings`.
+            encoding_method: "amplitude", "angle", "basis", "phase", "iqp-z", "iqp", an object from
+                `qdp.encodings`, a `Circuit`, or a Qiskit `QuantumCircuit`.
             columns: A table's list column or its scalar columns, or the key of an archive's array.
             null_handling: "reject" or "fill_zero".
             out: A contiguous, writable tensor of the result's shape, dtype and device, to fill in place.
@@ -198,6 +199,36 @@ class QdpEngine:
         request = _request(num_qubits, encoding_method, columns, null_handling)
         size = None if batch_size is None else integer_in_range("batch_size", batch_size, 1)
         return self._driver.stream(data, request, size)
+
+    def measure(
+        self,
+        data: Any,
+        num_qubits: int | None = None,
+        encoding_method: EncodingMethod = "amplitude",
+        *,
+        readout: Readout | None = None,
+        weights: Any = None,
+        shots: int | None = None,
+        seed: int | None = None,
+        columns: Columns = None,
+        null_handling: str = "reject",
+        validate: bool = True,
+        progress: bool = False,
+    ) -> Any:
+        """Reads values from the states of `encode`, which are made a part at a time.
+
+        The result is a tensor on the data's device for a torch tensor, and else a NumPy array.
+
+        Args:
+            readout: An object from `qdp.readouts`. By default, ⟨Z⟩ of each qubit.
+            weights: A circuit's, of shape `(num_weights,)` or `(rows, num_weights)`.
+            shots: Estimates each Pauli word or distribution from so many draws.
+            seed: Of the draws.
+        """
+        request = _request(num_qubits, encoding_method, columns, null_handling)
+        return _measure.measure(
+            self._driver, data, request, readout, weights, (shots, seed), bool(validate), progress
+        )
 
     def encode_pages(
         self,
@@ -270,4 +301,5 @@ def estimate_memory(
     double, taken = choice("precision", precision, PRECISIONS) == "float64", _backend.resolve(backend)
     if taken == "pytorch":
         raise InvalidInputError('PyTorch plans its own memory; give backend="cuda" or "cpu"')
-    return native.Engine.estimate_memory(taken == "cuda", double, lower(encoding_method), qubits, rows)
+    width = _methods.widths(encoding_method, qubits)[1]
+    return native.Engine.estimate_memory(taken == "cuda", double, lower(encoding_method), qubits, width, rows)

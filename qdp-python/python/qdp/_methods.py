@@ -1,44 +1,72 @@
-"""The encodings that go by a name, and the way from any `encoding_method` to its program."""
+"""The way from any `encoding_method` to its program."""
 
+import copy
+import sys
+import weakref
+from typing import Any
+
+from qdp._circuit.circuit import Circuit
 from qdp._errors import InvalidInputError
-from qdp._program.program import Hadamards, Normalise, OneHot, Pairs, Phases, Program, Rotations
-from qdp.encodings import EncodingMethod, _Encoding
+from qdp._program.method import Method, registered
+from qdp._program.named import NAMED
+from qdp._program.program import OneHot, Program
+from qdp.encodings import EncodingMethod, _Encoding, _from_literal
 
-#: Qubit 0 is the least significant bit in all of them.
-_NAMED = {
-    program.name: program
-    for program in (
-        Program("amplitude", Normalise(pad=0)),
-        Program("angle", steps=(Rotations("Y", scale=2),)),
-        Program("basis", OneHot()),
-        Program("phase", steps=(Hadamards(), Phases())),
-        Program("iqp-z", steps=(Hadamards(), Phases(), Hadamards())),
-        Program("iqp", steps=(Hadamards(), Phases(pairs=Pairs("all", (0, 0, 1))), Hadamards())),
-    )
-}
-NAMES = tuple(_NAMED)
+NAMES = tuple(NAMED)
+
+#: For each living `QuantumCircuit` that has been given, by its id: a copy of it as it was then, and ours.
+_converted: dict[int, tuple[Any, Circuit]] = {}
+
+
+def _from_qiskit(source: Any) -> Circuit:
+    before, circuit = _converted.get(id(source), (None, None))
+    if before is None:
+        weakref.finalize(source, _converted.pop, id(source), None)
+    elif (
+        circuit
+        and (before.qubits, before.global_phase) == (source.qubits, source.global_phase)
+        and before.data == source.data
+    ):
+        return circuit
+    circuit = Circuit.from_qiskit(source)
+    _converted[id(source)] = source.copy(), circuit
+    return circuit
 
 
 def checked(method: object) -> EncodingMethod:
-    """An object, or a name in lower case."""
-    if isinstance(method, _Encoding):
+    """An object of ours, or a name in lower case."""
+    if isinstance(method, Method):
         return method
     if isinstance(method, str) and method.lower() in NAMES:
         return method.lower()
+    if isinstance(method, getattr(sys.modules.get("qiskit"), "QuantumCircuit", ())):
+        return _from_qiskit(method)
     if isinstance(method, type) and issubclass(method, _Encoding):
         raise InvalidInputError(f"encoding_method must be an object, not a class; write {method.__name__}()")
     raise InvalidInputError(
-        f"encoding_method must be one of {', '.join(NAMES)}, or an object from qdp.encodings, not {method!r}"
+        f"encoding_method must be one of {', '.join(NAMES)}, an object from qdp.encodings, or a circuit, not "
+        f"{method!r}"
     )
 
 
+def kept(method: object) -> EncodingMethod:
+    """As `checked`, but safe from the gates that a circuit gets later."""
+    method = checked(method)
+    return copy.copy(method) if isinstance(method, Circuit) else method
+
+
+def from_stamp(stamp: str) -> EncodingMethod:
+    """A name stands for itself."""
+    return stamp if stamp in NAMED else registered(stamp) or _from_literal(stamp)
+
+
 def program_of(method: object) -> Program:
-    if isinstance(method, str) and method in _NAMED:
-        return _NAMED[method]
+    if isinstance(method, str) and method in NAMED:
+        return NAMED[method]
     if isinstance(method, Program):
         return method
     method = checked(method)
-    return _NAMED[method] if isinstance(method, str) else method._program
+    return NAMED[method] if isinstance(method, str) else method._program
 
 
 def widths(method: EncodingMethod, qubits: int) -> tuple[int, int]:

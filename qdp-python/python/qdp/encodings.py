@@ -7,9 +7,11 @@ objects are immutable, hashable and picklable.
 from __future__ import annotations
 
 import ast
+import dataclasses
 import functools
 import math
 import numbers
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -18,13 +20,14 @@ from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, cast
 
 from qdp._arguments import check_version, choice, integer_in_range
 from qdp._errors import InvalidInputError
-from qdp._program.entanglement import checked_entanglement, checked_groups, zz_layer
+from qdp._program.entanglement import checked_entanglement, checked_groups, iqp_layer, zz_layer
+from qdp._program.method import Method
+from qdp._program.pauli_map import pauli_map
 from qdp._program.program import (
     FEATURE_LIMIT,
     Hadamards,
     Normalise,
     OneHot,
-    Pairs,
     Phases,
     Program,
     Rotations,
@@ -36,6 +39,7 @@ __all__ = [
     "AngleEmbedding",
     "BasisEmbedding",
     "IQPEmbedding",
+    "PauliFeatureMap",
     "ZFeatureMap",
     "ZZFeatureMap",
 ]
@@ -62,8 +66,7 @@ def _flag(name: str, value: object) -> bool:
 
 
 @dataclass(frozen=True)
-class _Encoding:
-    _program: ClassVar[Program]
+class _Encoding(Method):
     #: The object as text, from which one without a data map can be made again.
     _literal: ClassVar[str]
 
@@ -80,7 +83,9 @@ class _Encoding:
         literal = repr(
             (type(self).__name__, *map(self._as_literal, positional), *([keywords] if keywords else []))
         )
-        self.__dict__.update(_program=self._define(), _literal=literal)
+        self.__dict__.update(_program=dataclasses.replace(self._define(), literal=literal), _literal=literal)
+        has_function = any(map(callable, [*positional, *keywords.values()]))
+        self.__dict__["_stamp"] = self._register() if has_function else literal
 
     def _as_literal(self, argument: object) -> object:
         return argument
@@ -110,7 +115,7 @@ def _from_literal(text: str) -> _Encoding:
     return encoding
 
 
-EncodingMethod: TypeAlias = str | _Encoding
+EncodingMethod: TypeAlias = str | Method
 
 
 @dataclass(frozen=True)
@@ -138,7 +143,7 @@ class AmplitudeEmbedding(_Encoding):
     def _define(self) -> Program:
         is_scaled = self.normalize or self.pad_with is not None
         tolerance = None if is_scaled else _NORM_TOLERANCE if self.validate_norm else math.inf
-        return Program("AmplitudeEmbedding", Normalise(self.pad_with, tolerance))
+        return Program("AmplitudeEmbedding", Normalise(self.pad_with, tolerance), is_big_endian=True)
 
 
 @dataclass(frozen=True)
@@ -157,7 +162,10 @@ class AngleEmbedding(_Encoding):
 
 @dataclass(frozen=True)
 class BasisEmbedding(_Encoding):
-    """PennyLane's: the row is the bits of a basis state, the most significant first."""
+    """PennyLane's: the row is the bits of a basis state, the most significant first.
+
+    Where `num_qubits` is stated and above 1, it may also be one integer, which has those bits.
+    """
 
     def _define(self) -> Program:
         return Program("BasisEmbedding", OneHot(bits=True), is_big_endian=True)
@@ -181,13 +189,11 @@ class IQPEmbedding(_Encoding):
         }
 
     def _define(self) -> Program:
-        # With s = 1 − 2y, the phase is −(x/2) s for a qubit and −(x x'/2) s s' for a pair.
-        pairs = Pairs(cast(Any, "all" if self.pattern is None else self.pattern), (-1, 2, -4), 0.0, "pattern")
-        steps = (Hadamards(), Phases(0.5, (-1, 2), pairs)) * self.n_repeats
+        steps = (Hadamards(), iqp_layer("all" if self.pattern is None else self.pattern)) * self.n_repeats
         return Program("IQPEmbedding", steps=steps, is_big_endian=True)
 
 
-def _checked_map(options: ZFeatureMap | ZZFeatureMap) -> dict[str, Any]:
+def _checked_map(options: ZFeatureMap | ZZFeatureMap | PauliFeatureMap) -> dict[str, Any]:
     """The arguments that Qiskit's feature maps share."""
     if options.data_map_func is not None and not callable(options.data_map_func):
         raise InvalidInputError(f"data_map_func must be a function or None, not {options.data_map_func!r}")
@@ -200,6 +206,15 @@ def _checked_map(options: ZFeatureMap | ZZFeatureMap) -> dict[str, Any]:
         "alpha": alpha,
         "feature_dimension": features,
     }
+
+
+def _checked_entangling_map(options: ZZFeatureMap | PauliFeatureMap) -> dict[str, Any]:
+    """`_each` has the entanglement of each repeat."""
+    shared, given = _checked_map(options), options.entanglement
+    if callable(given):
+        return shared | {"_each": [checked_entanglement(given(repeat)) for repeat in range(shared["reps"])]}
+    given = checked_entanglement(given)
+    return shared | {"entanglement": given, "_each": [given] * shared["reps"]}
 
 
 _Map = TypeVar("_Map", bound=type)
@@ -269,23 +284,14 @@ class ZZFeatureMap(_Encoding):
     feature_dimension: int | None = None
 
     def _checked(self) -> dict[str, Any]:
-        shared, given = _checked_map(self), self.entanglement
-        each = (
-            [checked_entanglement(given(repeat)) for repeat in range(shared["reps"])]
-            if callable(given)
-            else None
-        )
-        return shared | {"entanglement": given if each else checked_entanglement(given), "_each": each}
+        return _checked_entangling_map(self)
 
     def _as_literal(self, argument: object) -> object:
         """A function stands for its one answer. Where it has several, no operator is given the object."""
         return self.__dict__["_each"][0] if argument is self.entanglement and callable(argument) else argument
 
     def _define(self) -> Program:
-        each, has_map = (
-            self.__dict__["_each"] or [self.entanglement] * self.reps,
-            self.data_map_func is not None,
-        )
+        each, has_map = self.__dict__["_each"], self.data_map_func is not None
         layers = [
             zz_layer(given, self.alpha, has_map and repeat % 2 == 1) for repeat, given in enumerate(each)
         ]
@@ -293,3 +299,39 @@ class ZZFeatureMap(_Encoding):
         return Program(
             "ZZFeatureMap", steps=steps, features=self.feature_dimension, data_map=self.data_map_func
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PauliFeatureMap(_Encoding):
+    """Qiskit's: Hadamard gates, then a phase for each Pauli string on each group of qubits, `reps` times.
+
+    `paulis` is a list of strings such as "Z" or "XY", by default ["Z", "ZZ"]. The other arguments are those
+    of `ZZFeatureMap`. `data_map_func` is called once for each group, with symbols.
+    """
+
+    paulis: Iterable[str] | None = None
+    reps: int = 2
+    entanglement: str | Iterable[Iterable[int]] | Mapping[int, Any] | Callable[[int], Any] = "full"
+    alpha: float = 2.0
+    data_map_func: Callable[[Any], Any] | None = None
+    feature_dimension: int | None = None
+
+    def _checked(self) -> dict[str, Any]:
+        if self.paulis is None:
+            return _checked_entangling_map(self)
+        given = (
+            [*self.paulis]
+            if isinstance(self.paulis, Iterable) and not isinstance(self.paulis, str)
+            else [None]
+        )
+        if not all(isinstance(each, str) and re.fullmatch("[IXYZ]+", each.upper()) for each in given):
+            raise InvalidInputError(
+                f'paulis must be a list of strings such as ["Z", "XY"], not {self.paulis!r}'
+            )
+        return _checked_entangling_map(self) | {"paulis": tuple(str(each).upper() for each in given)}
+
+    def _define(self) -> Program:
+        make = functools.partial(
+            pauli_map, cast(Any, self.paulis), self.__dict__["_each"], self.alpha, self.data_map_func
+        )
+        return Program("PauliFeatureMap", features=self.feature_dimension, make_gates=make)

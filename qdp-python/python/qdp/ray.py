@@ -146,7 +146,7 @@ def map_states(
     choice("null_handling", null_handling, NULL_HANDLING)
     options = {
         "num_qubits": qubit_count(num_qubits),
-        "encoding_method": _methods.checked(encoding_method),
+        "encoding_method": _methods.kept(encoding_method),
         "columns": column_names(columns),
         "batch_size": None if batch_size is None else integer_in_range("batch_size", batch_size, 1),
         "null_handling": null_handling,

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from qdp import _methods
 from qdp._arguments import PRECISIONS, choice, optional_module
+from qdp._circuit.circuit import Circuit
 from qdp._errors import InvalidInputError
 from qdp._gram.matrix import default_engine, fidelity_kernel
 from qdp.encodings import EncodingMethod
@@ -48,7 +49,8 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Keeps a copy of the training rows."""
-        _methods.checked(self.encoding_method)
+        method = _methods.kept(self.encoding_method)
+        self._circuit = method if isinstance(method, Circuit) else None
         choice("precision", self.precision, _PRECISIONS)
         if not (isinstance(self.scale, numbers.Real) and math.isfinite(self.scale)):
             raise InvalidInputError(f"scale must be a finite number, not {self.scale!r}")
@@ -56,10 +58,15 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         self._n_features_out = len(self.X_fit_)
         return self
 
+    @property
+    def _method(self) -> EncodingMethod:
+        """A circuit is taken as it stood in `fit`."""
+        return getattr(self, "_circuit", None) or _methods.checked(self.encoding_method)
+
     def _scaled(self, x: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The rows to encode, and which of them only stand in for rows that have no state."""
         rows = np.multiply(x, self.scale, dtype=np.float64)
-        blank = ~rows.any(axis=1) & (_methods.checked(self.encoding_method) == "amplitude")
+        blank = ~rows.any(axis=1) & (self._method == "amplitude")
         if blank.any():
             message = f"row {blank.argmax()} is all zeros and has no state, so its fidelities are taken as 0"
             warnings.warn(message, RuntimeWarning, stacklevel=4)
@@ -71,7 +78,7 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         right, blank_columns = (None, blank_rows) if y is None else self._scaled(y)
         engine = default_engine(choice("precision", self.precision, _PRECISIONS) or x.dtype.name)
         matrix: NDArray[Any] = fidelity_kernel(
-            left, right, self.encoding_method, num_qubits=self.num_qubits, engine=engine
+            left, right, self._method, num_qubits=self.num_qubits, engine=engine
         )
         matrix[blank_rows] = matrix[:, blank_columns] = 0
         return matrix

@@ -1,4 +1,8 @@
-"""Differentiable encoding for PyTorch, with native forward and backward passes."""
+"""Encodings, circuits and read-outs for PyTorch, with native forward and backward passes."""
+
+import math
+import operator
+from typing import Any
 
 import qdp._pytorch  # noqa: F401 (it names a missing PyTorch)
 
@@ -6,79 +10,156 @@ import qdp._pytorch  # noqa: F401 (it names a missing PyTorch)
 import torch
 from torch import Tensor
 
-from qdp import _backend, _methods, torch_ref
-from qdp._arguments import qubit_count
-from qdp._errors import InvalidInputError, QdpError, UnsupportedTypeError
-from qdp._inputs import tensors
-from qdp._program.program import Program
-from qdp._pytorch import operators, rows
-from qdp._pytorch.states import refuse_tracing
+from qdp import _methods, readouts
+from qdp._arguments import check_version, qubit_count
+from qdp._circuit.circuit import Circuit
+from qdp._errors import InvalidInputError, UnsupportedTypeError
+from qdp._program.job import job_for
+from qdp._program.readings import Readout
+from qdp._pytorch import calls
 from qdp.encodings import EncodingMethod
 
-__all__ = ["Encoder", "encode"]
+__all__ = ["Encoder", "QuantumLayer", "encode", "measure"]
+
+_LAYER_VERSION = 1
 
 
-def _refuse_gradient(program: Program) -> None:
-    if _methods.is_discrete(program):
-        raise InvalidInputError("a basis state cannot be differentiated by its index; detach the input")
-    if program.data_map is not None:
-        raise InvalidInputError(
-            "a data_map_func runs in NumPy and cannot be differentiated; leave it out, or detach x"
-        )
-
-
-def encode(x: Tensor, num_qubits: int | None = None, encoding_method: EncodingMethod = "amplitude") -> Tensor:
-    """The states of one sample or a 2-D batch, on the device of `x`. Flat basis indices are a batch.
-
-    They are complex128 for double input, and otherwise complex64. They come from PyTorch's allocator and are
-    made on its current stream. First derivatives with respect to `x` work, and so does `torch.compile`.
-    """
+def _call(
+    x: Tensor, weights: Any, qubits: int | None, method: Any, readout: Readout | None, validate: bool
+) -> Tensor:
     if not isinstance(x, Tensor):
         raise UnsupportedTypeError(f"x must be a tensor, not {type(x).__name__}; QdpEngine takes other data")
-    method, qubits = _methods.checked(encoding_method), qubit_count(num_qubits)
-    program = _methods.program_of(method)
-    if x.requires_grad and torch.is_grad_enabled():
-        _refuse_gradient(program)
-    if (
-        _backend.wants_pytorch()
-        or x.device.type not in ("cpu", "cuda", "meta")
-        or (x.is_cuda and torch.version.hip)
-        # PyTorch can work those angles out, with gradients.
-        or (program.has_host_angles and program.data_map is None)
-    ):
-        return torch_ref.encode(x, qubits, method)
-    if torch.compiler.is_compiling() or not tensors.is_wrapper(x):
-        return _encode(x, qubits, method, program)
-    try:
-        return _encode(x, qubits, method, program)
-    except (TypeError, NotImplementedError, AssertionError) as error:  # A subclass may refuse our operator.
-        raise (error if isinstance(error, QdpError) else tensors.no_storage(x)) from None
+    method, qubits, weights = _methods.checked(method), qubit_count(qubits), calls.as_weights(weights, x)
+    if not torch.compiler.is_dynamo_compiling():
+        return calls.call(x, weights, qubits, method, readout, bool(validate))
+    if getattr(getattr(method, "start", method), "data_map_func", None) is not None:
+        result: Tensor = torch.compiler.disable(calls.call)(
+            x, weights, qubits, method, readout, bool(validate)
+        )
+        return result
+    from qdp._pytorch import compiling
+
+    stamp = method if isinstance(method, str) else method._stamp
+    result = compiling.call(
+        x,
+        weights,
+        qubits and operator.index(qubits),
+        stamp,
+        None if readout is None else readout._literal,
+        bool(validate),
+    )
+    return result
 
 
-def _encode(x: Tensor, qubits: int | None, method: EncodingMethod, program: Program) -> Tensor:
-    if x.ndim != 2 or x.dtype in (torch.float16, torch.bfloat16):
-        if not torch.compiler.is_compiling():
-            tensors.refuse_freed(x)
-        x = x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
-    x = rows.as_samples(x, batch=program.takes_indices and x.ndim == 1)
-    if program.data_map is None:
-        return operators.encode(x, qubits, method if isinstance(method, str) else method._literal)
-    if torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
-        _refuse_gradient(program)
-    refuse_tracing()
-    return operators.run(x.detach(), qubits, program)
+def encode(
+    x: Tensor,
+    num_qubits: int | None = None,
+    encoding_method: EncodingMethod = "amplitude",
+    *,
+    weights: Any = None,
+    validate: bool = True,
+) -> Tensor:
+    """The states of one sample or a 2-D batch, on the device of `x`. Flat basis indices are a batch.
+
+    They are complex128 if `x` or `weights` is double, and otherwise complex64. They come from PyTorch's
+    allocator and are made on its current stream. First derivatives by `x` and `weights` work.
+
+    Args:
+        weights: A circuit's, of shape `(num_weights,)` or `(rows, num_weights)`.
+        validate: If false, the call never waits for the GPU, and a bad row gives NaN.
+    """
+    return _call(x, weights, num_qubits, encoding_method, None, validate)
+
+
+def measure(
+    x: Tensor,
+    num_qubits: int | None = None,
+    encoding_method: EncodingMethod = "amplitude",
+    *,
+    readout: Readout | None = None,
+    weights: Any = None,
+    validate: bool = True,
+) -> Tensor:
+    """As `encode`, but gives what an object from `qdp.readouts` reads from the states: by default each
+    qubit's ⟨Z⟩."""
+    return _call(x, weights, num_qubits, encoding_method, readouts._checked(readout), validate)
 
 
 class Encoder(torch.nn.Module):
     """`encode` as a module. It has no parameters."""
 
-    def __init__(self, num_qubits: int | None = None, encoding_method: EncodingMethod = "amplitude") -> None:
+    #: For the pickles that lack it.
+    validate = True
+
+    def __init__(
+        self,
+        num_qubits: int | None = None,
+        encoding_method: EncodingMethod = "amplitude",
+        *,
+        validate: bool = True,
+    ) -> None:
         super().__init__()
         self.num_qubits = qubit_count(num_qubits)
-        self.encoding_method = _methods.checked(encoding_method)
+        self.encoding_method = _methods.kept(encoding_method)
+        self.validate = validate
 
     def forward(self, x: Tensor) -> Tensor:
-        return encode(x, self.num_qubits, self.encoding_method)
+        return encode(x, self.num_qubits, self.encoding_method, validate=self.validate)
 
     def extra_repr(self) -> str:
         return f"num_qubits={self.num_qubits}, encoding_method={self.encoding_method!r}"
+
+
+class QuantumLayer(torch.nn.Module):
+    """A circuit's read-out as a module, whose one parameter `weight` has the circuit's weights.
+
+    The last axis of its input has the features, and any axes may come before it. Without `weights`, they are
+    drawn from [0, 2π). Without `validate`, a call never waits for the GPU, and a bad row gives NaN.
+    """
+
+    def __init__(
+        self, circuit: Circuit, readout: Readout | None = None, *, weights: Any = None, validate: bool = False
+    ) -> None:
+        super().__init__()
+        kept = _methods.kept(circuit)
+        if not isinstance(kept, Circuit):
+            raise InvalidInputError(
+                f"QuantumLayer takes a qdp.Circuit, not {circuit!r}; an encoding can be its start"
+            )
+        self.circuit, self.readout, self.validate = kept, readouts._checked(readout), validate
+        self._shape = job_for(kept._program, self.readout, kept.num_features, None).shape
+        if weights is None:
+            self.weight = torch.nn.Parameter(torch.empty(kept.num_weights))
+            self.reset_parameters()
+            return
+        is_own = isinstance(weights, Tensor) and weights.is_floating_point()
+        values = weights if is_own else torch.as_tensor(weights, dtype=torch.get_default_dtype())
+        if values.shape != (kept.num_weights,):
+            raise InvalidInputError(
+                f"the circuit has {kept.num_weights} weights, but weights has the shape {tuple(values.shape)}"
+            )
+        self.weight = torch.nn.Parameter(values.detach().clone())
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.uniform_(self.weight, 0, 2 * math.pi)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not isinstance(x, Tensor) or (x.ndim == 2 and x.shape[0]):
+            return _call(x, self.weight, None, self.circuit, self.readout, self.validate)
+        if x.ndim == 0:
+            raise InvalidInputError("the input has no axis of features")
+        rows = x.reshape(count := math.prod(x.shape[:-1]), x.shape[-1])
+        # An empty batch takes one row along, so that the result has its dtype and its place in the graph.
+        rows = rows if count else torch.cat([rows, rows.new_ones(1, x.shape[-1])])
+        result = _call(rows, self.weight, None, self.circuit, self.readout, self.validate and count > 0)
+        return result[:count].reshape(*x.shape[:-1], *self._shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "version": _LAYER_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version("QuantumLayer", state, _LAYER_VERSION)
+        super().__setstate__({name: value for name, value in state.items() if name != "version"})
+
+    def extra_repr(self) -> str:
+        return f"{self.circuit!r}, {self.readout!r}"

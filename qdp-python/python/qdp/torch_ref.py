@@ -1,4 +1,5 @@
-"""The six named encodings in plain, differentiable PyTorch. They need no extension and run on any device.
+"""Encodings and circuits in plain PyTorch, with derivatives of any order. They need no extension and run on
+any device.
 
 `data` is one sample or a 2-D batch. The states are complex128 for double input, and otherwise complex64.
 """
@@ -14,7 +15,7 @@ from torch import Tensor
 from qdp import _methods
 from qdp._arguments import qubit_count
 from qdp._inputs import tensors
-from qdp._pytorch import rows, states
+from qdp._pytorch import calls, reference, rows, states
 from qdp.encodings import EncodingMethod
 
 __all__ = ["amplitude_encode", "angle_encode", "basis_encode", "encode", "iqp_encode", "phase_encode"]
@@ -29,14 +30,25 @@ def encode(
     *,
     device: _Device = None,
     enable_zz: bool = True,
+    weights: Any = None,
 ) -> Tensor:
-    """The states, on `device` or else where the data is. Without `enable_zz`, "iqp" means "iqp-z"."""
+    """The states, on `device` or else where the data is. Without `enable_zz`, "iqp" means "iqp-z".
+
+    `weights` are a circuit's, of shape `(num_weights,)` or `(rows, num_weights)`.
+    """
     method = _methods.checked(encoding_method)
     program = _methods.program_of("iqp-z" if method == "iqp" and not enable_zz else method)
     x = rows.as_tensor(data)
     if not torch.compiler.is_compiling():
         tensors.refuse_freed(x)
     x = rows.as_samples(x.to(device), batch=program.takes_indices and x.ndim == 1)
+    if program.has_gates or program.data_map is not None or weights is not None:
+        weights = calls.as_weights(weights, x)
+        x, weights, job = calls.prepared(
+            x, None if weights is None else weights.to(x.device), qubit_count(num_qubits), program, None
+        )
+        return reference.results(job, x, weights, rows.state_dtype(x), reference.can_validate(x))
+    program = program.fitted(x.shape[1], qubit_count(num_qubits))
     qubits = rows.fit(program, x, qubit_count(num_qubits))
     if not torch.compiler.is_compiling():  # A graph cannot branch on values.
         rows.validate(program, x, qubits)

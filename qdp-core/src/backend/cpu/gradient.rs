@@ -51,7 +51,9 @@ pub(super) fn run<T: Real>(
                 }
                 Family::Product(family) => row.product(family),
                 Family::Layers(family) => row.layers(family),
-                Family::OneHot { .. } => unreachable!("the engine refuses it"),
+                Family::OneHot { .. } | Family::Gates(_) => {
+                    unreachable!("it has no gradient, or a pass of its own")
+                }
             }
         })
     })

@@ -1,6 +1,7 @@
 //! The CPU back end. Its loops are compiled for several vector widths, chosen at run time, and use no fused
 //! multiply-add, so every width gives the same bits.
 
+mod gates;
 mod gradient;
 mod hadamard;
 mod layers;
@@ -13,10 +14,12 @@ mod rows;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use bytemuck::cast_slice_mut;
-use num_complex::Complex;
+use bytemuck::{cast_slice, cast_slice_mut, try_cast_slice_mut};
 
+use self::gates::Circuit;
+use self::gates::angles::Weights;
 use self::real::Real;
 use self::rows::Rows;
 use super::{Backend, Backward, Job, Task};
@@ -29,6 +32,7 @@ use crate::memory::pool::{MemoryStats, Pool};
 use crate::memory::staging::{HostStaging, Staging};
 use crate::memory::state::State;
 use crate::program::family::Family;
+use crate::program::gates::Gates;
 
 pub(crate) struct Cpu {
     pool: Arc<Pool<HostMemory>>,
@@ -76,26 +80,61 @@ impl Backend for Cpu {
     }
 
     fn backward(&self, task: &Task, mut arrays: Backward) -> Result<()> {
-        let dense = "the arrays were checked";
-        let (values, state_gradient) =
-            (arrays.input.bytes().expect(dense), arrays.state_gradient.bytes().expect(dense));
-        let states = arrays.states.as_ref().and_then(Array::bytes);
-        // SAFETY: whoever made `out` writable vouched that only this call touches it.
-        let out = unsafe { arrays.out.bytes_mut() }.expect(dense);
-        let run =
-            if task.plan.precision == Precision::F32 { gradient::run::<f32> } else { gradient::run::<f64> };
-        task.workers.run(4 * state_gradient.len(), task.interrupt, |cancel| {
+        fn run<T: Real>(
+            task: &Task,
+            rows: &Rows,
+            [given, states]: [&[u8]; 2],
+            [out, weights_out]: [&mut [u8]; 2],
+        ) -> Result<()> {
+            let Family::Gates(gates) = &task.plan.family else {
+                return gradient::run::<T>(
+                    rows,
+                    given,
+                    Some(states).filter(|states| !states.is_empty()),
+                    out,
+                );
+            };
+            let [out, weights_out] =
+                [out, weights_out].map(|bytes| try_cast_slice_mut(bytes).unwrap_or_default());
+            circuit(task, gates, rows).backward::<T>(cast_slice(given), out, weights_out)
+        }
+
+        let [values, given, states] =
+            [Some(&arrays.input), Some(&arrays.result_gradient), arrays.states.as_ref()]
+                .map(|array| array.map_or(&[][..], |array| array.bytes().expect("the arrays were checked")));
+        // SAFETY: whoever made them writable vouched that only this call touches them.
+        let outs = [&mut arrays.out, &mut arrays.weights_out]
+            .map(|out| out.as_mut().and_then(|out| unsafe { out.bytes_mut() }).unwrap_or_default());
+        let run = if task.plan.precision == Precision::F32 { run::<f32> } else { run::<f64> };
+        let row_work = if let Family::Gates(gates) = &task.plan.family {
+            gates::work(gates)
+        } else {
+            task.plan.state_bytes()
+        };
+        task.workers.run(row_work.saturating_mul(4 * task.rows.len()), task.interrupt, |cancel| {
             let rows = Rows {
                 plan: task.plan,
                 dtype: arrays.input.dtype(),
                 values,
                 first: 0,
                 validate: false,
+                marks: &[],
                 cancel,
             };
-            run(&rows, state_gradient, states, out)
+            run(task, &rows, [given, states], outs)
         })
     }
+}
+
+fn circuit<'a>(task: &'a Task, gates: &'a Gates, rows: &'a Rows) -> Circuit<'a> {
+    let bound =
+        Weights { bytes: gates.weights.as_deref().map_or(&[], cast_slice), is_double: true, stride: 0 };
+    let weights = task.weights.map_or(bound, |own| Weights {
+        bytes: own.bytes().expect("the weights were checked"),
+        is_double: own.dtype() == Dtype::F64,
+        stride: if own.axes().len() == 2 { own.width() } else { 0 },
+    });
+    Circuit { gates, rows, weights }
 }
 
 struct CpuJob<'a> {
@@ -107,12 +146,13 @@ struct CpuJob<'a> {
 
 /// Encodes `rows` of the source, whose dense and aligned values start `values`, into their part of `out`.
 fn encode(task: &Task, rows: Range<usize>, dtype: Dtype, values: &[u8], out: &mut Array) -> Result<()> {
-    fn fill<T: Real>(rows: &Rows, out: &mut [Complex<T>]) -> Result<()> {
+    fn fill<T: Real>(task: &Task, rows: &Rows, out: &mut [u8]) -> Result<()> {
         match &rows.plan.family {
-            Family::Normalise(family) => normalise::encode(rows, family, out),
-            Family::Product(family) => product::encode(rows, family, out),
-            Family::OneHot { .. } => one_hot::encode(rows, out),
-            Family::Layers(family) => layers::encode(rows, family, out),
+            Family::Normalise(family) => normalise::encode::<T>(rows, family, cast_slice_mut(out)),
+            Family::Product(family) => product::encode::<T>(rows, family, cast_slice_mut(out)),
+            Family::OneHot { .. } => one_hot::encode::<T>(rows, cast_slice_mut(out)),
+            Family::Layers(family) => layers::encode::<T>(rows, family, cast_slice_mut(out)),
+            Family::Gates(gates) => circuit(task, gates, rows).forward::<T>(cast_slice_mut(out)),
         }
     }
 
@@ -121,18 +161,31 @@ fn encode(task: &Task, rows: Range<usize>, dtype: Dtype, values: &[u8], out: &mu
     // SAFETY: the result is new, or else a caller's, who has vouched that only this call touches it.
     let out = unsafe { out.bytes_mut() }.expect("the result is dense and writable");
     let out =
-        &mut out[(rows.start - task.rows.start) * plan.state_bytes()..][..rows.len() * plan.state_bytes()];
+        &mut out[(rows.start - task.rows.start) * plan.result_bytes()..][..rows.len() * plan.result_bytes()];
     let values = &values[..rows.len() * plan.width * dtype.size()];
-    let passes = if let Family::Layers(layers) = &plan.family { 2 * layers.repeats as usize } else { 1 };
-    let summed = matches!(&plan.family, Family::Layers(layers) if layers.closing_transform);
-    let passes = passes << if summed { plan.qubits - plan.page_qubits } else { 0 };
-    task.workers.run(out.len().saturating_mul(passes), task.interrupt, |cancel| {
-        let rows = Rows { plan, dtype, values, first: rows.start, validate, cancel };
-        match plan.precision {
-            Precision::F32 => fill::<f32>(&rows, cast_slice_mut(out)),
-            Precision::F64 => fill::<f64>(&rows, cast_slice_mut(out)),
+    let row_work = match &plan.family {
+        Family::Layers(layers) => {
+            let summed_bits = if layers.closing_transform { plan.qubits - plan.page_qubits } else { 0 };
+            (plan.state_bytes() << summed_bits).saturating_mul(2 * layers.repeats as usize)
         }
-    })
+        Family::Gates(gates) => gates::work(gates),
+        Family::Normalise(_) | Family::Product(_) | Family::OneHot { .. } => plan.state_bytes(),
+    };
+    let mut marks = Vec::new();
+    marks.resize_with(if task.never_waits { rows.end } else { 0 }, AtomicBool::default);
+    task.workers.run(row_work.saturating_mul(rows.len()), task.interrupt, |cancel| {
+        let rows = Rows { plan, dtype, values, first: rows.start, validate, marks: &marks, cancel };
+        match plan.precision {
+            Precision::F32 => fill::<f32>(task, &rows, out),
+            Precision::F64 => fill::<f64>(task, &rows, out),
+        }
+    })?;
+    for (mark, row) in marks.into_iter().skip(rows.start).zip(out.chunks_mut(plan.result_bytes())) {
+        if mark.into_inner() {
+            row.fill(u8::MAX); // NaN in either precision.
+        }
+    }
+    Ok(())
 }
 
 impl Job for CpuJob<'_> {

@@ -2,16 +2,25 @@
 
 use std::f64::consts::TAU;
 use std::num::Wrapping;
-use std::ops::{Add, AddAssign, Mul};
+use std::ops::{AddAssign, Neg};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use bytemuck::Pod;
 use num_complex::Complex;
-use num_traits::{Float, NumAssign};
+use num_traits::{Float, NumAssign, NumOps};
+
+use crate::memory::host;
 
 pub(crate) trait Real: Float + NumAssign + Default + Pod + Send + Sync {
     /// An angle whose sums wrap exactly.
-    type Turn: Pod + Default + Send + Sync + Add<Output = Self::Turn> + AddAssign + Mul<Output = Self::Turn>;
+    type Turn: Pod + Default + Send + Sync + NumOps + AddAssign + Neg<Output = Self::Turn>;
+    /// One that threads share.
+    type Shared: Sync;
 
+    fn shared(floats: &mut [Self]) -> &[Self::Shared];
+    fn load(from: &Self::Shared) -> Self;
+    fn store(self, to: &Self::Shared);
+    fn narrowed_turn(turn: Wrapping<u64>) -> Self::Turn;
     fn of(value: f64) -> Self;
     fn wide(self) -> f64;
     fn turn(angle: f64) -> Self::Turn;
@@ -47,9 +56,30 @@ const fn taylor<const TERMS: usize>(first: usize) -> [f64; TERMS] {
 }
 
 macro_rules! real {
-    ($float:ty, $unsigned:ty, $signed:ty, $terms:literal) => {
+    ($float:ty, $unsigned:ty, $signed:ty, $terms:literal, $atomic:ty, $shared:path) => {
         impl Real for $float {
             type Turn = Wrapping<$unsigned>;
+            type Shared = $atomic;
+
+            fn shared(floats: &mut [Self]) -> &[$atomic] {
+                $shared(floats)
+            }
+
+            #[inline(always)]
+            fn load(from: &$atomic) -> Self {
+                Self::from_bits(from.load(Relaxed))
+            }
+
+            #[inline(always)]
+            fn store(self, to: &$atomic) {
+                to.store(self.to_bits(), Relaxed);
+            }
+
+            #[inline(always)]
+            fn narrowed_turn(turn: Wrapping<u64>) -> Self::Turn {
+                let dropped = 64 - <$unsigned>::BITS;
+                Wrapping((turn.0.wrapping_add((1 << dropped) >> 1) >> dropped) as $unsigned)
+            }
 
             #[inline(always)]
             fn of(value: f64) -> Self {
@@ -63,9 +93,9 @@ macro_rules! real {
 
             #[inline]
             fn turn(angle: f64) -> Self::Turn {
-                let turn = ((fraction_of_turn(angle) * (1_u64 << 63) as f64) as i64 as u64) << 1;
-                let dropped = 64 - <$unsigned>::BITS;
-                Wrapping((turn.wrapping_add((1 << dropped) >> 1) >> dropped) as $unsigned)
+                Self::narrowed_turn(Wrapping(
+                    ((fraction_of_turn(angle) * (1_u64 << 63) as f64) as i64 as u64) << 1,
+                ))
             }
 
             #[inline(always)]
@@ -96,8 +126,8 @@ macro_rules! real {
     };
 }
 
-real!(f32, u32, i32, 5);
-real!(f64, u64, i64, 9);
+real!(f32, u32, i32, 5, AtomicU32, host::shared_singles);
+real!(f64, u64, i64, 9, AtomicU64, host::shared_doubles);
 
 #[cfg(test)]
 mod tests {

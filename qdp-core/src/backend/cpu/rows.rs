@@ -1,5 +1,7 @@
 //! Dense float rows as the CPU loops see them, and how their states are shared among threads.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use bytemuck::cast_slice;
 
 use crate::base::dtype::Dtype;
@@ -15,6 +17,7 @@ pub(super) const TASK: usize = 1 << 15;
 /// Room for a value for each qubit.
 pub(super) type PerQubit<T> = [T; MAX_QUBITS as usize];
 
+#[derive(Clone, Copy)]
 pub(super) struct Rows<'a> {
     pub plan: &'a Plan,
     /// Float32, float64 or one of their complex types.
@@ -23,12 +26,15 @@ pub(super) struct Rows<'a> {
     /// The first row's number in the source.
     pub first: usize,
     pub validate: bool,
+    /// If there is one for each row of the source, it is set for a bad row.
+    pub marks: &'a [AtomicBool],
     pub cancel: &'a Cancel,
 }
 
 impl Rows<'_> {
     /// Fails for a bad row, unless validation is off.
     pub fn reject(&self, row: usize, fault: Fault) -> Result<()> {
+        self.marks.get(self.first + row).inspect(|mark| mark.store(true, Relaxed));
         if self.validate { Err(self.plan.reject(self.first + row, fault)) } else { Ok(()) }
     }
 

@@ -69,7 +69,9 @@ impl<'a> CudaJob<'a> {
             .map(|place| place.filter(|place| place.device != Device::Cpu));
         let [input_stream, out_stream] =
             callers.map(|place| place.map(|place| place.stream.unwrap_or(Stream::LEGACY)));
-        input_stream.or(out_stream).map_or(Ok(()), Stream::refuse_capture)?;
+        let can_be_captured =
+            task.allocator.is_some() && task.never_waits && callers.iter().all(Option::is_some);
+        input_stream.or(out_stream).filter(|_| !can_be_captured).map_or(Ok(()), Stream::refuse_capture)?;
         let (out, fence) = match out {
             Some(out) => (out, None),
             None => task.allocate(&cuda.pool, cuda.device())?,
@@ -116,7 +118,7 @@ impl<'a> CudaJob<'a> {
         let plan = self.task.plan;
         assert!(self.task.rows.start <= rows.start && rows.end <= self.task.rows.end);
         let mut batch = Batch {
-            output: self.out.address() + (rows.start - self.task.rows.start) * plan.state_bytes(),
+            output: self.out.address() + (rows.start - self.task.rows.start) * plan.result_bytes(),
             report: if self.task.validate { self.lane().report() } else { 0 },
             ..parameters::batch(plan, input, dtype, strides, rows.clone())
         };
@@ -125,7 +127,7 @@ impl<'a> CudaJob<'a> {
             if direct { self.lane().event.record(self.stream).map(|()| checked.set(true)) } else { Ok(()) }
         };
         let separate = direct
-            && !matches!(plan.family, Family::Normalise(_))
+            && !matches!(plan.family, Family::Normalise(_) | Family::Gates(_))
             && rows.len() * plan.state_bytes() >= SEPARATE_CHECK.0
             && plan.state_bytes() >= SEPARATE_CHECK.1 * plan.width * dtype.size();
         if self.task.validate && separate {

@@ -2,7 +2,7 @@
 
 mod job;
 mod lane;
-mod launch;
+pub(crate) mod launch;
 mod parameters;
 mod tiling;
 mod upload;
@@ -20,7 +20,6 @@ use crate::base::error::{Error, Result};
 use crate::base::sync::Mutex;
 use crate::driver::context::{Context, Limits};
 use crate::driver::stream::Stream;
-use crate::driver::{api, status};
 use crate::memory::array::{Array, Device, Place};
 use crate::memory::device::DeviceMemory;
 use crate::memory::pool::{Block, MemoryStats, Pool};
@@ -66,19 +65,6 @@ impl Cuda {
     fn take_for(&self, stream: Stream, bytes: usize) -> Result<Block<DeviceMemory>> {
         let (block, fence) = self.pool.take(bytes)?;
         fence.map_or(Ok(()), |fence| stream.wait_for(&fence)).map(|()| block)
-    }
-
-    /// The same, filled with zeros.
-    fn take_zeroed(&self, stream: Stream, bytes: usize) -> Result<Block<DeviceMemory>> {
-        let block = self.take_for(stream, bytes)?;
-        // SAFETY: the block is this long, and the pool's quarantine keeps it until the stream is done with it.
-        unsafe {
-            status::check(
-                "cuMemsetD8Async",
-                api::cuMemsetD8Async(block.address() as u64, 0, bytes, stream.raw()),
-            )?
-        };
-        Ok(block)
     }
 
     /// The blocks of the largest cluster that `kernel` can have, a power of two up to `wanted`.

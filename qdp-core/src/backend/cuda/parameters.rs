@@ -30,6 +30,7 @@ pub(super) fn batch(
         page_qubits: plan.page_qubits,
         dtype: dtype as u32,
         qubits: plan.qubits,
+        marks: 0,
     }
 }
 

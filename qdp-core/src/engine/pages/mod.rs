@@ -42,6 +42,11 @@ impl Pages {
         page_qubits: u32,
         interrupt: Interrupt,
     ) -> Result<Self> {
+        if matches!(plan.family, Family::Gates(_)) {
+            return Err(Error::invalid(
+                "a circuit's gates may mix every amplitude into each page; use encode() or measure()",
+            ));
+        }
         let qubits = plan.qubits;
         if !(1..=qubits).contains(&page_qubits) {
             return Err(Error::invalid(format_args!(
@@ -92,14 +97,14 @@ impl Pages {
         let plan = self.plan.page(self.plan.page_qubits, number << self.plan.page_qubits);
         match &mut self.rows {
             Rows::Features { input, checked } => {
-                let page = self.engine.run(input, &plan, 0..self.samples, None, !*checked, interrupt)?;
+                let page = self.engine.run(input, &plan, 0..self.samples, !*checked, interrupt)?;
                 *checked = true;
                 Ok(page)
             }
             Rows::Amplitudes(amplitudes) => {
                 let (mut input, copying) = amplitudes::page(amplitudes, &plan);
                 let rows = input.rows(usize::MAX)?;
-                let page = self.engine.run(&mut input, &copying, 0..rows, None, false, interrupt)?;
+                let page = self.engine.run(&mut input, &copying, 0..rows, false, interrupt)?;
                 Ok(page.reshaped([self.samples, plan.amplitudes()]))
             }
         }

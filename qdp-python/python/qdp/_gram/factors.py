@@ -41,12 +41,17 @@ class Factors:
     """Makes the factors of rows of one width, as NumPy arrays or, off the CPU back end, as torch tensors."""
 
     def __init__(self, engine: QdpEngine, program: Program, width: int, stated: int | None) -> None:
+        program = program if program.has_gates else program.fitted(width, stated)
         self._engine, self._width, self._qubits = engine, width, qubit_count(program, width, stated)
         # Its width has been checked, and a factor's rows may have another.
-        self._program = program if program.features is None else dataclasses.replace(program, features=None)
+        self._program = (
+            program
+            if program.features is None or program.has_gates
+            else dataclasses.replace(program, features=None)
+        )
         self._make: Callable[[Any], list[Any]]
         match program.start:
-            case Zero() if program.is_entangled:
+            case _ if program.is_entangled:
                 self._make, amplitudes = self._whole, 1 << self._qubits
             case Zero() | OneHot(bits=True):
                 self._make, amplitudes = self._groups, 8 * width

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-_DLPACK_VERSION = (1, 3)
+DLPACK_VERSION = (1, 3)
 _CUDA_DEVICES = (2, 13)
 _LEGACY_STREAM = 1
 
@@ -51,7 +51,7 @@ def from_dlpack(data: Any) -> native.Array:
         current = _current_stream(data, ordinal) if device in _CUDA_DEVICES else None
         stream = (current or _LEGACY_STREAM) if device in _CUDA_DEVICES else None
         try:
-            capsule = data.__dlpack__(stream=stream, max_version=_DLPACK_VERSION)
+            capsule = data.__dlpack__(stream=stream, max_version=DLPACK_VERSION)
         except TypeError:  # The protocol's way to find a producer from before version 1.
             capsule = data.__dlpack__(stream=stream)
         return native.Array.from_capsule(capsule, current)

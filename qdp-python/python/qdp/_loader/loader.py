@@ -94,7 +94,7 @@ class QuantumDataLoader:
         return self
 
     def encoding(self, method: EncodingMethod) -> Self:
-        self._method = _methods.checked(method)
+        self._method = _methods.kept(method)
         return self
 
     def batches(self, total: int | None = None, size: int | None = None) -> Self:
@@ -188,9 +188,10 @@ class QuantumDataLoader:
         return kept
 
     def _stated_qubits(self) -> int | None:
-        return self._qubits or (
-            None if self._given else _methods.program_of(self._method).features or _SYNTHETIC_QUBITS
-        )
+        if self._qubits or self._given:
+            return self._qubits
+        program = _methods.program_of(self._method)
+        return program.gates.qubits if program.gates else program.features or _SYNTHETIC_QUBITS
 
     def _synthetic_rows(self) -> int:
         return (self._total or _SYNTHETIC_BATCHES) * self._size * self._world_size

@@ -23,6 +23,8 @@ def synthetic(method: EncodingMethod, qubits: int, count: int, precision: str, s
     """Valid random rows. They are overlapping stretches of one sequence, so they take almost no memory."""
     program, random = _methods.program_of(method), np.random.default_rng(seed)
     width = program.widths(qubits)[1]
+    if not width:
+        return np.empty((min(count, _SYNTHETIC_ROWS), 0))
     length = width + min(count, _SYNTHETIC_ROWS) - 1
     values: NDArray[Any]
     match program.start:
@@ -32,6 +34,8 @@ def synthetic(method: EncodingMethod, qubits: int, count: int, precision: str, s
             values = 1 - random.random(length, np.dtype(precision))
         case Normalise():
             values = (random.choice([-1, 1], length) / math.sqrt(width)).astype(precision)
+        case Zero() if program.gates is not None:  # Between 0 and 1, every function of a circuit is defined.
+            values = 1 - random.random(length, np.dtype(precision))
         case Zero():
             values = (1 - random.random(length, np.dtype(precision))) * (2 * math.pi)
         case _:

@@ -73,3 +73,9 @@ def zz_layer(entanglement: Any, alpha: float, may_flip: bool) -> Phases:
     # A pair's phase is on y ⊕ y' = y + y' − 2 y y'.
     pairs = Pairs(which, (0, 1, -2), math.pi, "entanglement", may_flip and entanglement == "sca")
     return Phases(alpha, pairs=pairs, qubits=qubits)
+
+
+def iqp_layer(which: Any) -> Phases:
+    """One repeat of `IQPEmbedding`."""
+    # With s = 1 − 2y, the phase is −(x/2) s for a qubit and −(x x'/2) s s' for a pair.
+    return Phases(0.5, (-1, 2), Pairs(which, (-1, 2, -4), 0.0, "pattern"))

@@ -1,18 +1,28 @@
 """A program: a start, and steps that act on it. It is the one description of an encoding.
 
 Row widths, whether states are products, valid random rows, the PyTorch form and the core's kernels are all
-read off it. It fits any number of qubits; feature k belongs to qubit k.
+read off it. Without gates it fits any number of qubits, and feature k belongs to qubit k.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias, assert_never
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, assert_never
 
 from qdp._arguments import MAX_QUBITS
 from qdp._errors import InvalidInputError
+from qdp._program.gates import Gates
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+T = TypeVar("T")
+
+#: How many compiled forms a program keeps.
+_CACHED = 32
 
 #: The largest feature where features are scaled up or multiplied, so that no angle overflows.
 FEATURE_LIMIT = 1e100
@@ -129,7 +139,17 @@ class Program:
     features: int | None = None
     #: Takes the features of a qubit or of a pair, and gives the angle to use for it.
     data_map: Callable[[Any], Any] | None = None
+    #: They follow the steps, and fix the qubit count. `features` is then set.
+    gates: Gates | None = None
+    #: Gives the gates for a qubit count.
+    make_gates: Callable[[int], Gates] | None = None
+    #: The same program without weights, and their values.
+    bound: tuple[Program, NDArray[Any]] | None = None
+    #: A built-in encoding as text.
+    literal: str = ""
 
+    #: What has been made of it.
+    cache: dict[object, Any] = field(default_factory=dict, init=False)
     #: The phase layers, as far as the point from which they repeat.
     layers: tuple[Phases, ...] = field(init=False)
     #: The largest valid magnitude of a feature, if there is one.
@@ -147,10 +167,50 @@ class Program:
         is_limited = any(_may_overflow(step) for step in set(self.steps))
         self.__dict__.update(layers=tuple(layers[:period]), limit=FEATURE_LIMIT if is_limited else None)
 
+    def keep(self, key: object, made: T) -> T:
+        if len(self.cache) >= _CACHED:
+            self.cache.clear()
+        self.cache[key] = made
+        return made
+
+    def bind(self, weights: NDArray[Any]) -> Program:
+        """`weights` are doubles that nobody changes."""
+        return dataclasses.replace(self, bound=(self, weights))
+
+    def bits(self, qubits: int) -> range:
+        """The bit of a state's index for each qubit."""
+        return range(qubits)[:: -1 if self.is_big_endian else 1]
+
+    def fitted(self, width: int, stated: int | None) -> Program:
+        """The program for rows of this width, where that decides what it does."""
+        if self.make_gates is not None:
+            gates = self.make_gates(self.fit_qubits(width, stated))
+            return dataclasses.replace(self, gates=gates, make_gates=None, features=width)
+        if (
+            isinstance(self.start, OneHot)
+            and self.start.bits
+            and self.gates is None
+            and width == 1 < (stated or 1)
+        ):
+            return dataclasses.replace(self, start=OneHot())
+        return self
+
+    @property
+    def has_gates(self) -> bool:
+        return self.gates is not None or self.make_gates is not None
+
+    @property
+    def weights(self) -> int:
+        """How many have no value yet."""
+        return 0 if self.gates is None or self.bound else self.gates.weights
+
     @property
     def is_entangled(self) -> bool:
-        """Whether its steps join qubits."""
-        return any(layer.pairs is not None for layer in self.layers)
+        """Whether its steps may join qubits."""
+        return self.has_gates or any(layer.pairs is not None for layer in self.layers)
+
+    def host_angle_count(self, qubits: int) -> int:
+        return sum(qubits if layer.pairs is None else qubits * (qubits + 1) // 2 for layer in self.layers)
 
     @property
     def has_host_angles(self) -> bool:
@@ -174,6 +234,8 @@ class Program:
     def ignores_single_values(self) -> bool:
         """Whether all rows of one value give the same state, up to a phase."""
         match self.start:
+            case _ if self.has_gates:
+                return False
             case Normalise(pad):
                 return not pad
             case OneHot():
@@ -190,6 +252,8 @@ class Program:
     def widths(self, qubits: int) -> tuple[int, int]:
         """The fewest and the most values in a row."""
         start = self.start
+        if self.gates is not None:
+            return self.features or 0, self.features or 0
         if isinstance(start, Normalise):
             return 1 << qubits if start.pad is None else 1, 1 << qubits
         if isinstance(start, OneHot):
@@ -202,6 +266,16 @@ class Program:
 
     def fit_qubits(self, width: int, stated: int | None) -> int:
         """The stated qubit count, or the smallest, if rows of `width` values fit it."""
+        if self.gates is not None:
+            if width != self.features:
+                raise InvalidInputError(
+                    f"{self.name} takes rows of {self.features} values, but these have {width}"
+                )
+            if stated not in (None, self.gates.qubits):
+                raise InvalidInputError(
+                    f"{self.name} has {self.gates.qubits} qubits, but num_qubits is {stated}"
+                )
+            return self.gates.qubits
         if self.features is not None and self.features != width:
             raise InvalidInputError(
                 f"{self.name} has feature_dimension={self.features}, but the rows have {width} values"

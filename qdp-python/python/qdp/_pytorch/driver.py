@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,13 +13,15 @@ from torch.utils.dlpack import from_dlpack
 from qdp import _methods
 from qdp._driver import SAMPLE, TENSOR_CORES, NativeDriver
 from qdp._errors import DeviceError, InvalidInputError, OutOfMemoryError
-from qdp._extension import FAILURE, native
+from qdp._extension import FAILURE, host_bytes, native
 from qdp._inputs import files, tensors
 from qdp._inputs.paths import is_path
 from qdp._inputs.selection import Selection
 from qdp._inputs.sources import NativeSource
 from qdp._inputs.tables import is_table
-from qdp._pytorch import rows, states
+from qdp._program.job import Job, job_for
+from qdp._program.readings import Readout
+from qdp._pytorch import reference, rows
 from qdp._tensor import QuantumTensor, TorchStates
 
 if TYPE_CHECKING:
@@ -81,19 +83,42 @@ class TorchDriver:
             raise InvalidInputError(f"out must be a plain {self._dtype} tensor of shape {list(shape)}")
         return result
 
+    def _on_device(self, values: Tensor) -> Tensor:
+        if self.device.type == "mps" and values.dtype in (torch.float64, torch.complex128):
+            values = values.to(torch.complex64 if values.is_complex() else torch.float32)
+        return values.to(self.device)
+
+    def _job(self, x: Tensor, request: Request, readout: Readout | None = None) -> Job:
+        job = job_for(_methods.program_of(request[0]), readout, x.shape[1], request[1])
+        job.check_values(x.is_complex())
+        return job
+
     def _fill(self, x: Tensor, request: Request, out: Any, validate: bool, first: int) -> QuantumTensor:
-        program = _methods.program_of(request[0])
-        qubits = rows.fit(program, x, request[1])
-        result, step = self._result((len(x), 1 << qubits), out), max(_CHUNK >> qubits, 1)
+        job = self._job(x, request)
+        result, step = self._result((len(x), job.values), out), max(_CHUNK >> job.qubits, 1)
         for start in range(0, len(x), step):
-            chunk = x[start : start + step]
-            if self.device.type == "mps" and chunk.dtype in (torch.float64, torch.complex128):
-                chunk = chunk.to(torch.complex64 if chunk.is_complex() else torch.float32)
-            chunk = chunk.to(self.device)
-            if validate:
-                rows.validate(program, chunk, qubits, first + start)
-            result[start : start + step] = states.states(program, chunk, qubits, self._dtype)
+            chunk = self._on_device(x[start : start + step])
+            result[start : start + step] = reference.results(
+                job, chunk, None, self._dtype, validate, first + start
+            )
         return TorchStates(result)
+
+    def measure(
+        self, data: Any, request: Request, readout: Readout, weights: Any, validate: bool
+    ) -> Iterator[QuantumTensor]:
+        source = _opened(data, request[2], self._threads, False)
+        job = self._job(_stretch(source, 0, 1), request, readout)
+        job.check_weights(None if weights is None else weights.shape, len(source))
+        if (size := 4 * self._dtype.itemsize << job.qubits) > host_bytes():
+            raise OutOfMemoryError(
+                f'PyTorch needs {size} bytes for a state of {job.qubits} qubits; use backend="cuda" or "cpu"'
+            )
+        for start in range(0, len(source), step := max(_CHUNK >> job.qubits, 1)):
+            own = (
+                None if weights is None else self._on_device(torch.from_numpy(weights[start : start + step]))
+            )
+            chunk = self._on_device(_stretch(source, start, step))
+            yield TorchStates(reference.results(job, chunk, own, self._dtype, validate, start))
 
     def encode(self, data: Any, request: Request, form: int, out: Any, validate: bool) -> QuantumTensor:
         if form == TENSOR_CORES:
@@ -103,7 +128,7 @@ class TorchDriver:
 
     def stream(self, data: Any, request: Request, size: int | None) -> Generator[QuantumTensor, None, None]:
         source = _opened(data, request[2], self._threads, True)
-        qubits = rows.fit(_methods.program_of(request[0]), _stretch(source, 0, 1), request[1])
+        qubits = self._job(_stretch(source, 0, 1), request).qubits
         step = size or max((64 << 20) // self._dtype.itemsize >> qubits, 1)
         starts = range(0, len(source), step)
         return (self._fill(_stretch(source, start, step), request, None, True, start) for start in starts)

@@ -1,4 +1,4 @@
-"""The only private parts of PyTorch that qdp uses, since it has no public way to do either thing.
+"""The only private parts of PyTorch that qdp uses, since it has no public way to do these things.
 
 The dispatcher takes longer than a small kernel, so a call leaves it out where that changes nothing. And
 `torch.library.custom_op`, which would hide the step below autograd, wraps each call in ten times as much
@@ -21,14 +21,26 @@ _USUAL_TENSORS = {
 }
 
 
-def is_unobserved(*tensors: Tensor) -> bool:
+def is_unobserved(*tensors: Tensor | None) -> bool:
     """Whether no tracer, mode, transform or subclass would see an operator's call."""
-    return (
-        not torch.compiler.is_compiling()
-        and not torch.overrides.has_torch_function(tensors)
-        and torch._C._dispatch_tls_local_include_set().raw_repr() == _USUAL_THREAD
-        and all(torch._C._dispatch_keys(tensor).raw_repr() in _USUAL_TENSORS for tensor in tensors)
+    if (
+        torch.overrides.has_torch_function(tensors)
+        or torch._C._dispatch_tls_local_include_set().raw_repr() != _USUAL_THREAD
+    ):
+        return False
+    return all(
+        tensor is None or torch._C._dispatch_keys(tensor).raw_repr() in _USUAL_TENSORS for tensor in tensors
     )
+
+
+def is_transformed() -> bool:
+    """Whether this is inside a transform of `torch.func`."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def has_tangents() -> bool:
+    """Whether a tensor may have a forward-mode derivative."""
+    return torch.autograd.forward_ad._current_level >= 0
 
 
 def below_autograd() -> AbstractContextManager[None]:

@@ -1,6 +1,6 @@
-"""The core's forward and backward passes as PyTorch operators.
+"""The core's passes under autograd, `torch.func` and PyTorch's tracers.
 
-An operator's arguments must be plain values, so an encoding travels as its name or as its `_literal`.
+An operator's arguments must be plain values, so a job travels as its text.
 """
 
 import functools
@@ -10,116 +10,172 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from qdp import _methods, encodings
-from qdp._driver import NativeDriver
-from qdp._inputs.tensors import check_storage
-from qdp._program.program import Program
-from qdp._pytorch import rows
-from qdp._pytorch.internals import below_autograd, is_unobserved
+from qdp._frameworks import job_of_text
+from qdp._program.job import Job
+from qdp._pytorch import kernels
+from qdp._pytorch.internals import below_autograd, has_tangents, is_transformed, is_unobserved
 
-#: A call waits for its check of the values, which a CUDA graph cannot hold.
-_TAGS = (torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag)
-
-
-@functools.cache
-def _driver(device: torch.device, dtype: torch.dtype) -> NativeDriver:
-    # Results are PyTorch's. What is cached here is the working space of a backward pass.
-    return NativeDriver(
-        device.index if device.type == "cuda" else None, dtype == torch.complex128, None, 1 << 30
-    )
-
-
-@functools.lru_cache(maxsize=256)
-def _program(text: str) -> Program:
-    return _methods.program_of(text if text in _methods.NAMES else encodings._from_literal(text))
-
-
-def _empty_states(x: Tensor, qubits: int | None, program: Program) -> Tensor:
-    return x.new_empty(x.shape[0], 1 << rows.fit(program, x, qubits), dtype=rows.state_dtype(x))
-
-
-def run(x: Tensor, qubits: int | None, program: Program) -> Tensor:
-    """The states of 2-D rows, outside autograd."""
-    states = _empty_states(x, qubits, program)
-    _driver(x.device, states.dtype).fill(x, program, states)
-    return states
-
-
-def _forward(x: Tensor, qubits: int | None, method: str) -> Tensor:
-    return run(x, qubits, _program(method))
-
-
-def _backward(gradient: Tensor, x: Tensor, states: Tensor | None, method: str) -> Tensor:
-    check_storage(x)
-    out = x.new_empty(x.shape)
-    driver = _driver(x.device, gradient.dtype)
-    driver.backward(_program(method), x.contiguous(), states, gradient.contiguous(), out)
-    return out
-
+_HINT = "use qdp.torch_ref.encode(..., weights=) for them"
 
 # `torch.library.custom_op` would wrap each call in ten times as much Python as the call itself has.
 _library = torch.library.Library("qdp", "DEF")
-_library.define("encode(Tensor x, int? qubits, str method) -> Tensor", tags=_TAGS)
+_ARGUMENTS = "(Tensor x, int? qubits, str method, Tensor? weights=None) -> Tensor"
+# A call that waits for its check of the values cannot be in a CUDA graph.
+_library.define(f"encode{_ARGUMENTS}", tags=(torch.Tag.cudagraph_unsafe, torch.Tag.pt2_compliant_tag))
+_library.define(f"encode_unchecked{_ARGUMENTS}", tags=(torch.Tag.pt2_compliant_tag,))
 _library.define(
-    "encode_backward(Tensor gradient, Tensor x, Tensor? states, str method) -> Tensor", tags=_TAGS
+    "encode_backward(Tensor gradient, Tensor x, Tensor? states, Tensor? weights, int qubits, str method, "
+    "bool by_x, bool by_weights) -> (Tensor, Tensor)",
+    tags=(torch.Tag.pt2_compliant_tag,),
 )
-_encode = torch.ops.qdp.encode.default
-_encode_backward = torch.ops.qdp.encode_backward.default
+_FORWARD = {True: torch.ops.qdp.encode.default, False: torch.ops.qdp.encode_unchecked.default}
+_BACKWARD = torch.ops.qdp.encode_backward.default
 
 
-def encode(x: Tensor, qubits: int | None, method: str) -> Tensor:
-    """The states of 2-D rows, inside autograd."""
-    states: Tensor = (_Encode.apply if is_unobserved(x) else _encode)(x, qubits, method)
-    return states
+def _forward(x: Tensor, weights: Tensor | None, job: Job, validate: bool) -> Tensor:
+    if is_unobserved(x, weights):
+        return kernels.forward(x, weights, job, validate)
+    with below_autograd():
+        result: Tensor = _FORWARD[validate](x, job.qubits, job.text, weights)
+    return result
 
 
-class _Encode(torch.autograd.Function):
+def _backward(
+    gradient: Tensor, x: Tensor, states: Tensor | None, weights: Tensor | None, job: Job, *wanted: bool
+) -> Any:
+    if is_unobserved(gradient, x, weights):
+        return kernels.backward(gradient, x, states, weights, job, *wanted)
+    with below_autograd():
+        return _BACKWARD(gradient, x, states, weights, job.qubits, job.text, *wanted)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, weights, ctx.job, _ = inputs
+    ctx.save_for_backward(x, output if ctx.job.backward_needs_states else None, weights)
+
+
+def _as_rows(count: int, tensor: Any, axis: int | None, rows: int) -> Any:
+    """Joins the mapped axis to that of the rows, and repeats a tensor that lacks either."""
+    if tensor is None:
+        return None
+    tensor = tensor[None] if axis is None else tensor.movedim(axis, 0)
+    return (tensor[:, None] if tensor.ndim == 2 else tensor).expand(count, rows, -1).flatten(0, 1)
+
+
+class _Run(torch.autograd.Function):
+    """`torch.func` cannot take this form of a function, but it is several times as quick to call."""
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, qubits: int | None, method: str) -> Any:
-        if is_unobserved(x):
-            states = _forward(x, qubits, method)
-        else:
-            with below_autograd():
-                states = _encode(x, qubits, method)
-        ctx.method = method
-        ctx.save_for_backward(x, states if _program(method).backward_needs_states else None)
-        return states
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        _save(ctx, inputs, result := _forward(*inputs))
+        return result
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        x, states = ctx.saved_tensors
-        arguments = gradient, x, states, ctx.method
-        if torch.is_grad_enabled():
-            return _encode_backward(*arguments), None, None
-        if is_unobserved(gradient, x):
-            return _backward(*arguments), None, None
-        with below_autograd():
-            return _encode_backward(*arguments), None, None
+        by_x, by_weights = ctx.needs_input_grad[:2]
+        undo = _Undo.apply if torch.is_grad_enabled() or is_transformed() or has_tangents() else _backward
+        of_x, of_weights = undo(gradient, *ctx.saved_tensors, ctx.job, by_x, by_weights)
+        return of_x if by_x else None, of_weights if by_weights else None, None, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        raise NotImplementedError(
-            "qdp.torch has no forward-mode derivatives; use qdp.torch_ref.encode for them"
+        raise NotImplementedError(f"qdp.torch has no forward-mode derivatives; {_HINT}")
+
+
+class _TransformedRun(_Run):
+    forward, setup_context = staticmethod(_forward), staticmethod(_save)  # type: ignore[assignment]
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, x: Tensor, weights: Tensor | None, job: Job, validate: bool) -> Any:
+        rows = x.shape[axes[0] == 0]
+        if weights is not None and (axes[1] is not None or weights.ndim == 2):
+            weights = _as_rows(info.batch_size, weights, axes[1], rows)
+        return run(_as_rows(info.batch_size, x, axes[0], rows), weights, job, validate).unflatten(
+            0, (-1, rows)
+        ), 0
+
+
+class _Undo(torch.autograd.Function):
+    @staticmethod
+    def forward(*inputs: Any) -> Any:
+        return _backward(*inputs)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        """It has no derivative, and so keeps nothing."""
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> NoReturn:
+        raise NotImplementedError(f"qdp.torch has no second derivatives; {_HINT}")
+
+    jvp = backward
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, *inputs: Any) -> Any:
+        (_, x, _, weights, job, by_x, by_weights), count = inputs, info.batch_size
+        rows = x.shape[axes[1] == 0]
+        flat = [_as_rows(count, tensor, axis, rows) for tensor, axis in zip(inputs[:4], axes, strict=False)]
+        of_x, of_weights = _Undo.apply(*flat, job, by_x, by_weights)
+        if by_weights:
+            of_weights = of_weights.unflatten(0, (count, rows))
+            of_weights = of_weights.sum(1) if weights.ndim - (axes[3] is not None) == 1 else of_weights
+        return (of_x.unflatten(0, (count, rows)) if by_x else of_x, of_weights), (
+            0 if by_x else None,
+            0 if by_weights else None,
         )
 
 
-class _EncodeBackward(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Any:
-        with below_autograd():
-            return _encode_backward(*arguments)
+def run(x: Tensor, weights: Tensor | None, job: Job, validate: bool) -> Tensor:
+    """The flat result of 2-D rows, in the precision of `x`, which the weights have too."""
+    result: Tensor
+    if is_transformed():
+        result = _TransformedRun.apply(x, weights, job, validate)
+    elif not is_unobserved(x, weights):
+        result = _FORWARD[validate](x, job.qubits, job.text, weights)
+    elif has_tangents() or (
+        torch.is_grad_enabled() and (x.requires_grad or (weights is not None and weights.requires_grad))
+    ):
+        result = _Run.apply(x, weights, job, validate)
+    else:
+        result = kernels.forward(x, weights, job, validate)
+    return result
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> NoReturn:
-        raise NotImplementedError("qdp.torch has no second derivatives; use qdp.torch_ref.encode for them")
+
+def _forward_operator(
+    work: Callable[..., Any],
+    validate: bool,
+    x: Tensor,
+    qubits: int | None,
+    method: str,
+    weights: Tensor | None = None,
+) -> Any:
+    return work(x, weights, job_of_text(method, int(x.shape[1]), qubits), validate)
 
 
-def _register(name: str, kernel: Callable[..., Tensor], fake: Callable[..., Tensor], function: Any) -> None:
+def _backward_operator(work: Callable[..., Any], *arguments: Any) -> Any:
+    *tensors, qubits, method, by_x, by_weights = arguments
+    return work(*tensors, job_of_text(method, int(tensors[1].shape[1]), qubits), by_x, by_weights)
+
+
+def _register(name: str, adapt: Callable[[Any], Any], kernel: Any, fake: Any, function: Any) -> None:
     for device in ("CPU", "CUDA"):
-        _library.impl(name, kernel, device)
-    _library.impl(name, function.apply, "Autograd")
-    torch.library.register_fake(f"qdp::{name}", fake, lib=_library)
+        _library.impl(name, adapt(kernel), device)
+    _library.impl(name, adapt(function.apply), "Autograd")
+    torch.library.register_fake(f"qdp::{name}", adapt(fake), lib=_library)
 
 
-_register("encode", _forward, lambda x, qubits, method: _empty_states(x, qubits, _program(method)), _Encode)
-_register("encode_backward", _backward, lambda gradient, x, *_: x.new_empty(x.shape), _EncodeBackward)
+for _name, _validate in (("encode", True), ("encode_unchecked", False)):
+    _register(
+        _name,
+        lambda work, validate=_validate: functools.partial(_forward_operator, work, validate),  # type: ignore[misc]
+        kernels.forward,
+        lambda x, _, job, __: kernels.empty_result(x, job),
+        _Run,
+    )
+_register(
+    "encode_backward",
+    lambda work: functools.partial(_backward_operator, work),
+    kernels.backward,
+    lambda _, x, __, weights, job, *wanted: kernels.empty_gradients(x, weights, *wanted),
+    _Undo,
+)

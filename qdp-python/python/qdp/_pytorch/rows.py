@@ -55,29 +55,30 @@ def fit(program: Program, rows: Tensor, stated: int | None) -> int:
     return program.fit_qubits(rows.shape[1], stated)
 
 
-def _faults(program: Program, x: Tensor, qubits: int) -> dict[str, Tensor]:
-    faults = {"a value is NaN or infinite; every value must be finite": ~x.isfinite().all(1)}
+def faults(program: Program, x: Tensor, qubits: int) -> dict[str, Tensor]:
+    """What can be wrong with the rows of a program's start, and with which."""
+    found = {"a value is NaN or infinite; every value must be finite": ~x.isfinite().all(1)}
     match program.start:
         case OneHot(bits):
             most = 1 if bits else (1 << qubits) - 1
             message = "a value is not a bit" if bits else f"the index must be a whole number from 0 to {most}"
-            faults[message] = ((x < 0) | (x > most) | (x != x.round())).any(1)
+            found[message] = ((x < 0) | (x > most) | (x != x.round())).any(1)
         case Normalise(pad, tolerance):
             if not pad or x.shape[1] == 1 << qubits:
-                faults["all values are zero, so there is no state"] = (x == 0).all(1)
+                found["all values are zero, so there is no state"] = (x == 0).all(1)
             if tolerance is not None:
                 off = (torch.linalg.vector_norm(x, dim=1) - 1).abs() > tolerance
-                faults["the norm is not 1; normalise the row, or set normalize=True"] = off
+                found["the norm is not 1; normalise the row, or set normalize=True"] = off
         case Zero():
             limit = program.limit if program.limit and x.dtype == torch.float64 else math.inf
-            faults[f"a value is beyond ±{limit:g}; scale the features down"] = (x.abs() > limit).any(1)
+            found[f"a value is beyond ±{limit:g}; scale the features down"] = (x.abs() > limit).any(1)
         case _:
             assert_never(program.start)
-    return faults
+    return found
 
 
 def validate(program: Program, rows: Tensor, qubits: int, first: int = 0) -> None:
     """Raises for the first bad row. The rows are numbered from `first`."""
-    faults = _faults(program, widened(rows.detach()), qubits)
-    for row, kind in torch.stack(list(faults.values()), 1).nonzero()[:1].tolist():
-        raise InvalidInputError(f"row {first + row}: {list(faults)[kind]}", first + row)
+    found = faults(program, widened(rows.detach()), qubits)
+    for row, kind in torch.stack(list(found.values()), 1).nonzero()[:1].tolist():
+        raise InvalidInputError(f"row {first + row}: {list(found)[kind]}", first + row)

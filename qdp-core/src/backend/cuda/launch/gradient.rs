@@ -9,72 +9,111 @@ use super::Launcher;
 use crate::backend::cuda::tiling::Stack;
 use crate::backend::cuda::{Cuda, parameters};
 use crate::backend::{Backward, Task};
+use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::base::workers::pieces;
 use crate::driver::context::Launch;
 use crate::driver::stream::Stream;
 use crate::memory::array::Array;
-use crate::memory::device::DeviceMemory;
-use crate::memory::pool::Block;
 use crate::program::family::{Family, Layers, Normalise, Operation};
 
 /// Rows are taken in groups whose copies of the states stay below this size.
 const GROUP_BYTES: usize = 256 << 20;
 
 pub(in crate::backend::cuda) fn run(cuda: &Cuda, task: &Task, arrays: &Backward) -> Result<()> {
-    let plan = task.plan;
+    let (plan, input) = (task.plan, &arrays.input);
     let _scope = cuda.context.enter()?;
-    let stream = arrays.input.place().stream.unwrap_or(Stream::LEGACY);
-    stream.refuse_capture()?;
-    let (input, real_bytes) = (&arrays.input, plan.precision.dtype().real().size());
-    let most_joined = if matches!(plan.family, Family::Product(_)) { MAX_JOINED_BITS } else { 0 };
-    let joined = plan.qubits.saturating_sub(SEGMENT_BITS).min(most_joined);
-    let segments = plan.amplitudes().div_ceil(1 << (SEGMENT_BITS + joined));
-    let (partial_bytes, copies) = match &plan.family {
-        Family::Layers(layers) => (segments * MOMENTS * real_bytes, (layers.transforms() as usize).min(2)),
-        Family::Product(_) => (segments * plan.qubits as usize * real_bytes, 0),
-        _ => (0, 0),
+    let stream = input.place().stream.unwrap_or(Stream::LEGACY);
+    if task.allocator.is_none() {
+        stream.refuse_capture()?;
+    }
+    let strides = [plan.width * input.dtype().size(), input.dtype().size()].map(|bytes| bytes as isize);
+    let output = arrays.out.as_ref().map_or(0, Array::address);
+    let batch = Batch {
+        output,
+        ..parameters::batch(plan, input.address(), input.dtype(), strides, task.rows.clone())
     };
-    let copy_bytes = if copies > 0 { plan.state_bytes() } else { 0 };
-    let group = (GROUP_BYTES / copy_bytes.max(partial_bytes).max(1)).clamp(1, input.rows());
-    // The pool's quarantine keeps these blocks until the kernels have run.
-    let sizes =
-        [partial_bytes].into_iter().chain(std::iter::repeat_n(copy_bytes, copies)).filter(|&bytes| bytes > 0);
-    let scratch = sizes
-        .map(|bytes| cuda.take_for(stream, group * bytes))
-        .collect::<Result<Vec<Block<DeviceMemory>>>>()?;
-    let address = |index: usize| scratch.get(index).map_or(0, Block::address);
-
-    for rows in pieces(0..input.rows(), group) {
-        let start = |array: &Array| array.slice(rows.clone()).address();
-        let strides = [plan.width * input.dtype().size(), input.dtype().size()].map(|bytes| bytes as isize);
-        let batch = &Batch {
-            output: start(&arrays.out),
-            ..parameters::batch(plan, start(input), input.dtype(), strides, rows.clone())
-        };
-        // SAFETY: the engine has checked the arrays' sizes, and their owner releases them in the stream's order.
-        let launcher = unsafe { Launcher::new(cuda, stream, task, batch) };
-        let gradient = Gradient {
-            state_gradient: start(&arrays.state_gradient),
-            states: arrays.states.as_ref().map_or(0, start),
-            partials: address(0),
-            scale: 1.0,
-            accumulate: 0,
-            joined,
-            lane_bits: segments.ilog2().min(5),
-        };
-        let pass = Pass { launcher, segments };
-        // SAFETY: the gradient names these rows' states, and scratch that was sized for this family above.
-        unsafe {
-            match &plan.family {
-                Family::Normalise(family) => pass.normalise(family, &gradient, input.dtype().is_complex())?,
-                Family::Product(family) => pass.product(&parameters::product(family, 0), &gradient)?,
-                Family::Layers(family) => pass.layers(family, gradient, [address(1), address(2)])?,
-                Family::OneHot { .. } => unreachable!("the engine refuses it"),
+    // SAFETY: the engine has checked the arrays' sizes, and their owner releases them in the stream's order.
+    unsafe {
+        let launcher = Launcher::new(cuda, stream, task, &batch);
+        match &plan.family {
+            Family::Gates(gates) => launcher.undo_gates(gates, arrays)?,
+            Family::Normalise(family) => {
+                launcher.undo_normalise(family, arrays.result_gradient.address(), input.dtype())?
             }
+            Family::Product(_) | Family::Layers(_) => launcher.undo_in_groups(arrays)?,
+            Family::OneHot { .. } => unreachable!("the engine refuses it"),
         }
     }
     if input.place().stream.is_none() { stream.synchronize() } else { Ok(()) }
+}
+
+impl Launcher<'_> {
+    /// # Safety
+    /// `state_gradient` must hold that of the batch's states, and the output have room for that of its rows.
+    pub(super) unsafe fn undo_normalise(
+        &self,
+        family: &Normalise,
+        state_gradient: usize,
+        dtype: Dtype,
+    ) -> Result<()> {
+        let gradient = Gradient {
+            state_gradient,
+            states: 0,
+            partials: 0,
+            scale: 1.0,
+            accumulate: 0,
+            joined: 0,
+            lane_bits: 0,
+        };
+        // SAFETY: the kernel reads nothing else.
+        unsafe { Pass { launcher: *self, segments: 0 }.normalise(family, &gradient, dtype.is_complex()) }
+    }
+
+    /// For product states and phase layers.
+    ///
+    /// # Safety
+    /// The arrays must be those of the batch.
+    unsafe fn undo_in_groups(&self, arrays: &Backward) -> Result<()> {
+        let (plan, real_bytes) = (self.plan, self.amplitude_bytes() / 2);
+        let most_joined = if matches!(plan.family, Family::Product(_)) { MAX_JOINED_BITS } else { 0 };
+        let joined = plan.qubits.saturating_sub(SEGMENT_BITS).min(most_joined);
+        let segments = plan.amplitudes().div_ceil(1 << (SEGMENT_BITS + joined));
+        let (partial_bytes, copies) = match &plan.family {
+            Family::Layers(layers) => {
+                (segments * MOMENTS * real_bytes, (layers.transforms() as usize).min(2))
+            }
+            _ => (segments * plan.qubits as usize * real_bytes, 0),
+        };
+        let copy_bytes = if copies > 0 { plan.state_bytes() } else { 0 };
+        let group = (GROUP_BYTES / copy_bytes.max(partial_bytes)).clamp(1, self.batch.rows);
+        let scratch = self.scratch(group * (copies * copy_bytes + partial_bytes))?;
+        let after_copies = |count: usize| scratch.address() + count * group * copy_bytes;
+
+        pieces(0..self.batch.rows, group).try_for_each(|rows| {
+            let start = |array: &Array| array.slice(rows.clone()).address();
+            let batch =
+                &Batch { output: arrays.out.as_ref().map_or(0, start), ..self.batch.of_rows(rows.clone()) };
+            let gradient = Gradient {
+                state_gradient: start(&arrays.result_gradient),
+                states: arrays.states.as_ref().map_or(0, start),
+                partials: after_copies(copies),
+                scale: 1.0,
+                accumulate: 0,
+                joined,
+                lane_bits: segments.ilog2().min(5),
+            };
+            // SAFETY: the gradient names these rows' states, and scratch that was sized for this family above.
+            unsafe {
+                let pass = Pass { launcher: self.with_batch(plan, batch), segments };
+                match &plan.family {
+                    Family::Product(family) => pass.product(&parameters::product(family, 0), &gradient),
+                    Family::Layers(family) => pass.layers(family, gradient, [0, 1].map(after_copies)),
+                    _ => unreachable!("the others have passes of their own"),
+                }
+            }
+        })
+    }
 }
 
 /// The backward pass for a group of rows. The launcher's output is their gradient.

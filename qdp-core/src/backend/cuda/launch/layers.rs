@@ -66,11 +66,10 @@ impl Launcher<'_> {
     unsafe fn fused(&self, schedule: &Schedule, passes: [Pass; 2], phase: &Phase) -> Result<()> {
         let (bits, rows) = (passes[0].window.bits, self.batch.rows);
         let margin = LAG_BYTES * self.cuda.limits.multiprocessors / (self.amplitude_bytes() << bits);
-        let (count, finished) =
-            (tiles(self.batch, bits), self.cuda.take_zeroed(self.stream, 4 * (rows + 1))?);
+        let (count, finished) = (tiles(self.batch, bits), self.zeroed_scratch(4 * (rows + 1))?);
         let lag = count.min(count / rows + margin) as u32;
         let both = TwoPasses { passes, finished: finished.address(), lag };
-        // SAFETY: there is a counter for each row and one for tickets, which the pool's quarantine keeps.
+        // SAFETY: there is a counter for each row and one for tickets.
         unsafe { self.run(&self.shape(schedule, &passes), phase, &both) }
     }
 }

@@ -1,10 +1,12 @@
 //! Launch shapes for each family. A shape never depends on the number of rows, so that a row
 //! gives the same bits in any batch. Every function here needs the context to be current.
 
+pub(crate) mod gates;
 pub(super) mod gradient;
 mod layers;
 mod normalise;
 mod page;
+mod scratch;
 
 use qdp_kernels::params::Batch;
 use qdp_kernels::{Kernel, ONE_HOT_TILE_BITS, THREADS, WHOLE_PRODUCT_BYTES};
@@ -14,7 +16,6 @@ use super::{Cuda, parameters};
 use crate::backend::Task;
 use crate::base::dtype::{Dtype, Precision};
 use crate::base::error::Result;
-use crate::base::workers::Interrupt;
 use crate::driver::context::{Context, Launch, argument};
 use crate::driver::stream::Stream;
 use crate::program::family::{Family, Product};
@@ -55,7 +56,7 @@ pub(super) struct Launcher<'a> {
     plan: &'a Plan,
     batch: &'a Batch,
     real: &'static str,
-    interrupt: Interrupt<'a>,
+    task: &'a Task<'a>,
     /// Called if all that can report a bad row has been queued, and more work follows.
     on_checked: &'a dyn Fn() -> Result<()>,
 }
@@ -64,16 +65,8 @@ impl<'a> Launcher<'a> {
     /// # Safety
     /// The memory that `batch` describes must fit the task's plan, and be valid until the kernels have run.
     pub unsafe fn new(cuda: &'a Cuda, stream: Stream, task: &'a Task, batch: &'a Batch) -> Self {
-        let Task { plan, interrupt, .. } = *task;
-        Self {
-            cuda,
-            stream,
-            plan,
-            batch,
-            interrupt,
-            on_checked: &|| Ok(()),
-            real: float_name(plan.precision),
-        }
+        let plan = task.plan;
+        Self { cuda, stream, plan, batch, task, on_checked: &|| Ok(()), real: float_name(plan.precision) }
     }
 
     /// # Safety
@@ -86,8 +79,25 @@ impl<'a> Launcher<'a> {
         Self { on_checked, ..self }
     }
 
-    /// Writes the states of input of `dtype`.
+    /// Writes the result of input of `dtype`.
     pub fn encode(&self, dtype: Dtype) -> Result<()> {
+        let has_nan = matches!(&self.plan.family, Family::Gates(gates) if gates.fused.given.is_none());
+        if has_nan || !self.task.never_waits {
+            return self.encode_family(dtype);
+        }
+        let marks = self.zeroed_scratch(self.batch.rows)?;
+        let batch =
+            Batch { report: marks.address().wrapping_sub(self.batch.first_row), marks: 1, ..*self.batch };
+        let launch = Launch::new(Kernel::Spoil, batch.rows.div_ceil(THREADS as usize));
+        // SAFETY: there is a mark for each row, and a row of the result has so many words.
+        unsafe {
+            let marking = self.with_batch(self.plan, &batch);
+            marking.encode_family(dtype)?;
+            marking.run(&launch, &(self.plan.result_bytes() / 4), &())
+        }
+    }
+
+    fn encode_family(&self, dtype: Dtype) -> Result<()> {
         match &self.plan.family {
             _ if self.plan.page_qubits < page::least_qubits(self.plan) => self.cut_page(dtype),
             Family::Layers(family) if family.closing_transform && self.plan.is_paged() => {
@@ -96,6 +106,7 @@ impl<'a> Launcher<'a> {
             Family::Normalise(family) => self.normalise(family, dtype),
             Family::Product(family) => self.product(family),
             Family::OneHot { .. } => self.one_hot(),
+            Family::Gates(gates) => self.gates(gates, dtype),
             Family::Layers(family) => {
                 let stack =
                     Stack { tensor_cores: self.plan.tensor_cores, ..Stack::of(family, self.plan.qubits) };
@@ -118,7 +129,10 @@ impl<'a> Launcher<'a> {
 
     /// What is queued cannot be taken back, so long work waits here now and then, and may be interrupted.
     fn catch_up(&self) -> Result<()> {
-        self.stream.synchronize().and_then(|()| (self.interrupt)())
+        if self.task.never_waits {
+            return Ok(());
+        }
+        self.stream.synchronize().and_then(|()| (self.task.interrupt)())
     }
 
     fn amplitude_bytes(&self) -> usize {

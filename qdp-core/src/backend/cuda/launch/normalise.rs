@@ -97,11 +97,11 @@ impl Tiled<'_> {
     }
 
     fn in_teams(mut self, team: usize, teams: usize, room: usize) -> Result<()> {
-        let Launcher { cuda, stream, batch, .. } = *self.launcher;
+        let Launcher { batch, .. } = *self.launcher;
         let launch = Launch { cooperative: true, ..self.shared(team, teams.min(batch.rows), room) };
-        let exchange = cuda.take_zeroed(stream, 2 * 8 * launch.blocks)?;
+        let exchange = self.launcher.zeroed_scratch(2 * 8 * launch.blocks)?;
         self.params.exchange = exchange.address();
-        // SAFETY: the exchange has two words for each block, and the pool's quarantine keeps it.
+        // SAFETY: the exchange has two words for each block.
         let launched = unsafe { self.launcher.run(&launch, &self.params, &()) };
         // Under MPS a process may have fewer multiprocessors than it is told of, and the driver then refuses.
         // Any lasting failure shows again in the next launch.
@@ -109,14 +109,14 @@ impl Tiled<'_> {
     }
 
     fn in_two_passes(mut self) -> Result<()> {
-        let (Launcher { cuda, stream, batch, real, .. }, held) = (*self.launcher, self.held);
+        let (Launcher { batch, real, .. }, held) = (*self.launcher, self.held);
         let team = self.row_tiles.min(THREADS as usize);
-        let sums = cuda.take_for(stream, batch.rows * 3 * team * 8)?;
+        let sums = self.launcher.scratch(batch.rows * 3 * team * 8)?;
         (self.params.exchange, self.params.team, self.params.tiles, self.params.stashed) =
             (sums.address(), team as u32, (self.row_tiles / team) as u32, 0);
         let run = |form, blocks| {
             let launch = Launch::new(Kernel::Normalise { form, held, real }, batch.rows * blocks);
-            // SAFETY: there are three sums for each block of a row, and the pool's quarantine keeps them.
+            // SAFETY: there are three sums for each block of a row.
             unsafe { self.launcher.run(&launch, &self.params, &()) }
         };
         run(NormaliseForm::Sums, team)?;

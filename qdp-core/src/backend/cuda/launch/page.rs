@@ -35,7 +35,7 @@ impl Launcher<'_> {
         let (plan, batch, size) = (self.plan, self.batch, self.amplitude_bytes());
         let wide = plan.page(least_qubits(plan), plan.page_start);
         let step = (SCRATCH_BYTES / wide.state_bytes()).min(batch.rows);
-        let scratch = self.cuda.take_for(self.stream, step * wide.state_bytes())?;
+        let scratch = self.scratch(step * wide.state_bytes())?;
         pieces(0..batch.rows, step).try_for_each(|rows| {
             let part = Batch {
                 output: scratch.address(),
@@ -48,7 +48,7 @@ impl Launcher<'_> {
             let from = scratch.address() + (plan.page_start - wide.page_start) * size;
             let axes = [(rows.len(), wide.state_bytes() as isize), (plan.amplitudes(), size as isize)];
             let to = batch.output + rows.start * plan.state_bytes();
-            // SAFETY: both hold these rows, and the pool's quarantine keeps the scratch until the kernel has run.
+            // SAFETY: both hold these rows.
             unsafe { gather(self.cuda.context, self.stream, from, plan.precision.dtype(), &axes, to) }
         })
     }

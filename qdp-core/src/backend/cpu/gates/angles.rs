@@ -1,0 +1,227 @@
+//! From rows and weights to the matrices of a circuit's gates and the angles of its terms, in double, and back to
+//! the gradients of both.
+
+use std::num::Wrapping;
+use std::ops::Range;
+
+use bytemuck::cast_slice;
+use num_complex::Complex64;
+use qdp_kernels::gates::{Factor, factor};
+
+use super::lanes::{LANES, Lanes, Matrices, Overlaps, Pairs};
+use crate::backend::cpu::real::Real;
+use crate::backend::cpu::rows::Rows;
+use crate::base::dtype::Dtype;
+use crate::base::simd::vectorised;
+use crate::program::family::Fault;
+use crate::program::gates::expressions::Function;
+use crate::program::gates::fusion::Fused;
+
+pub(super) type Wide = Lanes<f64>;
+
+/// Dense weights: one set, or one for each row of the source.
+#[derive(Clone, Copy)]
+pub(in crate::backend::cpu) struct Weights<'a> {
+    pub bytes: &'a [u8],
+    pub is_double: bool,
+    /// Zero for one set.
+    pub stride: usize,
+}
+
+/// The angles of the rows in the lanes.
+pub(super) struct Angles<'a> {
+    pub fused: &'a Fused,
+    rows: &'a Rows<'a>,
+    weights: Weights<'a>,
+    lanes: Lanes<usize>,
+    nodes: Vec<Wide>,
+    /// One, or NaN for a bad row.
+    pub scale: Wide,
+}
+
+#[inline(always)]
+fn number(bytes: &[u8], is_double: bool, at: Lanes<usize>) -> Wide {
+    match is_double {
+        true => at.map(|at| cast_slice::<u8, f64>(bytes)[at]),
+        false => at.map(|at| cast_slice::<u8, f32>(bytes)[at].into()),
+    }
+}
+
+impl<'a> Angles<'a> {
+    /// Also gives the first of these rows that is bad. Lanes beyond them repeat the last.
+    pub fn new(
+        fused: &'a Fused,
+        rows: &'a Rows,
+        weights: Weights<'a>,
+        own: &Range<usize>,
+    ) -> (Self, Option<(usize, Fault)>) {
+        let lanes = Lanes::from_fn(|lane| (own.start + lane).min(own.end - 1));
+        let nodes = Vec::with_capacity(fused.expressions.nodes.len());
+        let mut angles = Self { fused, rows, weights, lanes, nodes, scale: Wide::default() };
+        for node in &fused.expressions.nodes {
+            let (function, x, y) = (Function::of(node), angles.value(node.left), angles.value(node.right));
+            angles.nodes.push(Wide::from_fn(|lane| function.value(x.0[lane], y.0[lane])));
+        }
+        // Zero times a value is zero only if that is finite.
+        let zero = Wide::default();
+        let columns = 0..if fused.given.is_some() { 0 } else { fused.width };
+        let features = columns.fold(zero, |sum, column| sum + zero * angles.feature(column));
+        let both = fused.checked.iter().fold(features, |sum, &id| sum + zero * angles.value(id));
+        angles.scale = both + Wide::all(1.0);
+        let bad = both.0.iter().position(|sum| sum.is_nan());
+        let fault =
+            |lane: usize| if features.0[lane].is_nan() { Fault::NotFinite } else { Fault::OutOfRange };
+        (angles, bad.map(|lane| (own.start + lane, fault(lane))))
+    }
+
+    #[inline(always)]
+    fn feature(&self, column: usize) -> Wide {
+        number(
+            self.rows.values,
+            self.rows.dtype == Dtype::F64,
+            self.lanes.map(|row| row * self.fused.width + column),
+        )
+    }
+
+    fn value(&self, id: u32) -> Wide {
+        let (expressions, Weights { bytes, is_double, stride }) = (&self.fused.expressions, self.weights);
+        if id < expressions.features {
+            self.feature(id as usize)
+        } else if expressions.is_weight(id) {
+            let weight = (id - expressions.features) as usize;
+            number(bytes, is_double, self.lanes.map(|row| (self.rows.first + row) * stride + weight))
+        } else {
+            expressions
+                .constant(id)
+                .map_or_else(|| self.nodes[(id - expressions.first_node()) as usize], Wide::all)
+        }
+    }
+
+    fn turns(&self, own: &Factor) -> Lanes<Wrapping<u64>> {
+        let angles = self.value(own.argument) * Wide::all(own.scale);
+        if angles.0 == [angles.0[0]; LANES] {
+            Lanes::all(f64::turn(angles.0[0]))
+        } else {
+            angles.map(f64::turn)
+        }
+    }
+
+    #[inline(always)]
+    fn factor(&self, own: &Factor) -> Matrices<f64> {
+        let (none, nothing) = (Wide::default(), Pairs::default());
+        if own.kind == factor::FIXED {
+            let all = |z: Complex64| Pairs::new(Wide::all(z.re), Wide::all(z.im));
+            let [a, b, c, d] = self.fused.matrices[own.argument as usize];
+            return Matrices([all(a), all(b), all(c), all(d)]);
+        }
+        let turn = Pairs::<f64>::rotation(self.turns(own));
+        let (cosine, sine) = (Pairs::new(turn.re, none), turn.im);
+        Matrices(match own.kind {
+            factor::X => [cosine, Pairs::new(none, -sine), Pairs::new(none, -sine), cosine],
+            factor::Y => [cosine, Pairs::new(-sine, none), Pairs::new(sine, none), cosine],
+            factor::Z => [turn.conj(), nothing, nothing, turn],
+            _ => [Pairs::new(Wide::all(1.0), none), nothing, nothing, turn],
+        })
+    }
+
+    #[inline(always)]
+    fn product(&self, gate: u32) -> Matrices<f64> {
+        let one = Pairs::new(Wide::all(1.0), Wide::default());
+        let mut product = Matrices([one, Pairs::default(), Pairs::default(), one]);
+        for (at, own) in self.fused.factors(gate).iter().enumerate() {
+            let own = self.factor(own);
+            product = if at == 0 { own } else { own.times(&product) };
+        }
+        product
+    }
+
+    #[inline(never)]
+    pub fn wide_matrices(&self, gate: u32) -> Matrices<f64> {
+        vectorised!(self.product(gate))
+    }
+
+    /// Rounded up or down in proportion, by the gate's number, so that the errors of a repeated gate do not pile up.
+    #[inline(always)]
+    pub fn matrices<T: Real>(&self, gate: u32) -> Matrices<T> {
+        let dropped = if size_of::<T>() == 4 { (1 << 29) - 1 } else { 0 };
+        let dither = u64::from(gate.wrapping_mul(0x9e37_79b9).wrapping_add(1 << 31) >> 3) & dropped;
+        let narrowed = |x: f64| T::of(f64::from_bits(x.to_bits().wrapping_add(dither) & !dropped));
+        let mut matrices = Matrices::default();
+        for (to, from) in matrices.0.iter_mut().zip(self.wide_matrices(gate).0) {
+            *to = Pairs::new(from.re.map(narrowed), from.im.map(narrowed));
+        }
+        matrices
+    }
+
+    pub fn term<T: Real>(&self, term: u32) -> Lanes<T::Turn> {
+        let parts = self.fused.factors(self.fused.gate_count() + term);
+        parts.iter().fold(Lanes::default(), |sum, part| sum + self.turns(part)).map(T::narrowed_turn)
+    }
+}
+
+/// The gradient of each operand, for the rows in the lanes.
+pub(super) struct Adjoints(pub Vec<Wide>);
+
+impl Adjoints {
+    pub fn new(fused: &Fused) -> Self {
+        Self(vec![Wide::default(); fused.expressions.count()])
+    }
+
+    #[inline(always)]
+    fn add(&mut self, id: u32, slope: Wide) {
+        self.0[id as usize] = self.0[id as usize] + slope;
+    }
+
+    /// Takes a term's sum, or a gate's overlaps, which go back through its factors.
+    pub fn add_entry(&mut self, angles: &Angles, entry: u32, sums: &Overlaps<f64>) {
+        let factors = angles.fused.factors(entry);
+        if entry >= angles.fused.gate_count() {
+            return factors.iter().for_each(|part| self.add(part.argument, sums[0] * Wide::all(part.scale)));
+        }
+        vectorised!(self.add_gate(angles, factors, sums));
+    }
+
+    #[inline(always)]
+    fn add_gate(&mut self, angles: &Angles, factors: &[Factor], sums: &Overlaps<f64>) {
+        let (trace, mut x, mut y, mut z) = (sums[0] + sums[1], sums[2], sums[3], sums[0] - sums[1]);
+        for (at, own) in factors.iter().enumerate().rev() {
+            let slope = match own.kind {
+                factor::FIXED => None,
+                factor::X => Some(x),
+                factor::Y => Some(y),
+                factor::Z => Some(z),
+                _ => Some((z - trace) * Wide::all(0.5)),
+            };
+            if let Some(slope) = slope {
+                self.add(own.argument, slope * Wide::all(own.scale));
+            }
+            if at > 0 {
+                let (matrix, none) = (angles.factor(own), Wide::default());
+                let after = Matrices([
+                    Pairs::new(z, none),
+                    Pairs::new(x, -y),
+                    Pairs::new(x, y),
+                    Pairs::new(-z, none),
+                ]);
+                let (top, bottom) = after.apply(matrix.0[0], matrix.0[2]);
+                let (top, bottom) = matrix.adjoint().apply(top, bottom);
+                (x, y, z) = (bottom.re, bottom.im, top.re);
+            }
+        }
+    }
+
+    /// Passes the nodes' gradients on to the features and weights.
+    pub fn finish(&mut self, angles: &Angles) {
+        let expressions = &angles.fused.expressions;
+        for node in expressions.nodes.iter().rev() {
+            let (function, own) = (Function::of(node), expressions.first_node() + node.place);
+            let [x, y, value] = [node.left, node.right, own].map(|id| angles.value(id).0);
+            let (slopes, adjoint) =
+                (Lanes::from_fn(|lane| function.slopes(x[lane], y[lane], value[lane])), self.0[own as usize]);
+            self.add(node.left, adjoint * slopes.map(|both| both[0]));
+            if function.is_binary() {
+                self.add(node.right, adjoint * slopes.map(|both| both[1]));
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The backward pass of a circuit on the CPU: it makes the states again, and undoes the gates on them and on
+//! their gradient together.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::angles::{Adjoints, Wide};
+use super::readouts::{Marginal, ProductState};
+use super::{Circuit, Group, Space, room};
+use crate::backend::cpu::gradient;
+use crate::backend::cpu::real::Real;
+use crate::backend::stages::Purpose;
+use crate::base::error::Result;
+use crate::base::workers::pieces;
+use crate::program::gates::readout::Readout;
+
+/// Consecutive parts of a slice. An empty one has as many empty parts as are asked for.
+fn parts<T>(values: &mut [T], length: usize) -> impl Iterator<Item = &mut [T]> {
+    values.chunks_mut(length.max(1)).chain(std::iter::repeat_with(Default::default))
+}
+
+impl Circuit<'_> {
+    /// `by_rows` and `by_weights` have the shapes of the input and the weights, or are empty if not wanted.
+    pub fn backward<T: Real>(&self, given: &[T], by_rows: &mut [T], by_weights: &mut [T]) -> Result<()> {
+        let (expressions, width) =
+            (&self.gates.fused.expressions, self.rows.plan.result_bytes() / size_of::<T>());
+        let (rows, weights, step) =
+            (given.len() / width, expressions.weights as usize, self.group_rows::<T>());
+        let (task_rows, is_shared, row_floats) =
+            (self.task_rows::<T>(rows), self.shares_states::<T>(rows), by_rows.len() / rows);
+        let (each_own, shared): (&mut [T], &mut [T]) =
+            if self.weights.stride > 0 { (by_weights, &mut []) } else { (&mut [], by_weights) };
+        let mut totals = vec![vec![0.0; shared.len()]; rows.div_ceil(task_rows)];
+        let outputs = parts(by_rows, task_rows * row_floats).zip(parts(each_own, task_rows * weights));
+        Self::each_task(
+            is_shared,
+            totals.iter_mut().zip(outputs),
+            |task, (totals, (by_rows, by_weights))| {
+                let (mut space, own) = (Space::default(), task * task_rows..rows.min((task + 1) * task_rows));
+                let outputs = parts(by_rows, step * row_floats).zip(parts(by_weights, step * weights));
+                for (rows, (by_rows, by_weights)) in pieces(own, step).zip(outputs) {
+                    let group = self.group::<T>(rows.clone(), &mut space.given)?;
+                    let Adjoints(adjoints) = self.backward_group(
+                        &group,
+                        &mut space,
+                        is_shared,
+                        &given[rows.start * width..rows.end * width],
+                    )?;
+                    let (of_features, of_weights) = adjoints[..expressions.first_constant() as usize]
+                        .split_at(expressions.features as usize);
+                    by_rows.fill(T::zero());
+                    if !by_rows.is_empty() {
+                        let start = cast_slice(&space.given);
+                        self.as_start(&rows, |own, _| {
+                            gradient::run::<T>(own, start, None, cast_slice_mut(by_rows))
+                        })
+                        .transpose()?;
+                    }
+                    for (lane, (by_row, by_weights)) in
+                        (0..rows.len()).zip(parts(by_rows, row_floats).zip(parts(by_weights, weights)))
+                    {
+                        by_row.iter_mut().zip(of_features).for_each(|(out, own)| *out += T::of(own.0[lane]));
+                        by_weights
+                            .iter_mut()
+                            .zip(of_weights)
+                            .for_each(|(out, own)| *out = T::of(own.0[lane]));
+                        totals.iter_mut().zip(of_weights).for_each(|(total, own)| *total += own.0[lane]);
+                    }
+                }
+                Ok(())
+            },
+        )?;
+        shared
+            .iter_mut()
+            .enumerate()
+            .for_each(|(weight, out)| *out = T::of(totals.iter().map(|part| part[weight]).sum()));
+        Ok(())
+    }
+
+    /// Also leaves the gradient of a given start in its place.
+    fn backward_group<T: Real>(
+        &self,
+        group: &Group,
+        space: &mut Space<T>,
+        is_shared: bool,
+        given: &[T],
+    ) -> Result<Adjoints> {
+        let (readout, angles, rows) = (&*self.gates.readout, &group.angles, group.rows.len());
+        let (mut adjoints, width) = (Adjoints::new(&self.gates.fused), given.len() / rows);
+        let mut word_gradients = Vec::new();
+        if let Readout::Expectations(observables) = readout {
+            let own = |column: u64| {
+                Wide::from_fn(|lane| given[lane.min(rows - 1) * width + column as usize].wide())
+            };
+            word_gradients.extend(observables.backward.rows().map(|entries| {
+                entries.iter().fold(Wide::default(), |sum, entry| {
+                    sum + own(entry.column) * Wide::all(entry.coefficient)
+                })
+            }));
+        }
+        if self.gates.has_closed_form() {
+            let state = ProductState::new(&group.start);
+            for ((gate, _), overlaps) in
+                group.start.iter().zip(state.overlaps(readout.words(), &word_gradients))
+            {
+                adjoints.add_entry(angles, *gate, &overlaps.map(|sum| sum * angles.scale));
+            }
+        } else {
+            let is_stored = !self.is_whole::<T>() || word_gradients.is_empty();
+            let floats = if is_stored { rows * self.floats() } else { 0 };
+            let (states, gradients) = (room(&mut space.states, floats)?, room(&mut space.gradients, floats)?);
+            let start: &mut [T] = cast_slice_mut(&mut space.given);
+            let schedule = self.schedule::<T>(Purpose::States)?;
+            self.passes(group, &schedule, [start, states, &mut []], is_shared)
+                .run(&mut space.tiles, &mut |_, _| {})?;
+            match readout {
+                Readout::States => gradients.copy_from_slice(given),
+                Readout::Expectations(_) => {}
+                &Readout::Reduced { ref bits, is_matrix } => {
+                    let each = states
+                        .chunks(self.floats())
+                        .zip(given.chunks(width))
+                        .zip(gradients.chunks_mut(self.floats()));
+                    for ((state, given), out) in each {
+                        Marginal { kept: bits, is_matrix }.write_gradient(
+                            cast_slice(state),
+                            given,
+                            cast_slice_mut(out),
+                        );
+                    }
+                }
+            }
+            let schedule = self.schedule::<T>(Purpose::Gradient)?;
+            let mut passes = self.passes(group, &schedule, [start, states, gradients], is_shared);
+            (passes.is_backward, passes.context.word_gradients) = (true, &word_gradients);
+            passes.run(&mut space.tiles, &mut |entry, sums| adjoints.add_entry(angles, entry, sums))?;
+        }
+        adjoints.finish(angles);
+        Ok(adjoints)
+    }
+}

@@ -1,0 +1,188 @@
+//! Eight values side by side: one for each of eight rows, or for each of eight tiles of a large state.
+
+use std::ops::{Add, Mul, Neg, Sub};
+
+use qdp_kernels::gates::{HELD, SLOTS};
+
+use crate::backend::cpu::real::Real;
+
+pub(super) const LANES: usize = 8;
+
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
+pub(super) struct Lanes<T>(pub [T; LANES]);
+
+impl<T: Copy + Default> Lanes<T> {
+    #[inline(always)]
+    pub fn all(value: T) -> Self {
+        Self([value; LANES])
+    }
+
+    #[inline(always)]
+    pub fn from_fn(value: impl Fn(usize) -> T) -> Self {
+        let mut lanes = Self::default();
+        for lane in 0..LANES {
+            lanes.0[lane] = value(lane);
+        }
+        lanes
+    }
+
+    #[inline(always)]
+    pub fn map<U: Copy + Default>(self, change: impl Fn(T) -> U) -> Lanes<U> {
+        Lanes::from_fn(
+            #[inline(always)]
+            |lane| change(self.0[lane]),
+        )
+    }
+
+    /// `other` in the lanes whose bits are set.
+    #[inline(always)]
+    pub fn or_where(self, lanes: u32, other: Self) -> Self {
+        Self::from_fn(
+            #[inline(always)]
+            |lane| if lanes >> lane & 1 == 1 { other.0[lane] } else { self.0[lane] },
+        )
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident),*) => {$(
+        impl<T: Copy + Default + $trait<Output = T>> $trait for Lanes<T> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self::from_fn(#[inline(always)] |lane| self.0[lane].$method(other.0[lane]))
+            }
+        }
+    )*};
+}
+operators!(Add add, Sub sub, Mul mul);
+
+impl<T: Copy + Default + Neg<Output = T>> Neg for Lanes<T> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn neg(self) -> Self {
+        self.map(T::neg)
+    }
+}
+
+/// Complex lanes.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Pairs<T> {
+    pub re: Lanes<T>,
+    pub im: Lanes<T>,
+}
+
+impl<T: Real> Pairs<T> {
+    #[inline(always)]
+    pub fn new(re: Lanes<T>, im: Lanes<T>) -> Self {
+        Self { re, im }
+    }
+
+    #[inline(always)]
+    pub fn plus(self, z: Self) -> Self {
+        Self::new(self.re + z.re, self.im + z.im)
+    }
+
+    #[inline(always)]
+    pub fn times(self, z: Self) -> Self {
+        Self::new(self.re * z.re - self.im * z.im, self.re * z.im + self.im * z.re)
+    }
+
+    #[inline(always)]
+    pub fn scaled(self, factor: Lanes<T>) -> Self {
+        Self::new(self.re * factor, self.im * factor)
+    }
+
+    #[inline(always)]
+    pub fn conj(self) -> Self {
+        Self::new(self.re, -self.im)
+    }
+
+    /// conj(self) × z.
+    #[inline(always)]
+    pub fn overlap(self, z: Self) -> Self {
+        Self::new(self.re * z.re + self.im * z.im, self.re * z.im - self.im * z.re)
+    }
+
+    #[inline(always)]
+    pub fn or_where(self, lanes: u32, other: Self) -> Self {
+        Self::new(self.re.or_where(lanes, other.re), self.im.or_where(lanes, other.im))
+    }
+
+    /// e^(i turn).
+    #[inline(always)]
+    pub fn rotation(turns: Lanes<T::Turn>) -> Self {
+        let mut z = Self::default();
+        for lane in 0..LANES {
+            let own = T::rotation(turns.0[lane]);
+            (z.re.0[lane], z.im.0[lane]) = (own.re, own.im);
+        }
+        z
+    }
+}
+
+/// A 2 × 2 matrix in each lane, row by row.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Matrices<T>(pub [Pairs<T>; 4]);
+
+impl<T: Real> Matrices<T> {
+    #[inline(always)]
+    pub fn apply(&self, x: Pairs<T>, y: Pairs<T>) -> (Pairs<T>, Pairs<T>) {
+        let [a, b, c, d] = &self.0;
+        (a.times(x).plus(b.times(y)), c.times(x).plus(d.times(y)))
+    }
+
+    #[inline(always)]
+    pub fn times(&self, other: &Self) -> Self {
+        let ((a, c), (b, d)) = (self.apply(other.0[0], other.0[2]), self.apply(other.0[1], other.0[3]));
+        Self([a, b, c, d])
+    }
+
+    #[inline(always)]
+    pub fn adjoint(&self) -> Self {
+        let [a, b, c, d] = self.0;
+        Self([a.conj(), c.conj(), b.conj(), d.conj()])
+    }
+
+    /// With zero and one exchanged in these lanes.
+    #[inline(always)]
+    pub fn flipped(&self, lanes: u32) -> Self {
+        let [a, b, c, d] = self.0;
+        Self([a.or_where(lanes, d), b.or_where(lanes, c), c.or_where(lanes, b), d.or_where(lanes, a)])
+    }
+}
+
+/// What a gate's gradient is made from: Im ⟨gradient|σ|state⟩ after it, for σ = |0⟩⟨0|, |1⟩⟨1|, X and Y.
+pub(super) type Overlaps<T> = [Lanes<T>; 4];
+
+/// Adds those of one pair of amplitudes and their gradient.
+#[inline(always)]
+pub(super) fn add_overlaps<T: Real>(
+    sums: &mut Overlaps<T>,
+    (x, y): (Pairs<T>, Pairs<T>),
+    (g, h): (Pairs<T>, Pairs<T>),
+) {
+    let (down, up) = (h.overlap(x), g.overlap(y));
+    *sums = [
+        sums[0] + g.overlap(x).im,
+        sums[1] + h.overlap(y).im,
+        sums[2] + (up.im + down.im),
+        sums[3] + (down.re - up.re),
+    ];
+}
+
+/// The Walsh-Hadamard transform along the slots from `first` on.
+#[inline(always)]
+pub(super) fn transform<V: Copy + Add<Output = V> + Sub<Output = V>>(values: &mut [V; HELD], first: usize) {
+    for slot in first..SLOTS {
+        for low in 0..HELD {
+            if low >> slot & 1 == 0 {
+                let high = low | 1 << slot;
+                (values[low], values[high]) = (values[low] + values[high], values[low] - values[high]);
+            }
+        }
+    }
+}

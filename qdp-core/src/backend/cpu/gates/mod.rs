@@ -1,0 +1,236 @@
+//! Circuits of gates on the CPU. Threads take groups of rows, or the tiles of one very large state.
+
+pub(super) mod angles;
+mod backward;
+mod lanes;
+mod passes;
+mod readouts;
+mod stage;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use self::angles::{Angles, Weights, Wide};
+use self::lanes::{LANES, Matrices};
+use self::passes::{Memory, Passes, geometry};
+use self::readouts::{Marginal, ProductState};
+use self::stage::{Context, Tiles};
+use super::normalise;
+use super::real::Real;
+use super::rows::Rows;
+use crate::backend::stages::{Purpose, Schedule};
+use crate::base::error::Result;
+use crate::base::workers::each_item;
+use crate::memory::host::zeroed;
+use crate::program::family::Normalise;
+use crate::program::gates::Gates;
+use crate::program::gates::readout::Readout;
+
+/// A thread takes at least this much of [`work`] at a time.
+const TASK_WORK: usize = 1 << 18;
+/// The weights' gradient is summed over at most so many parts of the rows, which take at most so many bytes.
+const MAX_PARTS: (usize, usize) = (256, 64 << 20);
+/// Up to this size, each thread has a state of its own.
+const OWN_STATE_BYTES: usize = 4 << 20;
+
+/// About the bytes whose filling takes as long as a row does.
+pub(super) fn work(gates: &Gates) -> usize {
+    let amplitudes = if gates.has_closed_form() { 0 } else { 1 << gates.fused.held_qubits() };
+    (gates.fused.entry_count() as usize + gates.readout.words().len() / 4)
+        .saturating_mul(2 * amplitudes + 200)
+}
+
+pub(super) struct Circuit<'a> {
+    pub gates: &'a Gates,
+    pub rows: &'a Rows<'a>,
+    pub weights: Weights<'a>,
+}
+
+/// What a thread keeps from one group of rows to the next.
+#[derive(Default)]
+struct Space<T> {
+    tiles: Tiles<T>,
+    given: Vec<u128>,
+    states: Vec<u128>,
+    gradients: Vec<u128>,
+}
+
+/// Room for `count` floats in a buffer.
+fn room<T: Real>(buffer: &mut Vec<u128>, count: usize) -> Result<&mut [T]> {
+    if size_of_val(&**buffer) < count * size_of::<T>() {
+        *buffer = zeroed(count * size_of::<T>())?;
+    }
+    Ok(&mut cast_slice_mut(buffer)[..count])
+}
+
+/// Rows that go through the circuit together.
+struct Group<'a> {
+    rows: Range<usize>,
+    angles: Angles<'a>,
+    start: Vec<(u32, Matrices<f64>)>,
+}
+
+impl<'a> Circuit<'a> {
+    fn is_whole<T: Real>(&self) -> bool {
+        self.gates.has_closed_form()
+            || geometry::<T>(&self.gates.fused).tile_bits == self.gates.fused.held_qubits()
+    }
+
+    fn group_rows<T: Real>(&self) -> usize {
+        if self.is_whole::<T>() { LANES } else { 1 }
+    }
+
+    /// The floats of a state.
+    fn floats(&self) -> usize {
+        2 << self.gates.fused.qubits
+    }
+
+    /// Whether threads share each state, and take the rows one after another.
+    fn shares_states<T: Real>(&self, rows: usize) -> bool {
+        let tile_groups = self.floats() >> 1 >> geometry::<T>(&self.gates.fused).tile_bits >> LANES.ilog2();
+        !self.is_whole::<T>() && (self.floats() * size_of::<T>() > OWN_STATE_BYTES || rows < tile_groups)
+    }
+
+    /// The rows of a task. They do not depend on the threads, since gradients are summed by task.
+    fn task_rows<T: Real>(&self, rows: usize) -> usize {
+        let parts =
+            (MAX_PARTS.1 / 8 / self.gates.fused.expressions.weights.max(1) as usize).clamp(1, MAX_PARTS.0);
+        rows.div_ceil(parts).max(TASK_WORK / work(self.gates)).next_multiple_of(self.group_rows::<T>())
+    }
+
+    fn schedule<T: Real>(&self, purpose: Purpose) -> Result<Arc<Schedule>> {
+        let make = || Ok(Schedule::new(self.gates, geometry::<T>(&self.gates.fused), purpose));
+        self.gates.cached([0, size_of::<T>() as u32, purpose as u32], make)
+    }
+
+    /// Calls `use_rows` with these rows as the normalise family sees them.
+    fn as_start<R>(&self, own: &Range<usize>, use_rows: impl FnOnce(&Rows, &Normalise) -> R) -> Option<R> {
+        let (family, row_bytes) = (self.gates.fused.given?, self.rows.plan.width * self.rows.dtype.size());
+        let (plan, values) =
+            (self.rows.plan.of_start(family), &self.rows.values[own.start * row_bytes..own.end * row_bytes]);
+        Some(use_rows(
+            &Rows { plan: &plan, values, first: self.rows.first + own.start, ..*self.rows },
+            &family,
+        ))
+    }
+
+    /// Checks the rows, and writes their start to `given` if they have one.
+    fn group<T: Real>(&self, rows: Range<usize>, given: &mut Vec<u128>) -> Result<Group<'a>> {
+        self.rows.cancel.check()?;
+        let fused = &*self.gates.fused;
+        let (angles, bad) = Angles::new(fused, self.rows, self.weights, &rows);
+        let checked = rows.start..bad.filter(|_| self.rows.validate).map_or(rows.end, |(row, _)| row + 1);
+        let start = |own: &Rows, family: &Normalise| {
+            normalise::encode::<T>(
+                own,
+                family,
+                cast_slice_mut(room::<T>(given, checked.len() * self.floats())?),
+            )
+        };
+        self.as_start(&checked, start).transpose()?;
+        bad.map_or(Ok(()), |(row, fault)| self.rows.reject(row, fault))?;
+        let gates = if fused.given.is_none() { &fused.start[..] } else { &[] };
+        let start = gates.iter().map(|gate| (gate.entry, angles.wide_matrices(gate.entry))).collect();
+        Ok(Group { rows, angles, start })
+    }
+
+    fn passes<'p, T: Real>(
+        &'p self,
+        group: &'p Group,
+        schedule: &'p Schedule,
+        memory: [&'p mut [T]; 3],
+        is_parallel: bool,
+    ) -> Passes<'p, T> {
+        let [given, states, gradients] = memory.map(T::shared);
+        Passes {
+            context: Context { angles: &group.angles, schedule, start: &group.start, word_gradients: &[] },
+            memory: Memory { given, states, gradients },
+            rows: group.rows.len(),
+            is_backward: false,
+            is_parallel,
+            cancel: self.rows.cancel,
+        }
+    }
+
+    /// Runs `task` on each of `items`: side by side, unless the threads share each state.
+    fn each_task<I: Send>(
+        is_shared: bool,
+        items: impl Iterator<Item = I>,
+        task: impl Fn(usize, I) -> Result<()> + Sync,
+    ) -> Result<()> {
+        if is_shared {
+            items.enumerate().try_for_each(|(index, item)| task(index, item))
+        } else {
+            each_item(items, task)
+        }
+    }
+
+    pub fn forward<T: Real>(&self, out: &mut [T]) -> Result<()> {
+        let width = self.rows.plan.result_bytes() / size_of::<T>();
+        let (rows, step) = (out.len() / width, self.group_rows::<T>());
+        let (task_rows, is_shared) = (self.task_rows::<T>(rows), self.shares_states::<T>(rows));
+        Self::each_task(is_shared, out.chunks_mut(task_rows * width), |task, out| {
+            let mut space = Space::default();
+            out.chunks_mut(step * width).enumerate().try_for_each(|(index, out)| {
+                let first = task * task_rows + index * step;
+                let group = self.group::<T>(first..first + out.len() / width, &mut space.given)?;
+                self.forward_group(&group, &mut space, is_shared, out)
+            })
+        })
+    }
+
+    fn forward_group<T: Real>(
+        &self,
+        group: &Group,
+        space: &mut Space<T>,
+        is_shared: bool,
+        out: &mut [T],
+    ) -> Result<()> {
+        let (floats, width) = (group.rows.len() * self.floats(), out.len() / group.rows.len());
+        let (given, tiles) = (cast_slice_mut(&mut space.given), &mut space.tiles);
+        let mut write_states = |given, states: &mut [T]| {
+            self.passes(
+                group,
+                &*self.schedule::<T>(Purpose::States)?,
+                [cast_slice_mut::<T, T>(given), states, &mut []],
+                is_shared,
+            )
+            .run(tiles, &mut |_, _| {})
+        };
+        match &*self.gates.readout {
+            Readout::States => write_states(given, out)?,
+            &Readout::Reduced { ref bits, is_matrix } => {
+                let (states, marginal) =
+                    (room(&mut space.states, floats)?, Marginal { kept: bits, is_matrix });
+                write_states(given, states)?;
+                for (state, out) in states.chunks(self.floats()).zip(out.chunks_mut(width)) {
+                    marginal.write(cast_slice(state), out);
+                }
+            }
+            Readout::Expectations(observables) => {
+                let mut words = vec![Wide::default(); observables.words.len()];
+                if self.gates.has_closed_form() {
+                    let state = ProductState::new(&group.start);
+                    words
+                        .iter_mut()
+                        .zip(&observables.words)
+                        .for_each(|(value, word)| *value = state.word(word, 0) * group.angles.scale);
+                } else {
+                    let schedule = self.schedule::<T>(Purpose::Words)?;
+                    let states = room(&mut space.states, if schedule.passes.len() > 1 { floats } else { 0 })?;
+                    self.passes(group, &schedule, [given, states, &mut []], is_shared)
+                        .run(tiles, &mut |word, sums| words[word as usize] = sums[0])?;
+                }
+                for (column, entries) in observables.forward.rows().enumerate() {
+                    let sum = entries.iter().fold(Wide::default(), |sum, entry| {
+                        sum + words[entry.column as usize] * Wide::all(entry.coefficient)
+                    });
+                    out.chunks_mut(width).zip(sum.0).for_each(|(row, value)| row[column] = T::of(value));
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! The read-outs that are no sums of a stage: those of product states, and density matrices.
+
+use bytemuck::cast_slice_mut;
+use num_complex::{Complex, Complex64};
+
+use super::angles::Wide;
+use super::lanes::{Matrices, Overlaps, Pairs, add_overlaps};
+use crate::backend::cpu::real::Real;
+use crate::program::gates::list::bits;
+use crate::program::gates::readout::Word;
+
+/// The amplitudes of each qubit of a product state.
+pub(super) struct ProductState(Vec<(Pairs<f64>, Pairs<f64>)>);
+
+/// 0 for X, 1 for Y and 2 for Z.
+fn axis(word: &Word, qubit: usize) -> usize {
+    if word.flips >> qubit & 1 == 0 { 2 } else { (word.signs >> qubit & 1) as usize }
+}
+
+impl ProductState {
+    pub fn new(start: &[(u32, Matrices<f64>)]) -> Self {
+        Self(start.iter().map(|(_, gate)| (gate.0[0], gate.0[2])).collect())
+    }
+
+    /// The word's value, without the factors of the qubits in `left_out`.
+    pub fn word(&self, word: &Word, left_out: u64) -> Wide {
+        bits((word.flips | word.signs) & !left_out).fold(Wide::all(word.sign()), |product, qubit| {
+            let (x, y) = self.0[qubit];
+            let both = x.overlap(y).scaled(Wide::all(2.0));
+            product * [both.re, both.im, x.overlap(x).re - y.overlap(y).re][axis(word, qubit)]
+        })
+    }
+
+    /// The overlaps of each qubit's gate, from the gradients of the words.
+    pub fn overlaps(&self, words: &[Word], gradients: &[Wide]) -> impl Iterator<Item = Overlaps<f64>> {
+        let mut slopes = vec![[Wide::default(); 3]; self.0.len()];
+        for (word, &gradient) in words.iter().zip(gradients) {
+            for qubit in bits(word.flips | word.signs) {
+                let slope = &mut slopes[qubit][axis(word, qubit)];
+                *slope = *slope + (gradient + gradient) * self.word(word, 1 << qubit);
+            }
+        }
+        self.0.iter().zip(slopes).map(|(&(x, y), [by_x, by_y, by_z])| {
+            let (mut sums, across) = (Overlaps::default(), Pairs::new(by_x, by_y));
+            let gradient = (x.scaled(by_z).plus(across.overlap(y)), across.times(x).plus(y.scaled(-by_z)));
+            add_overlaps(&mut sums, (x, y), gradient);
+            sums
+        })
+    }
+}
+
+/// The density matrix of some bits, or its diagonal.
+pub(super) struct Marginal<'a> {
+    pub kept: &'a [u32],
+    pub is_matrix: bool,
+}
+
+fn wide<T: Real>(z: Complex<T>) -> Complex64 {
+    Complex::new(z.re.wide(), z.im.wide())
+}
+
+impl Marginal<'_> {
+    /// The index of each value of the kept bits, in order.
+    fn lines(&self) -> impl Iterator<Item = usize> {
+        (0..1_usize << self.kept.len()).scan(0, |index, line| {
+            let changed = if line == 0 { 0 } else { line.trailing_zeros() as usize + 1 };
+            *index = self.kept[..changed].iter().fold(*index, |index, bit| index ^ 1 << bit);
+            Some(*index)
+        })
+    }
+
+    /// Each value of the other bits.
+    fn rests(&self, amplitudes: usize) -> impl Iterator<Item = usize> {
+        let mask = self.kept.iter().fold(amplitudes - 1, |mask, bit| mask & !(1 << bit));
+        std::iter::successors(Some(0), move |&rest: &usize| {
+            Some(rest.wrapping_sub(mask) & mask).filter(|&next| next != 0)
+        })
+    }
+
+    pub fn write<T: Real>(&self, state: &[Complex<T>], out: &mut [T]) {
+        if !self.is_matrix {
+            for (line, out) in self.lines().zip(out) {
+                *out = T::of(self.rests(state.len()).map(|rest| wide(state[line | rest]).norm_sqr()).sum());
+            }
+            return;
+        }
+        let lines: Vec<_> = self.lines().collect();
+        let (mut sums, mut own) = (vec![Complex64::ZERO; lines.len().pow(2)], Vec::new());
+        for rest in self.rests(state.len()) {
+            own.splice(.., lines.iter().map(|line| wide(state[line | rest])));
+            for (sums, x) in sums.chunks_exact_mut(own.len()).zip(&own) {
+                sums.iter_mut().zip(&own).for_each(|(sum, y)| *sum += x * y.conj());
+            }
+        }
+        let out: &mut [Complex<T>] = cast_slice_mut(out);
+        out.iter_mut().zip(sums).for_each(|(out, sum)| *out = Complex::new(T::of(sum.re), T::of(sum.im)));
+    }
+
+    /// The gradient of the state, from that of the values.
+    pub fn write_gradient<T: Real>(&self, state: &[Complex<T>], given: &[T], out: &mut [Complex<T>]) {
+        if !self.is_matrix {
+            for (line, &given) in self.lines().zip(given) {
+                self.rests(state.len())
+                    .for_each(|rest| out[line | rest] = state[line | rest] * (given + given));
+            }
+            return;
+        }
+        let (lines, given): (Vec<_>, &[Complex<T>]) = (self.lines().collect(), bytemuck::cast_slice(given));
+        let entry = |a: usize, b: usize| given[a * lines.len() + b] + given[b * lines.len() + a].conj();
+        for rest in self.rests(state.len()) {
+            for (a, line) in lines.iter().enumerate() {
+                out[line | rest] =
+                    lines.iter().enumerate().map(|(b, other)| entry(a, b) * state[other | rest]).sum();
+            }
+        }
+    }
+}

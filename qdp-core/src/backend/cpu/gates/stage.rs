@@ -1,0 +1,349 @@
+//! One stage on the tiles in the lanes, forward or backward. The 16 amplitudes that its directions span stay in
+//! the first-level cache while all its gates act on them.
+
+use std::ops::{Add, Neg};
+
+use qdp_kernels::gates::{HELD, NONE, Parity, Slot, Stage, flag, stage};
+
+use super::angles::{Angles, Wide};
+use super::lanes::{LANES, Lanes, Matrices, Overlaps, Pairs, add_overlaps, transform};
+use crate::backend::cpu::real::Real;
+use crate::backend::stages::Schedule;
+use crate::base::simd::vectorised;
+use crate::program::gates::list::{bits, is_odd};
+
+/// Takes the sums of a word, or of a gate's or term's entry.
+pub(super) type Emit<'a> = &'a mut dyn FnMut(u32, &Overlaps<f64>);
+
+/// A tile in each lane.
+#[derive(Default)]
+pub(super) struct Tiles<T> {
+    pub states: Vec<Pairs<T>>,
+    /// Empty in a forward pass.
+    pub gradients: Vec<Pairs<T>>,
+    /// Each tile's first position.
+    pub positions: Lanes<u64>,
+}
+
+/// What the stages of a pass share.
+pub(super) struct Context<'a> {
+    pub angles: &'a Angles<'a>,
+    pub schedule: &'a Schedule,
+    /// Each qubit's start gate, by entry.
+    pub start: &'a [(u32, Matrices<f64>)],
+    /// The gradient of each word, in a backward pass.
+    pub word_gradients: &'a [Wide],
+}
+
+/// A parity, with what is the same for all of a tile.
+struct Signed<V> {
+    mask: u64,
+    class: usize,
+    /// Where the parity of the address is even, and where it is odd.
+    values: [V; 2],
+}
+
+struct Gate<'a, T> {
+    matrices: Matrices<T>,
+    direction: usize,
+    /// Which of the held amplitudes have the slot's bit clear.
+    lows: [usize; HELD / 2],
+    controls: Vec<(&'a Parity, u32)>,
+    overlaps: Option<Overlaps<T>>,
+}
+
+struct Walk<'a> {
+    context: &'a Context<'a>,
+    stage: &'a Stage,
+    positions: Lanes<u64>,
+    offsets: [usize; HELD],
+}
+
+fn wide<T: Real>(lanes: Lanes<T>) -> Wide {
+    lanes.map(T::wide)
+}
+
+impl<'a> Walk<'a> {
+    /// The lanes whose tiles make this parity odd.
+    fn odd_lanes(&self, mask: u64) -> u32 {
+        (0..LANES).map(|lane| u32::from(is_odd(mask & self.positions.0[lane])) << lane).sum()
+    }
+
+    #[inline(always)]
+    fn first(&self, group: usize) -> usize {
+        usize::from(self.stage.threads[0][group % 16] ^ self.stage.threads[1][group / 16 % 16])
+    }
+
+    fn parities(&self) -> &'a [Parity] {
+        self.context.schedule.parities_of(self.stage)
+    }
+
+    fn signed<V: Copy + Default + Neg<Output = V>>(
+        &self,
+        value: impl Fn(&Parity) -> Lanes<V>,
+    ) -> Vec<Signed<Lanes<V>>> {
+        let signed = |(at, parity): (usize, &Parity)| {
+            let value = value(parity);
+            let value = value.or_where(self.odd_lanes(parity.mask), -value);
+            let class = self.stage.ends.partition_point(|&end| usize::from(end) <= at);
+            Signed { mask: parity.mask, class, values: [value, -value] }
+        };
+        self.parities().iter().enumerate().map(signed).collect()
+    }
+
+    fn gate<T: Real>(&self, slot: usize, is_undone: bool) -> Gate<'a, T> {
+        let (Slot { mask, controls }, gate, sum) = (self.stage.slots[slot], self.stage.gates[slot], self.stage.sums[slot]);
+        let matrices = self.context.angles.matrices(gate).flipped(self.odd_lanes(mask));
+        let controls = &self.context.schedule.parities[controls[0] as usize..controls[1] as usize];
+        Gate {
+            matrices: if is_undone { matrices.adjoint() } else { matrices },
+            direction: self.stage.directions[slot].into(),
+            lows: std::array::from_fn(|pair| pair >> slot << (slot + 1) | pair & ((1 << slot) - 1)),
+            controls: controls.iter().map(|control| (control, self.odd_lanes(control.mask))).collect(),
+            overlaps: (sum != NONE).then(Overlaps::default),
+        }
+    }
+}
+
+/// The sum of each class's values, with their signs at `first`.
+#[inline(always)]
+fn by_class<V: Copy + Default + Add<Output = V>>(parities: &[Signed<V>], first: usize) -> [V; HELD] {
+    let mut sums = [V::default(); HELD];
+    for each in parities {
+        sums[each.class % HELD] =
+            sums[each.class % HELD] + each.values[usize::from(is_odd(each.mask & first as u64))];
+    }
+    sums
+}
+
+/// Adds each class's value to its parities' sums, with their signs at `first`.
+#[inline(always)]
+fn add_signed<T: Real>(
+    sums: &mut [Lanes<T>],
+    signs: &[Signed<Lanes<T>>],
+    first: usize,
+    values: &[Lanes<T>; HELD],
+) {
+    for (sum, each) in sums.iter_mut().zip(signs) {
+        *sum = *sum + values[each.class % HELD] * each.values[usize::from(is_odd(each.mask & first as u64))];
+    }
+}
+
+impl<T: Real> Gate<'_, T> {
+    /// The lanes in which the controls let it act on a held amplitude.
+    #[inline(always)]
+    fn enabled(&self, first: usize, held: usize) -> u32 {
+        let lanes = |&(control, odd): &(&Parity, u32)| {
+            if (control.index >> held & 1 == 1) != is_odd(control.mask & first as u64) { !odd } else { odd }
+        };
+        self.controls.iter().map(lanes).fold((1 << LANES) - 1, |all, own| all & own)
+    }
+
+    #[inline(always)]
+    fn apply(&self, tile: &mut [Pairs<T>], first: usize, offsets: &[usize; HELD]) {
+        if self.controls.is_empty() {
+            for low in self.lows {
+                let at = first ^ offsets[low % HELD];
+                let (x, y) = self.matrices.apply(tile[at], tile[at ^ self.direction]);
+                (tile[at], tile[at ^ self.direction]) = (x, y);
+            }
+            return;
+        }
+        for low in self.lows {
+            let (at, lanes) = (first ^ offsets[low % HELD], self.enabled(first, low));
+            if lanes != 0 {
+                let (x, y) = (tile[at], tile[at ^ self.direction]);
+                let (new_x, new_y) = self.matrices.apply(x, y);
+                (tile[at], tile[at ^ self.direction]) = (x.or_where(lanes, new_x), y.or_where(lanes, new_y));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn weigh(&mut self, states: &[Pairs<T>], gradients: &[Pairs<T>], first: usize, offsets: &[usize; HELD]) {
+        let Some(before) = self.overlaps else { return };
+        let mut sums = Overlaps::default();
+        for low in self.lows {
+            let (at, other) = (first ^ offsets[low % HELD], first ^ offsets[low % HELD] ^ self.direction);
+            let mut gradient = (gradients[at], gradients[other]);
+            if !self.controls.is_empty() {
+                let (off, none) = (!self.enabled(first, low), Pairs::default());
+                gradient = (gradient.0.or_where(off, none), gradient.1.or_where(off, none));
+            }
+            add_overlaps(&mut sums, (states[at], states[other]), gradient);
+        }
+        self.overlaps =
+            Some([before[0] + sums[0], before[1] + sums[1], before[2] + sums[2], before[3] + sums[3]]);
+    }
+}
+
+impl<T: Real> Tiles<T> {
+    pub fn run(&mut self, context: &Context, stage: &Stage, emit: Emit) {
+        let offset = |held: usize| {
+            bits(held as u64).fold(0, |address, slot| address ^ usize::from(stage.directions[slot]))
+        };
+        let walk = &Walk { context, stage, positions: self.positions, offsets: std::array::from_fn(offset) };
+        match (stage.kind, self.gradients.is_empty()) {
+            (stage::START, _) => self.start(walk),
+            (stage::GATES, true) => self.gates(walk),
+            (stage::GATES, false) => self.undo_gates(walk, emit),
+            (_, true) => self.sum_words(walk, emit),
+            (_, false) => self.seed_words(walk),
+        }
+    }
+
+    /// Calls `visit` with each group's first address. It must be inlined all the way down.
+    #[inline(always)]
+    fn each_group(&mut self, walk: &Walk, mut visit: impl FnMut(&mut [Pairs<T>], &mut [Pairs<T>], usize)) {
+        let (states, gradients) = (&mut self.states[..], &mut self.gradients[..]);
+        vectorised!(for group in 0..states.len() / HELD {
+            visit(states, gradients, walk.first(group));
+        });
+    }
+
+    fn start(&mut self, walk: &Walk) {
+        let column = |gate: u32, mask: u64| {
+            let own = walk.context.start.iter().find(|own| own.0 == gate).expect("a start gate").1.0;
+            let [zero, one] = [own[0], own[2]].map(|z| Pairs::new(z.re.map(T::of), z.im.map(T::of)));
+            [zero.or_where(walk.odd_lanes(mask), one), one.or_where(walk.odd_lanes(mask), zero)]
+        };
+        let mut held = [Pairs::new(walk.context.angles.scale.map(T::of), Lanes::default()); HELD];
+        for (slot, own) in walk.stage.slots.iter().enumerate() {
+            let [zero, one] = column(walk.stage.gates[slot], own.mask);
+            (0..1 << slot).for_each(|at| {
+                (held[at], held[at | 1 << slot]) = (held[at].times(zero), held[at].times(one))
+            });
+        }
+        let others: Vec<_> =
+            walk.parities().iter().map(|qubit| (qubit.mask, column(qubit.index, qubit.mask))).collect();
+        self.each_group(
+            walk,
+            #[inline(always)]
+            |states, _, first| {
+                let mut factor = Pairs::new(Lanes::all(T::one()), Lanes::default());
+                for (mask, column) in &others {
+                    factor = factor.times(column[usize::from(is_odd(mask & first as u64))]);
+                }
+                for (offset, own) in walk.offsets.iter().zip(&held) {
+                    states[first ^ offset] = own.times(factor);
+                }
+            },
+        );
+    }
+
+    fn gates(&mut self, walk: &Walk) {
+        let terms = walk.signed(|term| walk.context.angles.term::<T>(term.index));
+        let gates: Vec<_> = (0..walk.stage.used_slots as usize).map(|slot| walk.gate(slot, false)).collect();
+        self.each_group(
+            walk,
+            #[inline(always)]
+            |states, _, first| {
+                if !terms.is_empty() {
+                    let mut turns = by_class(&terms, first);
+                    transform(&mut turns, 0);
+                    for (offset, turns) in walk.offsets.iter().zip(turns) {
+                        states[first ^ offset] = states[first ^ offset].times(Pairs::rotation(turns));
+                    }
+                }
+                for gate in &gates {
+                    gate.apply(states, first, &walk.offsets);
+                }
+            },
+        );
+    }
+
+    fn undo_gates(&mut self, walk: &Walk, emit: Emit) {
+        let (terms, signs) = (
+            walk.signed(|term| -walk.context.angles.term::<T>(term.index)),
+            walk.signed(|_| Lanes::all(T::one())),
+        );
+        let mut gates: Vec<_> =
+            (0..walk.stage.used_slots as usize).map(|slot| walk.gate(slot, true)).collect();
+        let mut sums = vec![Lanes::default(); terms.len()];
+        self.each_group(
+            walk,
+            #[inline(always)]
+            |states, gradients, first| {
+                for gate in gates.iter_mut().rev() {
+                    gate.weigh(states, gradients, first, &walk.offsets);
+                    if walk.stage.flags & flag::LEADING == 0 {
+                        gate.apply(states, first, &walk.offsets);
+                        gate.apply(gradients, first, &walk.offsets);
+                    }
+                }
+                if !terms.is_empty() {
+                    let (mut turns, mut weights) = (by_class(&terms, first), [Lanes::default(); HELD]);
+                    transform(&mut turns, 0);
+                    for held in 0..HELD {
+                        let (at, factor) = (first ^ walk.offsets[held], Pairs::rotation(turns[held]));
+                        weights[held] = states[at].overlap(gradients[at]).im;
+                        (states[at], gradients[at]) = (states[at].times(factor), gradients[at].times(factor));
+                    }
+                    transform(&mut weights, 0);
+                    add_signed(&mut sums, &signs, first, &weights);
+                }
+            },
+        );
+        for ((gate, slot), entry) in gates.iter().zip(&walk.stage.slots).zip(walk.stage.gates) {
+            if let Some([zero, one, x, y]) = gate.overlaps.map(|sums| sums.map(wide)) {
+                let odd = walk.odd_lanes(slot.mask);
+                emit(entry, &[zero.or_where(odd, one), one.or_where(odd, zero), x, y.or_where(odd, -y)]);
+            }
+        }
+        for (term, sum) in walk.parities().iter().zip(sums).filter(|(term, _)| term.sum != NONE) {
+            emit(walk.context.angles.fused.gate_count() + term.index, &[wide(sum); 4]);
+        }
+    }
+
+    fn sum_words(&mut self, walk: &Walk, emit: Emit) {
+        let (signs, flips) =
+            (walk.signed(|_| Lanes::all(T::one())), walk.stage.kind == stage::FLIPPING_WORDS);
+        let mut sums = vec![Lanes::default(); signs.len()];
+        self.each_group(
+            walk,
+            #[inline(always)]
+            |states, _, first| {
+                let mut values = [Lanes::default(); HELD];
+                for low in (0..HELD / 2).map(|pair| 2 * pair) {
+                    let (x, y) = (states[first ^ walk.offsets[low]], states[first ^ walk.offsets[low + 1]]);
+                    (values[low], values[low + 1]) = match flips {
+                        true => (x.overlap(y).re + x.overlap(y).re, x.overlap(y).im + x.overlap(y).im),
+                        false => (x.overlap(x).re + y.overlap(y).re, x.overlap(x).re - y.overlap(y).re),
+                    };
+                }
+                transform(&mut values, 1);
+                add_signed(&mut sums, &signs, first, &values);
+            },
+        );
+        walk.parities().iter().zip(sums).for_each(|(word, sum)| emit(word.index, &[wide(sum); 4]));
+    }
+
+    /// Adds 2 Σ c P |state⟩ to the gradient, for the words P and their gradients c.
+    fn seed_words(&mut self, walk: &Walk) {
+        let words = walk
+            .signed(|word| walk.context.word_gradients[word.index as usize].map(|value| T::of(2.0 * value)));
+        let flips = walk.stage.kind == stage::FLIPPING_WORDS;
+        self.each_group(
+            walk,
+            #[inline(always)]
+            |states, gradients, first| {
+                let mut values = by_class(&words, first);
+                transform(&mut values, 1);
+                for low in (0..HELD / 2).map(|pair| 2 * pair) {
+                    let (at, other, both) = (
+                        first ^ walk.offsets[low],
+                        first ^ walk.offsets[low + 1],
+                        Pairs::new(values[low], values[low + 1]),
+                    );
+                    let (g, h) = match flips {
+                        true => (both.overlap(states[other]), both.times(states[at])),
+                        false => {
+                            (states[at].scaled(both.re + both.im), states[other].scaled(both.re - both.im))
+                        }
+                    };
+                    (gradients[at], gradients[other]) = (gradients[at].plus(g), gradients[other].plus(h));
+                }
+            },
+        );
+    }
+}

@@ -1,0 +1,136 @@
+//! The backward pass of a circuit on a GPU: it makes the states again, and undoes the gates on them and on their
+//! gradient together.
+
+use qdp_kernels::GatesKernel;
+use qdp_kernels::gates::{Slopes, Totals, Words};
+use qdp_kernels::params::Batch;
+
+use super::{Call, Chunk};
+use crate::backend::Backward;
+use crate::backend::cuda::launch::Launcher;
+use crate::backend::stages::Purpose;
+use crate::base::dtype::Dtype;
+use crate::base::error::Result;
+use crate::memory::array::Array;
+use crate::program::gates::Gates;
+use crate::program::gates::readout::Readout;
+
+impl Launcher<'_> {
+    /// The batch's output takes the gradient of its rows, unless it is null.
+    ///
+    /// # Safety
+    /// The arrays must fit the plan and be valid until the kernels have run.
+    pub(in crate::backend::cuda::launch) unsafe fn undo_gates(
+        &self,
+        gates: &Gates,
+        arrays: &Backward,
+    ) -> Result<()> {
+        let (call, dtype) = (self.call(gates, true)?, arrays.input.dtype());
+        let row_bytes = if arrays.out.is_some() { self.plan.width * dtype.size() } else { 0 };
+        self.each_chunk(&call, row_bytes, |chunk, rows| {
+            let (weights, is_each_own) = (call.angles.weight_count as usize, call.angles.weight_stride > 0);
+            let (by_weights, output) =
+                (chunk.at(call.space.by_weights), arrays.weights_out.as_ref().filter(|_| weights > 0));
+            // SAFETY: the caller vouches for the arrays, and the space has room for the rest.
+            unsafe {
+                let (sum_of_entry, sum_count) =
+                    chunk.sum_overlaps(arrays.result_gradient.slice(rows.clone()).address(), dtype)?;
+                let slopes = Slopes {
+                    sums: chunk.at(call.space.sums),
+                    sum_of_entry,
+                    features: chunk.launcher.batch.output,
+                    weights: output.map_or(0, |out| {
+                        if is_each_own { out.slice(rows.clone()).address() } else { by_weights }
+                    }),
+                    weight_strides: if is_each_own { [weights, 1] } else { [1, rows.len()] },
+                    sum_count,
+                    adds_to_features: gates.fused.given.is_some().into(),
+                };
+                chunk.run(
+                    GatesKernel::FactorSlopes,
+                    rows.len() * gates.fused.entry_count() as usize,
+                    &chunk.angles,
+                    &slopes,
+                )?;
+                chunk.run(
+                    GatesKernel::OperandSlopes,
+                    rows.len() << chunk.angles.lane_bits,
+                    &chunk.angles,
+                    &slopes,
+                )?;
+                let Some(output) = output.filter(|_| !is_each_own).map(Array::address) else { return Ok(()) };
+                let (count, accumulate) = (rows.len(), (rows.start > 0).into());
+                chunk.add_up(Totals {
+                    input: by_weights,
+                    output,
+                    runs: weights,
+                    count,
+                    runs_per_row: weights,
+                    accumulate,
+                    ..Totals::default()
+                })
+            }
+        })
+    }
+}
+
+impl Chunk<'_> {
+    /// Makes the sums of every gate and term, and the gradient of the rows by way of a given start. Returns the
+    /// table of each entry's first sum, and the sums in a row.
+    ///
+    /// # Safety
+    /// `given` must hold the gradient of the chunk's result.
+    unsafe fn sum_overlaps(&self, given: usize, dtype: Dtype) -> Result<(usize, u32)> {
+        let (Call { gates, space, shared, .. }, Launcher { plan, batch, .. }) = (self.call, self.launcher);
+        let (fused, states, gradients) = (&gates.fused, self.at(space.states), self.at(space.gradients));
+        let words = Words { input: given, output: self.at(space.word_gradients), ..shared.tables.words[1] };
+        // SAFETY: the space has a buffer for the states, one for their gradient, and one for a given start.
+        unsafe {
+            if words.output_width > 0 {
+                self.run(GatesKernel::Combine, self.rows() * words.output_width as usize, &words, &())?;
+            }
+            if gates.has_closed_form() {
+                let (input, input_width, output_width) = (words.output, words.output_width, 4 * fused.qubits);
+                let overlaps =
+                    Words { input, input_width, output: self.at(space.sums), output_width, ..words };
+                self.run(
+                    GatesKernel::ProductOverlaps,
+                    self.rows() * fused.qubits as usize,
+                    &self.angles,
+                    &overlaps,
+                )?;
+                return Ok((shared.tables.sum_of_entry, output_width));
+            }
+            self.run_forward(Purpose::States, states, dtype)?;
+            let mut loaded = match &*gates.readout {
+                Readout::States => given,
+                Readout::Expectations(_) => 0,
+                Readout::Reduced { bits, is_matrix } => {
+                    self.run(
+                        GatesKernel::Expand,
+                        self.rows() << fused.qubits,
+                        &self.reduced(bits, *is_matrix, given),
+                        &(),
+                    )?;
+                    gradients
+                }
+            };
+            let (schedule, tiled) = self.schedule(Purpose::Gradient)?;
+            let start = space.given.filter(|_| batch.output != 0).map_or(0, |offset| self.at(offset));
+            for (number, pass) in schedule.passes.iter().enumerate().rev() {
+                let stored = if number > 0 {
+                    [if pass.changes_states { states } else { 0 }, gradients]
+                } else {
+                    [0, start]
+                };
+                self.pass(Purpose::Gradient, number, [states, stored[0]], [loaded, stored[1]])?;
+                loaded = gradients;
+            }
+            if let Some(family) = fused.given.filter(|_| start != 0) {
+                let (plan, batch): (_, &Batch) = (plan.of_start(family), batch);
+                self.launcher.with_batch(&plan, batch).undo_normalise(&family, start, dtype)?;
+            }
+            Ok((tiled.tables.sum_of_entry, schedule.sum_count))
+        }
+    }
+}

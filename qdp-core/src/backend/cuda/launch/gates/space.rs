@@ -1,0 +1,155 @@
+//! The working space of a circuit on a GPU, and how many rows fit in it at a time.
+
+use super::tables;
+use crate::backend::stages::{Purpose, Schedule};
+use crate::base::error::Result;
+use crate::program::gates::Gates;
+use crate::program::gates::fusion::Fused;
+use crate::program::gates::readout::Readout;
+use crate::program::plan::Plan;
+
+/// What a chunk of rows may take in all, if it gives the states and if it does not.
+const BYTES: [usize; 2] = [128 << 20, 512 << 20];
+/// What it may take of the tables that grow with depth, unless it would then leave the GPU idle.
+const TABLE_BYTES: usize = 64 << 20;
+const BUSY_AMPLITUDES: usize = 1 << 20;
+const ALIGNMENT: usize = 256;
+
+/// The sums of a row are made in 2 to this power parts, one for each warp.
+pub(super) fn part_bits(fused: &Fused) -> u32 {
+    fused.held_qubits().saturating_sub(9)
+}
+
+/// The same for a density matrix or its diagonal.
+pub(super) fn reduced_part_bits(fused: &Fused, kept: usize) -> u32 {
+    (fused.qubits - kept as u32).saturating_sub(11)
+}
+
+/// The offset of each buffer.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Space {
+    pub rows: usize,
+    pub bytes: usize,
+    pub values: usize,
+    pub scales: usize,
+    pub matrices: usize,
+    pub turns: usize,
+    pub sums: usize,
+    pub adjoints: usize,
+    pub word_gradients: usize,
+    pub by_weights: usize,
+    pub parts: usize,
+    pub states: usize,
+    pub gradients: usize,
+    /// None where given states can be loaded from the place that they are stored to.
+    pub given: Option<usize>,
+}
+
+/// The schedule of a forward pass.
+pub(super) fn forward_purpose(gates: &Gates) -> Purpose {
+    if gates.readout.words().is_empty() { Purpose::States } else { Purpose::Words }
+}
+
+impl Space {
+    pub fn new(
+        plan: &Plan,
+        gates: &Gates,
+        rows: usize,
+        shared_gates: u32,
+        is_backward: bool,
+    ) -> Result<Self> {
+        let (fused, real, words) =
+            (&*gates.fused, plan.precision.dtype().real().size(), gates.readout.words().len());
+        let purpose = if is_backward { Purpose::Gradient } else { forward_purpose(gates) };
+        let schedule = (!gates.has_closed_form())
+            .then(|| tables::schedule(gates, plan.precision, purpose))
+            .transpose()?;
+        let schedule: Option<&Schedule> = schedule.as_deref();
+        let (state, gives_states) =
+            (schedule.map_or(0, |_| plan.state_bytes()), matches!(*gates.readout, Readout::States));
+        let is_whole = fused.held_qubits() <= tables::geometry(plan.precision).tile_bits;
+        let moves_start = schedule
+            .is_some_and(|own| is_backward || !is_whole && own.given_columns != own.passes[0].columns);
+        let holds_states =
+            is_backward || (!gives_states && (words == 0 || !is_whole || fused.given.is_some()));
+        let most_sums =
+            schedule.and_then(|own| own.passes.iter().map(|pass| pass.sums.len()).max()).unwrap_or(0);
+        let (sums, parts) = match (&*gates.readout, schedule) {
+            (_, None) => (words.max(4 * fused.qubits as usize), 0),
+            (Readout::Reduced { bits, .. }, _) if !is_backward => {
+                match reduced_part_bits(fused, bits.len()) {
+                    0 => (0, 0),
+                    part_bits => (0, plan.result_bytes() << part_bits),
+                }
+            }
+            (_, Some(own)) => (
+                own.sum_count as usize,
+                if part_bits(fused) == 0 { 0 } else { (most_sums * real) << part_bits(fused) },
+            ),
+        };
+        let backward = |bytes: usize| if is_backward { bytes } else { 0 };
+        let (nodes, matrix) = (fused.expressions.nodes.len(), 8 * real);
+        let row_bytes = [
+            (fused.gate_count() - shared_gates) as usize * matrix,
+            nodes * 8,
+            real,
+            (fused.entry_count() - fused.gate_count()) as usize * real,
+            sums * real,
+            backward((fused.factors.len() + nodes) * 8),
+            backward(words * real),
+            backward(fused.expressions.weights as usize * real),
+            parts,
+            if holds_states { state } else { 0 },
+            backward(state),
+            if fused.given.is_some() && moves_start { state } else { 0 },
+        ];
+        let (tables, all) = (
+            row_bytes[..if is_whole { 9 } else { 8 }].iter().sum::<usize>(),
+            row_bytes.iter().sum::<usize>(),
+        );
+        let wanted = (TABLE_BYTES / tables).max(BUSY_AMPLITUDES >> fused.held_qubits());
+        let most = wanted.min(BYTES[usize::from(is_backward || !gives_states)] / all).max(1);
+        let rows = rows.div_ceil(rows.div_ceil(most));
+        let mut bytes = shared_gates as usize * matrix;
+        let [
+            _,
+            values,
+            scales,
+            turns,
+            sums,
+            adjoints,
+            word_gradients,
+            by_weights,
+            parts,
+            states,
+            gradients,
+            given,
+        ] = row_bytes.map(|own| {
+            let start = bytes;
+            bytes = (bytes + rows * own).next_multiple_of(ALIGNMENT);
+            start
+        });
+        let given = (bytes > given).then_some(given);
+        Ok(Self {
+            rows,
+            bytes,
+            matrices: 0,
+            values,
+            scales,
+            turns,
+            sums,
+            adjoints,
+            word_gradients,
+            by_weights,
+            parts,
+            states,
+            gradients,
+            given,
+        })
+    }
+}
+
+/// The working space of a forward pass whose rows share their weights.
+pub(crate) fn working_bytes(plan: &Plan, gates: &Gates, rows: usize) -> Result<usize> {
+    Space::new(plan, gates, rows, gates.fused.gate_ends[1], false).map(|space| space.bytes)
+}

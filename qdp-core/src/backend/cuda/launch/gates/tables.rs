@@ -1,0 +1,185 @@
+//! A circuit's tables on a GPU. They are uploaded once, and live as long as the circuit.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use bytemuck::cast_slice;
+use qdp_kernels::gates::{Angles, NONE, Node, Reader, Words, factor};
+
+use crate::backend::stages::tile::Geometry;
+use crate::backend::stages::{Purpose, Schedule};
+use crate::base::dtype::Precision;
+use crate::base::error::Result;
+use crate::driver::context::Context;
+use crate::memory::device::{DeviceMemory, upload_lasting};
+use crate::memory::pool::Block;
+use crate::program::gates::Gates;
+use crate::program::gates::expressions::{Expressions, Function};
+use crate::program::gates::fusion::Fused;
+use crate::program::gates::readout::{Readout, grouped};
+
+/// Tables on the device, and what tells where each is.
+pub(super) struct Uploaded<T> {
+    pub tables: T,
+    _block: Block<DeviceMemory>,
+    is_captured: AtomicBool,
+}
+
+/// `describe` is given a function from a table to its address, and must show it the same tables each time.
+fn upload<T>(
+    context: &'static Context,
+    describe: impl Fn(&mut dyn FnMut(&[u8]) -> usize) -> T,
+) -> Result<Uploaded<T>> {
+    let mut bytes = Vec::new();
+    describe(&mut |table| {
+        bytes.resize(bytes.len().next_multiple_of(16), 0);
+        bytes.extend_from_slice(table);
+        0
+    });
+    let block = upload_lasting(context, &bytes)?;
+    let mut end = 0_usize;
+    let tables = describe(&mut |table| {
+        end = end.next_multiple_of(16) + table.len();
+        block.address() + end - table.len()
+    });
+    Ok(Uploaded { tables, _block: block, is_captured: AtomicBool::new(false) })
+}
+
+impl<T> Uploaded<T> {
+    /// A CUDA graph may be replayed at any later time, so what it reads is never freed.
+    pub fn keep_for_graph(self: &Arc<Self>) {
+        if !self.is_captured.swap(true, Relaxed) {
+            std::mem::forget(self.clone());
+        }
+    }
+}
+
+/// What does not depend on the tiling.
+pub(super) struct Shared {
+    pub angles: Angles,
+    /// From the words to the observables, and back.
+    pub words: [Words; 2],
+    /// For a product state, whose qubits have four sums each.
+    pub sum_of_entry: usize,
+}
+
+/// The nodes by level, and where each level starts.
+fn levels(expressions: &Expressions) -> (Vec<u32>, Vec<Node>) {
+    let mut levels = Vec::<usize>::with_capacity(expressions.nodes.len());
+    for node in &expressions.nodes {
+        let after =
+            |id: u32| id.checked_sub(expressions.first_node()).map_or(0, |place| levels[place as usize] + 1);
+        levels.push(after(node.left).max(after(node.right)));
+    }
+    grouped(
+        levels.iter().max().map_or(0, |last| last + 1),
+        levels.iter().copied().zip(expressions.nodes.iter().copied()),
+    )
+}
+
+fn readers(fused: &Fused) -> (Vec<u32>, Vec<Reader>) {
+    let factors = (0..).zip(&fused.factors).filter(|(_, own)| own.kind != factor::FIXED);
+    let of_factors = factors.map(|(index, own)| (own.argument as usize, Reader { kind: 0, index }));
+    let of_nodes = fused.expressions.nodes.iter().flat_map(|node| {
+        let sides = [(node.left, 1), (node.right, 2)]
+            .into_iter()
+            .take(1 + usize::from(Function::of(node).is_binary()));
+        sides.map(|(id, kind)| (id as usize, Reader { kind, index: node.place }))
+    });
+    grouped(fused.expressions.count(), of_factors.chain(of_nodes))
+}
+
+pub(super) fn shared(context: &'static Context, gates: &Gates) -> Result<Arc<Uploaded<Shared>>> {
+    gates.cached([context.ordinal, 0, 0], || {
+        let (fused, expressions) = (&*gates.fused, &gates.fused.expressions);
+        let ((level_starts, sorted_nodes), (reader_starts, readers)) = (levels(expressions), readers(fused));
+        let start_gates: Vec<_> = fused.start.iter().map(|gate| gate.entry).collect();
+        let mut sum_of_entry = vec![NONE; fused.entry_count() as usize];
+        (0..fused.qubits)
+            .zip(&start_gates)
+            .for_each(|(qubit, &gate)| sum_of_entry[gate as usize] = 4 * qubit);
+        let widest = (sorted_nodes.len() / level_starts.len())
+            .max(fused.checked.len() / 4)
+            .max(expressions.features as usize / 4);
+        upload(context, |add| {
+            let angles = Angles {
+                nodes: add(cast_slice(&expressions.nodes)),
+                sorted_nodes: add(cast_slice(&sorted_nodes)),
+                level_starts: add(cast_slice(&level_starts)),
+                constants: add(cast_slice(&expressions.constants)),
+                checked: add(cast_slice(&fused.checked)),
+                factors: add(cast_slice(&fused.factors)),
+                factor_starts: add(cast_slice(&fused.factor_starts)),
+                fixed: add(cast_slice(&fused.matrices)),
+                readers: add(cast_slice(&readers)),
+                reader_starts: add(cast_slice(&reader_starts)),
+                feature_count: expressions.features,
+                weight_count: expressions.weights,
+                constant_count: expressions.constants.len() as u32,
+                node_count: expressions.nodes.len() as u32,
+                level_count: level_starts.len() as u32 - 1,
+                checked_count: fused.checked.len() as u32,
+                factor_count: fused.factors.len() as u32,
+                gate_count: fused.gate_count(),
+                term_count: fused.entry_count() - fused.gate_count(),
+                lane_bits: widest.clamp(1, 32).ilog2(),
+                checks_features: fused.given.is_none().into(),
+                ..Angles::default()
+            };
+            let mut words = [Words::default(); 2];
+            if let Readout::Expectations(own) = &*gates.readout {
+                let both = Words {
+                    words: add(cast_slice(&own.words)),
+                    start_gates: add(cast_slice(&start_gates)),
+                    ..words[0]
+                };
+                words = [(&own.forward, &own.backward), (&own.backward, &own.forward)].map(
+                    |(matrix, transpose)| Words {
+                        starts: add(cast_slice(&matrix.starts)),
+                        entries: add(cast_slice(&matrix.entries)),
+                        input_width: transpose.rows().len() as u32,
+                        output_width: matrix.rows().len() as u32,
+                        ..both
+                    },
+                );
+            }
+            Shared { angles, words, sum_of_entry: add(cast_slice(&sum_of_entry)) }
+        })
+    })
+}
+
+/// Where a schedule's tables are.
+pub(super) struct Tiled {
+    pub stages: usize,
+    pub parities: usize,
+    pub sum_of_entry: usize,
+}
+
+/// A tile has 32 KiB, in runs of 128 bytes.
+pub(super) fn geometry(precision: Precision) -> Geometry {
+    let fewer = u32::from(precision == Precision::F64);
+    Geometry { tile_bits: 12 - fewer, run_bits: 4 - fewer, bank_bits: 4 - fewer }
+}
+
+/// It needs no device.
+pub(super) fn schedule(gates: &Gates, precision: Precision, purpose: Purpose) -> Result<Arc<Schedule>> {
+    gates.cached([1, precision as u32, purpose as u32], || {
+        Ok(Schedule::new(gates, geometry(precision), purpose))
+    })
+}
+
+pub(super) fn tiled(
+    context: &'static Context,
+    gates: &Gates,
+    precision: Precision,
+    purpose: Purpose,
+) -> Result<Arc<Uploaded<Tiled>>> {
+    gates.cached([context.ordinal, precision as u32, purpose as u32], || {
+        let own = schedule(gates, precision, purpose)?;
+        upload(context, |add| Tiled {
+            stages: add(cast_slice(&own.stages)),
+            parities: add(cast_slice(&own.parities)),
+            sum_of_entry: add(cast_slice(&own.sum_of_entry)),
+        })
+    })
+}

@@ -1,0 +1,80 @@
+//! Checks of the arrays that a call is given besides its data. Back ends trust what passes.
+
+use super::Engine;
+use crate::base::dtype::Dtype;
+use crate::base::error::{Error, Result};
+use crate::io::input::Input;
+use crate::memory::array::{Array, Device};
+use crate::program::family::Family;
+use crate::program::plan::Plan;
+
+impl Engine {
+    pub(super) fn check_out(&self, out: &Array, input: &Input, plan: &Plan, rows: usize) -> Result<()> {
+        let (shape, dtype, device) =
+            ([rows, plan.result_width()], plan.result_dtype(), self.backend.device());
+        if out.place().device != device {
+            return Err(Error::device(format_args!(
+                "out is on {}, but the result is on {device}",
+                out.place().device
+            )));
+        }
+        if out.dtype() != dtype || out.shape() != shape {
+            return Err(Error::invalid(format_args!(
+                "out must be {} of shape {shape:?}, but is {} of shape {:?}",
+                dtype.name(),
+                out.dtype().name(),
+                out.shape()
+            )));
+        }
+        let alignment = if device == Device::Cpu { dtype.real().size() } else { dtype.size() };
+        let overlaps =
+            |data: &Array| data.span().start < out.span().end && out.span().start < data.span().end;
+        let problem = match input {
+            _ if !out.writable() => "is read-only; give a writable tensor",
+            _ if !out.is_dense() || !out.address().is_multiple_of(alignment) => {
+                "must be contiguous, row-major, aligned and in native byte order"
+            }
+            Input::Array(data) if overlaps(data) => "shares memory with the data; give it memory of its own",
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format_args!("out {problem}")))
+    }
+
+    /// `input` is the device of the rows.
+    pub(super) fn check_weights(
+        &self,
+        weights: Option<&Array>,
+        plan: &Plan,
+        rows: usize,
+        input: Device,
+    ) -> Result<()> {
+        let (count, is_bound) = match &plan.family {
+            Family::Gates(gates) => (gates.fused.expressions.weights as usize, gates.weights.is_some()),
+            _ => (0, true),
+        };
+        let Some(weights) = weights else {
+            return if is_bound || count == 0 {
+                Ok(())
+            } else {
+                Err(Error::invalid(format_args!(
+                    "the circuit has {count} weights with no values; give circuit.bind(weights)"
+                )))
+            };
+        };
+        if weights.shape() != [count] && weights.shape() != [rows, count] {
+            return Err(Error::invalid(format_args!(
+                "weights must have the shape [{count}] or [{rows}, {count}], not {:?}",
+                weights.shape()
+            )));
+        }
+        let is_plain = matches!(weights.dtype(), Dtype::F32 | Dtype::F64)
+            && weights.is_dense()
+            && weights.address().is_multiple_of(weights.dtype().size());
+        match is_plain && [Device::Cpu, input].contains(&weights.place().device) {
+            true => Ok(()),
+            false => Err(Error::invalid(
+                "weights must be contiguous floats, on the host or on the device of the rows",
+            )),
+        }
+    }
+}

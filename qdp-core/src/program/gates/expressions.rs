@@ -1,0 +1,164 @@
+//! The angles of a circuit, as one graph of operations on features, weights and constants.
+
+use qdp_kernels::gates::Node;
+
+use crate::base::error::{Error, Result};
+
+/// The discriminants are the kernels' `Function`. One of a single operand is given it on both sides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Function {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Power,
+    Sin,
+    Cos,
+    Tan,
+    Arcsin,
+    Arccos,
+    Arctan,
+    Exp,
+    Log,
+    Sqrt,
+    Tanh,
+    Abs,
+    /// The left operand if it is a whole number from zero to the right one, and else NaN.
+    Index,
+    /// The bit of the left operand that the right one numbers.
+    Bit,
+}
+
+impl Function {
+    pub const ALL: [Self; 18] = {
+        use Function::*;
+        [
+            Add, Subtract, Multiply, Divide, Power, Sin, Cos, Tan, Arcsin, Arccos, Arctan, Exp, Log, Sqrt,
+            Tanh, Abs, Index, Bit,
+        ]
+    };
+
+    pub fn of(node: &Node) -> Self {
+        Self::ALL[node.function as usize]
+    }
+
+    pub fn is_binary(self) -> bool {
+        self as u32 <= Self::Power as u32
+    }
+
+    #[inline]
+    pub fn value(self, x: f64, y: f64) -> f64 {
+        match self {
+            Self::Add => x + y,
+            Self::Subtract => x - y,
+            Self::Multiply => x * y,
+            Self::Divide => x / y,
+            Self::Power => x.powf(y),
+            Self::Sin => x.sin(),
+            Self::Cos => x.cos(),
+            Self::Tan => x.tan(),
+            Self::Arcsin => x.asin(),
+            Self::Arccos => x.acos(),
+            Self::Arctan => x.atan(),
+            Self::Exp => x.exp(),
+            Self::Log => x.ln(),
+            Self::Sqrt => x.sqrt(),
+            Self::Tanh => x.tanh(),
+            Self::Abs => x.abs(),
+            Self::Index if (0.0..=y).contains(&x) && x.fract() == 0.0 => x,
+            Self::Bit if !x.is_nan() => ((x as u64).wrapping_shr(y as u32) & 1) as f64,
+            Self::Index | Self::Bit => f64::NAN,
+        }
+    }
+
+    /// The derivatives of `value` by both operands.
+    pub fn slopes(self, x: f64, y: f64, value: f64) -> [f64; 2] {
+        let alone = match self {
+            Self::Add => return [1.0, 1.0],
+            Self::Subtract => return [1.0, -1.0],
+            Self::Multiply => return [y, x],
+            Self::Divide => return [1.0 / y, -value / y],
+            Self::Power => {
+                return [
+                    if y == 0.0 { 0.0 } else { y * x.powf(y - 1.0) },
+                    if x == 0.0 { 0.0 } else { value * x.ln() },
+                ];
+            }
+            Self::Sin => x.cos(),
+            Self::Cos => -x.sin(),
+            Self::Tan => 1.0 + value * value,
+            Self::Arcsin => (1.0 - x * x).sqrt().recip(),
+            Self::Arccos => -(1.0 - x * x).sqrt().recip(),
+            Self::Arctan => (1.0 + x * x).recip(),
+            Self::Exp => value,
+            Self::Log => x.recip(),
+            Self::Sqrt => 0.5 / value,
+            Self::Tanh => 1.0 - value * value,
+            Self::Abs => f64::from(i8::from(x > 0.0) - i8::from(x < 0.0)),
+            Self::Index | Self::Bit => 0.0,
+        };
+        [alone, 0.0]
+    }
+}
+
+/// Operands are numbered: the features, the weights, the constants, and then the nodes.
+#[derive(Clone, Debug, Default)]
+pub struct Expressions {
+    /// The first so many of a row's values may be read.
+    pub features: u32,
+    pub weights: u32,
+    pub constants: Vec<f64>,
+    /// Each reads only operands before it.
+    pub nodes: Vec<Node>,
+}
+
+impl Expressions {
+    pub(crate) fn first_constant(&self) -> u32 {
+        self.features + self.weights
+    }
+
+    pub(crate) fn first_node(&self) -> u32 {
+        self.first_constant() + self.constants.len() as u32
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.first_node() as usize + self.nodes.len()
+    }
+
+    pub(crate) fn constant(&self, operand: u32) -> Option<f64> {
+        self.constants.get(operand.checked_sub(self.first_constant())? as usize).copied()
+    }
+
+    pub(crate) fn is_weight(&self, operand: u32) -> bool {
+        (self.features..self.first_constant()).contains(&operand)
+    }
+
+    /// What is wrong with a row of finite values that gives an angle which is not.
+    pub(crate) fn fault(&self) -> String {
+        let limit = self
+            .nodes
+            .iter()
+            .find(|node| Function::of(node) == Function::Index)
+            .and_then(|node| self.constant(node.right));
+        match limit {
+            Some(limit) => format!("a basis state's bits or index must be a whole number from 0 to {limit}, and every angle finite"),
+            None => "an angle is NaN or infinite; check the weights, and that the circuit's expressions are defined for this row".into(),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let count = self.features as usize + self.weights as usize + self.constants.len() + self.nodes.len();
+        let is_sound = |(place, node): (u32, &Node)| {
+            node.place == place
+                && (node.function as usize) < Function::ALL.len()
+                && node.left.max(node.right) < self.first_node() + place
+        };
+        match count < 1 << 30
+            && (0..).zip(&self.nodes).all(is_sound)
+            && self.constants.iter().all(|x| x.is_finite())
+        {
+            true => Ok(()),
+            false => Err(Error::invalid("the circuit's expressions are too many, or malformed")),
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! The tables and parameters of the kernels for circuits of gates. Each struct has a twin in `cuda/`.
+//! The CPU follows the same tables.
+
+use bytemuck::{Pod, Zeroable};
+
+/// A thread holds 2 to this power amplitudes.
+pub const SLOTS: usize = 4;
+pub const HELD: usize = 1 << SLOTS;
+/// The most bits of a state's index.
+pub const MAX_BITS: usize = 40;
+/// Stands for no index.
+pub const NONE: u32 = u32::MAX;
+
+/// One operation of an expression. Operands are numbered: features, weights, constants, and then nodes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Node {
+    pub function: u32,
+    pub left: u32,
+    pub right: u32,
+    /// Its own place among the nodes.
+    pub place: u32,
+}
+
+/// A factor of a fused gate, or a part of a phase term's angle.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Factor {
+    /// With u = `scale` × the operand, the factor is exp(−i u σ) or diag(1, e^iu).
+    pub scale: f64,
+    pub kind: u32,
+    /// An operand, or the number of a fixed matrix.
+    pub argument: u32,
+}
+
+/// The values of [`Factor::kind`].
+pub mod factor {
+    pub const FIXED: u32 = 0;
+    pub const X: u32 = 1;
+    pub const Y: u32 = 2;
+    pub const Z: u32 = 3;
+    pub const PHASE: u32 = 4;
+}
+
+/// A place where an operand is read: a factor, or one side of a node.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Reader {
+    /// 0 for a factor, 1 for a node's left side, and 2 for its right.
+    pub kind: u32,
+    pub index: u32,
+}
+
+/// An entry of a sparse matrix.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Entry {
+    pub coefficient: f64,
+    pub column: u64,
+}
+
+/// The parity of some bits of a position, and what it belongs to.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Parity {
+    pub mask: u64,
+    /// A qubit's start gate, a phase term or a word. For a control, bit j tells whether it lets the gate act on
+    /// held amplitude j, where the parity of the first is even.
+    pub index: u32,
+    /// The sum that it gives, or [`NONE`].
+    pub sum: u32,
+}
+
+/// A gate along one direction of a stage.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Slot {
+    /// Its qubit's value at a position is the parity of these bits.
+    pub mask: u64,
+    /// Where its controls start and end among the parities.
+    pub controls: [u32; 2],
+}
+
+/// The values of [`Stage::kind`].
+pub mod stage {
+    /// Makes a product state. The parities are the qubits that have no slot.
+    pub const START: u16 = 0;
+    /// Applies the phase terms, and then the gates.
+    pub const GATES: u16 = 1;
+    /// Sums words of Z alone.
+    pub const DIAGONAL_WORDS: u16 = 2;
+    /// Sums words that flip the first direction.
+    pub const FLIPPING_WORDS: u16 = 3;
+}
+
+/// The bits of [`Stage::flags`].
+pub mod flag {
+    /// A gate has controls.
+    pub const CONTROLS: u16 = 1;
+    /// A gate has sums.
+    pub const SUMS: u16 = 2;
+    /// Its gates are the first on their qubits of |0…0⟩, so a backward pass need not undo them.
+    pub const LEADING: u16 = 4;
+}
+
+/// What is done to a tile between two barriers.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Stage {
+    pub directions: [u16; SLOTS],
+    pub kind: u16,
+    pub flags: u16,
+    pub used_slots: u16,
+    pub parity_count: u16,
+    /// Each slot's gate.
+    pub gates: [u32; SLOTS],
+    /// The part of each slot's mask that is in a tile's number.
+    pub tile_masks: [u32; SLOTS],
+    /// The first of the four sums for each gate's gradient, or [`NONE`].
+    pub sums: [u32; SLOTS],
+    /// A thread's first address is the XOR of the entries for the two halves of its number.
+    pub threads: [[u16; 16]; 2],
+    pub slots: [Slot; SLOTS],
+    /// The parities are sorted by the directions that flip them. This is where each such class ends.
+    pub ends: [u16; HELD],
+    pub first_parity: u32,
+    pub unused: [u32; 3],
+}
+
+/// A circuit's tables on the device, and the working space of a chunk of rows.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Angles {
+    pub nodes: usize,
+    pub sorted_nodes: usize,
+    pub level_starts: usize,
+    pub constants: usize,
+    pub checked: usize,
+    pub factors: usize,
+    pub factor_starts: usize,
+    pub fixed: usize,
+    pub readers: usize,
+    pub reader_starts: usize,
+    pub weights: usize,
+    pub weight_stride: usize,
+    pub values: usize,
+    pub scales: usize,
+    pub matrices: usize,
+    pub turns: usize,
+    pub adjoints: usize,
+    pub weights_are_double: u32,
+    pub feature_count: u32,
+    pub weight_count: u32,
+    pub constant_count: u32,
+    pub node_count: u32,
+    pub level_count: u32,
+    pub checked_count: u32,
+    pub factor_count: u32,
+    pub gate_count: u32,
+    pub shared_gates: u32,
+    pub term_count: u32,
+    pub lane_bits: u32,
+    pub checks_features: u32,
+    pub unused: u32,
+}
+
+#[repr(C)]
+pub struct Pass {
+    pub stages: usize,
+    pub parities: usize,
+    pub states: [usize; 2],
+    pub gradients: [usize; 2],
+    pub sums: usize,
+    pub word_gradients: usize,
+    pub stage_count: u32,
+    pub first_sum: u32,
+    pub sum_stride: u32,
+    pub word_count: u32,
+    pub is_first: u32,
+    pub unused: u32,
+    pub columns: [[u64; MAX_BITS]; 2],
+}
+
+/// Adds up runs of `count` values.
+#[repr(C)]
+#[derive(Default)]
+pub struct Totals {
+    pub input: usize,
+    pub output: usize,
+    pub runs: usize,
+    pub count: usize,
+    pub runs_per_row: usize,
+    pub row_stride: usize,
+    pub lane_bits: u32,
+    pub accumulate: u32,
+}
+
+/// The Pauli words of a read-out, or a sparse matrix between them and its observables.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Words {
+    pub words: usize,
+    pub start_gates: usize,
+    pub starts: usize,
+    pub entries: usize,
+    pub input: usize,
+    pub output: usize,
+    pub input_width: u32,
+    pub output_width: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Reduced {
+    pub states: usize,
+    pub values: usize,
+    pub gradients: usize,
+    pub kept_mask: u64,
+    pub kept_count: u32,
+    pub is_matrix: u32,
+    pub lane_bits: u32,
+    pub part_bits: u32,
+    pub kept: [u8; MAX_BITS],
+}
+
+#[repr(C)]
+pub struct Slopes {
+    pub sums: usize,
+    pub sum_of_entry: usize,
+    pub features: usize,
+    pub weights: usize,
+    pub weight_strides: [usize; 2],
+    pub sum_count: u32,
+    pub adds_to_features: u32,
+}
+
+const _: () = {
+    assert!(size_of::<Stage>() == 240);
+    assert!(size_of::<Angles>() == 192);
+    assert!(size_of::<Pass>() == 728);
+    assert!(size_of::<Totals>() == 56);
+    assert!(size_of::<Words>() == 56);
+    assert!(size_of::<Reduced>() == 88);
+    assert!(size_of::<Slopes>() == 56);
+};

@@ -1,0 +1,1 @@
+"""Users' circuits: their gates, and the ways from and to other frameworks."""

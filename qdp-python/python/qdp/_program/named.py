@@ -1,0 +1,17 @@
+"""The encodings that go by a name. Qubit 0 is the least significant bit in all of them."""
+
+import dataclasses
+
+from qdp._program.program import Hadamards, Normalise, OneHot, Pairs, Phases, Program, Rotations
+
+NAMED = {
+    program.name: dataclasses.replace(program, literal=program.name)
+    for program in (
+        Program("amplitude", Normalise(pad=0)),
+        Program("angle", steps=(Rotations("Y", scale=2),)),
+        Program("basis", OneHot()),
+        Program("phase", steps=(Hadamards(), Phases())),
+        Program("iqp-z", steps=(Hadamards(), Phases(), Hadamards())),
+        Program("iqp", steps=(Hadamards(), Phases(pairs=Pairs("all", (0, 0, 1))), Hadamards())),
+    )
+}

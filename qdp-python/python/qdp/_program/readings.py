@@ -1,0 +1,59 @@
+"""What is read from a state, in terms of the bits of its index."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from qdp._errors import InvalidInputError
+
+#: Qubits in rising order, each with "X", "Y" or "Z".
+Word: TypeAlias = tuple[tuple[int, str], ...]
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Real sums of Pauli words. A term is the bits that have X or Y, those that have Z or Y, and a
+    coefficient."""
+
+    observables: tuple[tuple[tuple[int, int, float], ...], ...]
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """The density matrix of some bits, the first of them the least significant; or only its diagonal."""
+
+    bits: tuple[int, ...]
+    is_matrix: bool
+
+
+Reading: TypeAlias = Sums | Marginal
+
+
+class Readout:
+    """The base of the classes of `qdp.readouts`."""
+
+    #: The object as text, from which it can be made again.
+    _literal: str
+
+    def _reading(self, bits: range) -> Reading:
+        """`bits` has the bit of each qubit."""
+        raise NotImplementedError
+
+    def _shape(self, values: int) -> tuple[int, ...]:
+        """Of a row's result, if its reading has so many values."""
+        return (values,)
+
+
+def parsed_word(text: object) -> Word:
+    if not isinstance(text, str) or not re.fullmatch(r"(\s*[IXYZ][0-9]{1,9})*\s*|\s*I\s*", text.upper()):
+        raise InvalidInputError(f'{text!r} is no Pauli word; write each letter with its qubit, as in "Z0 X2"')
+    factors = sorted((int(qubit), letter) for letter, qubit in re.findall(r"([IXYZ])([0-9]+)", text.upper()))
+    if len(dict(factors)) < len(factors):
+        raise InvalidInputError(f"the Pauli word {text!r} has a qubit twice")
+    return tuple(factor for factor in factors if factor[1] != "I")
+
+
+def word_text(word: Word) -> str:
+    return " ".join(f"{letter}{qubit}" for qubit, letter in word) or "I"

@@ -1,0 +1,81 @@
+"""The core's forward and backward passes on plain tensors, outside autograd. Rows are 2-D, and so are
+results."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from qdp._extension import native
+from qdp._frameworks import core_for
+from qdp._inputs.tensors import borrow_own, borrow_values, check_storage
+from qdp._program.job import Job
+from qdp._program.lowering import compiled_job
+
+_DOUBLES = (torch.float64, torch.complex128)
+_DTYPES = ((torch.float32, torch.complex64), _DOUBLES)
+
+
+def empty_result(x: Tensor, job: Job) -> Tensor:
+    return x.new_empty((x.shape[0], job.values), dtype=_DTYPES[x.dtype in _DOUBLES][job.is_complex])
+
+
+def empty_gradients(x: Tensor, weights: Tensor | None, by_x: bool, by_weights: bool) -> tuple[Tensor, Tensor]:
+    """One that is not wanted has no values."""
+    return x.new_empty(x.shape if by_x else 0), weights.new_empty(
+        weights.shape
+    ) if by_weights and weights is not None else x.new_empty(0)
+
+
+@functools.cache
+def _on(device: torch.device, double: bool) -> tuple[native.Engine, Callable[[int], native.Array] | None]:
+    """The core, and what gives it working space. That must be PyTorch's for a CUDA graph to hold it."""
+    if device.type != "cuda":
+        return core_for(None, double), None
+    return core_for(device.index, double), lambda size: borrow_own(
+        torch.empty(size, dtype=torch.uint8, device=device)
+    )
+
+
+def _options(job: Job, x: Tensor) -> tuple[native.Program, int, None]:
+    if job.bound is not None and x.is_cuda and torch.cuda.is_current_stream_capturing():
+        job = job.baked
+    return compiled_job(job), job.qubits, None
+
+
+def _dense(tensor: Tensor | None) -> native.Array | None:
+    if tensor is None or tensor.is_contiguous():
+        return None if tensor is None else borrow_values(tensor)
+    check_storage(tensor)
+    return borrow_values(tensor.contiguous())
+
+
+def forward(x: Tensor, weights: Tensor | None, job: Job, validate: bool) -> Tensor:
+    result, (core, allocate) = empty_result(x, job), _on(x.device, x.dtype in _DOUBLES)
+    core.forward(
+        _options(job, x), (borrow_values(x), borrow_own(result), _dense(weights)), validate, allocate
+    )
+    return result
+
+
+def backward(
+    gradient: Tensor,
+    x: Tensor,
+    states: Tensor | None,
+    weights: Tensor | None,
+    job: Job,
+    by_x: bool,
+    by_weights: bool,
+) -> tuple[Tensor, Tensor]:
+    (of_x, of_weights), (core, allocate) = (
+        empty_gradients(x, weights, by_x, by_weights),
+        _on(x.device, x.dtype in _DOUBLES),
+    )
+    rows = x if x.is_floating_point() or x.is_complex() else x.double()
+    arrays = _dense(rows), _dense(states), _dense(weights), _dense(gradient)
+    outs = borrow_own(of_x) if by_x else None, borrow_own(of_weights) if by_weights else None
+    core.backward(_options(job, x), arrays, outs, allocate)
+    return of_x, of_weights

@@ -1,0 +1,186 @@
+"""What `measure` reads from each row's state.
+
+Qubits are numbered in the encoding's own bit order, which also says whether the first of a list is the least
+or the most significant bit of the result's indices. The objects are immutable, hashable and picklable.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from qdp._arguments import MAX_QUBITS, check_version, integer_in_range
+from qdp._circuit.gate_methods import listed
+from qdp._circuit.observables import Observable, checked_observable, is_instance
+from qdp._errors import InvalidInputError
+from qdp._program.readings import Marginal, Reading, Readout, Sums, word_text
+
+__all__ = ["BlochVectors", "DensityMatrix", "Expectations", "Probabilities"]
+
+_PICKLE_VERSION = 1
+_MAX_MATRIX_QUBITS = 6
+
+
+class _Value(Readout):
+    _arguments: tuple[Any, ...]
+
+    def _set(self, *arguments: Any, **attributes: Any) -> None:
+        """The arguments are plain data that gives the same object again."""
+        attributes |= {"_arguments": arguments, "_literal": repr((type(self).__name__, *arguments))}
+        for name, value in attributes.items():
+            object.__setattr__(self, name, value)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("a read-out cannot be changed; make a new one")
+
+    def __eq__(self, other: object) -> bool:
+        return self._literal == other._literal if isinstance(other, _Value) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._literal)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...], dict[str, int]]:
+        return type(self), self._arguments, {"version": _PICKLE_VERSION}
+
+    def __setstate__(self, state: dict[str, int]) -> None:
+        check_version("read-out", state, _PICKLE_VERSION)
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(repr(each) for each in self._arguments if each is not None)
+        return f"{type(self).__name__}({arguments if len(arguments) < 200 else arguments[:200] + '…'})"
+
+
+def _bit(bits: range, qubit: int) -> int:
+    if qubit >= len(bits):
+        raise InvalidInputError(
+            f"the read-out has the qubit {qubit}, but the qubits are 0 to {len(bits) - 1}"
+        )
+    return bits[qubit]
+
+
+def _sums(observables: Iterable[Observable], bits: range) -> Sums:
+    def mask(word: Iterable[tuple[int, str]], letters: str) -> int:
+        return sum(1 << _bit(bits, qubit) for qubit, letter in word if letter in letters)
+
+    return Sums(
+        tuple(
+            tuple((mask(word, "XY"), mask(word, "ZY"), value) for word, value in each) for each in observables
+        )
+    )
+
+
+def _of_each_qubit(letters: str, bits: range) -> Sums:
+    return _sums(([(((qubit, letter),), 1.0)] for qubit in range(len(bits)) for letter in letters), bits)  # type: ignore[misc]
+
+
+class Expectations(_Value):
+    """Expectation values, of shape `(rows, observables)`. By default, those of Z on each qubit.
+
+    A list gives a column for each item, and anything else one column. An observable is a word such as "Z0
+    X2", a dict of words and real coefficients, a Qiskit `Pauli` or `SparsePauliOp`, or a PennyLane operator
+    with a Pauli form.
+    """
+
+    _observables: tuple[Observable, ...] | None
+
+    def __init__(self, observables: Any = None) -> None:
+        if observables is None:
+            self._set(None, _observables=None)
+            return
+        is_list = isinstance(observables, list | tuple) or is_instance(
+            observables, "qiskit.quantum_info", "PauliList"
+        )
+        checked = tuple(map(checked_observable, observables if is_list else [observables]))
+        if not checked:
+            raise InvalidInputError("the list of observables is empty; give at least one")
+        self._set(
+            [{word_text(word): value for word, value in each} for each in checked], _observables=checked
+        )
+
+    @property
+    def observables(self) -> list[dict[str, float]] | None:
+        """Each as a dict of words and coefficients."""
+        return self._arguments[0] and [dict(each) for each in self._arguments[0]]  # type: ignore[no-any-return]
+
+    def _reading(self, bits: range) -> Reading:
+        return _of_each_qubit("Z", bits) if self._observables is None else _sums(self._observables, bits)
+
+
+class BlochVectors(_Value):
+    """⟨X⟩, ⟨Y⟩ and ⟨Z⟩ of each qubit, of shape `(rows, n, 3)`."""
+
+    def __init__(self) -> None:
+        self._set()
+
+    def _reading(self, bits: range) -> Reading:
+        return _of_each_qubit("XYZ", bits)
+
+    def _shape(self, values: int) -> tuple[int, ...]:
+        return values // 3, 3
+
+
+def _checked_qubits(qubits: Any, most: int) -> tuple[int, ...]:
+    numbers = tuple(
+        integer_in_range("a qubit of the read-out", qubit, 0, MAX_QUBITS - 1) for qubit in listed(qubits)
+    )
+    if not 1 <= len(numbers) <= most:
+        raise InvalidInputError(f"this read-out takes 1 to {most} qubits, not {len(numbers)}")
+    if len(set(numbers)) < len(numbers):
+        raise InvalidInputError(f"the read-out has the qubit {max(numbers, key=numbers.count)} twice")
+    return numbers
+
+
+def _marginal(qubits: Iterable[int], bits: range, is_matrix: bool) -> Marginal:
+    return Marginal(tuple(_bit(bits, qubit) for qubit in qubits)[:: bits.step], is_matrix)
+
+
+class Probabilities(_Value):
+    """The distribution of these qubits' values, of shape `(rows, 2**len(qubits))`. By default, that of
+    all."""
+
+    qubits: tuple[int, ...] | None
+
+    def __init__(self, qubits: int | Iterable[int] | None = None) -> None:
+        qubits = None if qubits is None else _checked_qubits(qubits, MAX_QUBITS)
+        self._set(qubits, qubits=qubits)
+
+    def _reading(self, bits: range) -> Reading:
+        return _marginal(self.qubits or range(len(bits)), bits, False)
+
+
+class DensityMatrix(_Value):
+    """The reduced density matrix of up to 6 qubits: complex, of shape `(rows, d, d)`."""
+
+    qubits: tuple[int, ...]
+
+    def __init__(self, qubits: int | Iterable[int]) -> None:
+        qubits = _checked_qubits(qubits, _MAX_MATRIX_QUBITS)
+        self._set(qubits, qubits=qubits)
+
+    def _reading(self, bits: range) -> Reading:
+        return _marginal(self.qubits, bits, True)
+
+    def _shape(self, values: int) -> tuple[int, ...]:
+        return (1 << len(self.qubits),) * 2
+
+
+_DEFAULT = Expectations()
+
+
+def _checked(readout: object) -> Readout:
+    if readout is None:
+        return _DEFAULT
+    if not isinstance(readout, Readout):
+        raise InvalidInputError(
+            f'readout must be an object from qdp.readouts, such as Expectations("Z0"), not {readout!r:.80}'
+        )
+    return readout
+
+
+@functools.lru_cache(maxsize=64)
+def _from_literal(text: str) -> Readout:
+    name, *arguments = ast.literal_eval(text)
+    readout: Readout = globals()[name](*arguments)
+    return readout
