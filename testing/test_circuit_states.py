@@ -52,7 +52,7 @@ def test_random_circuits(any_engine, qubits):
     for seed in range(3 if qubits < 13 else 1):
         spec = random_spec(qubits, 60, seed)
         assert_circuit(
-            any_engine, spec, *inputs(spec, (600 >> qubits) + 2 + seed), readouts_for(qubits, seed)
+            any_engine, spec, *inputs(spec, (600 >> qubits) + 2 + 9 * seed), readouts_for(qubits, seed)
         )
 
 
@@ -142,7 +142,7 @@ def test_no_features(engine):
 @pytest.mark.parametrize("qubits", [2, 7, 11, 14])
 def test_a_row_has_the_same_bits_in_any_batch(backend, qubits):
     spec, engine = random_spec(qubits, 30), qdp.QdpEngine(backend=backend, threads=3)
-    (x, weights), alone = inputs(spec, 21), qdp.QdpEngine(backend=backend, threads=1)
+    (x, weights), alone = inputs(spec, 37), qdp.QdpEngine(backend=backend, threads=1)
     circuit = spec.circuit().bind(weights)
     assert np.array_equal(
         engine.encode(x, None, circuit).to_numpy()[11:12], alone.encode(x[11], None, circuit).to_numpy()

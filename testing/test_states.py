@@ -13,7 +13,8 @@ TRANSFORMING = ["iqp", encodings.ZZFeatureMap(reps=2), encodings.IQPEmbedding(n_
 
 
 def test_every_encoding_object_is_covered():
-    assert {type(method).__name__ for method in OBJECTS} == set(encodings.__all__)
+    """`PauliFeatureMap` is made of gates, and is tested with the circuits."""
+    assert {type(method).__name__ for method in OBJECTS} | {"PauliFeatureMap"} == set(encodings.__all__)
 
 
 @every_method

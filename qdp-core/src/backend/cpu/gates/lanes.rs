@@ -1,4 +1,5 @@
-//! Eight values side by side: one for each of eight rows, or for each of eight tiles of a large state.
+//! Sixteen values side by side: one for each of as many rows, or tiles of a large state. With fewer, the compiler
+//! would mix real and imaginary parts in one AVX-512 vector, and spend its time on shuffles.
 
 use std::ops::{Add, Mul, Neg, Sub};
 
@@ -6,10 +7,10 @@ use qdp_kernels::gates::{HELD, SLOTS};
 
 use crate::backend::cpu::real::Real;
 
-pub(super) const LANES: usize = 8;
+pub(super) const LANES: usize = 16;
 
 #[derive(Clone, Copy, Default)]
-#[repr(align(32))]
+#[repr(align(64))]
 pub(super) struct Lanes<T>(pub [T; LANES]);
 
 impl<T: Copy + Default> Lanes<T> {

@@ -29,7 +29,7 @@ use crate::program::gates::Gates;
 use crate::program::gates::readout::Readout;
 
 /// A thread takes at least this much of [`work`] at a time.
-const TASK_WORK: usize = 1 << 18;
+const TASK_WORK: usize = 1 << 16;
 /// The weights' gradient is summed over at most so many parts of the rows, which take at most so many bytes.
 const MAX_PARTS: (usize, usize) = (256, 64 << 20);
 /// Up to this size, each thread has a state of its own.
@@ -39,7 +39,7 @@ const OWN_STATE_BYTES: usize = 4 << 20;
 pub(super) fn work(gates: &Gates) -> usize {
     let amplitudes = if gates.has_closed_form() { 0 } else { 1 << gates.fused.held_qubits() };
     (gates.fused.entry_count() as usize + gates.readout.words().len() / 4)
-        .saturating_mul(2 * amplitudes + 200)
+        .saturating_mul(amplitudes / 2 + 50)
 }
 
 pub(super) struct Circuit<'a> {

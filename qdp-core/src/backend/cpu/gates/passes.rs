@@ -1,4 +1,4 @@
-//! Takes the states of a group of rows through a schedule's passes. Up to eight small states are in the lanes
+//! Takes the states of a group of rows through a schedule's passes. Up to sixteen small states are in the lanes
 //! from start to end. A large one is alone in its group, and its tiles take turns in the lanes.
 
 use qdp_kernels::gates::HELD;
@@ -15,7 +15,7 @@ use crate::program::gates::fusion::Fused;
 use crate::program::gates::list::bits;
 
 /// Tiles of this many bytes in all stay in the second-level cache.
-const TILE_BYTES: usize = 256 << 10;
+const TILE_BYTES: usize = 512 << 10;
 
 pub(super) fn geometry<T: Real>(fused: &Fused) -> Geometry {
     let (qubits, most) = (fused.held_qubits(), (TILE_BYTES / size_of::<Pairs<T>>()).ilog2());

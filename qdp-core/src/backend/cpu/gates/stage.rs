@@ -46,8 +46,8 @@ struct Signed<V> {
 struct Gate<'a, T> {
     matrices: Matrices<T>,
     direction: usize,
-    /// Which of the held amplitudes have the slot's bit clear.
-    lows: [usize; HELD / 2],
+    /// The held amplitudes that have the slot's bit clear, with their offsets.
+    lows: [(u16, u16); HELD / 2],
     controls: Vec<(&'a Parity, u32)>,
     overlaps: Option<Overlaps<T>>,
 }
@@ -98,7 +98,7 @@ impl<'a> Walk<'a> {
         Gate {
             matrices: if is_undone { matrices.adjoint() } else { matrices },
             direction: self.stage.directions[slot].into(),
-            lows: std::array::from_fn(|pair| pair >> slot << (slot + 1) | pair & ((1 << slot) - 1)),
+            lows: std::array::from_fn(|pair| pair >> slot << (slot + 1) | pair & ((1 << slot) - 1)).map(|low| (low as u16, self.offsets[low] as u16)),
             controls: controls.iter().map(|control| (control, self.odd_lanes(control.mask))).collect(),
             overlaps: (sum != NONE).then(Overlaps::default),
         }
@@ -140,37 +140,40 @@ impl<T: Real> Gate<'_, T> {
     }
 
     #[inline(always)]
-    fn apply(&self, tile: &mut [Pairs<T>], first: usize, offsets: &[usize; HELD]) {
+    fn apply(&self, tile: &mut [Pairs<T>], first: usize) {
+        let (matrices, direction) = (self.matrices, self.direction);
         if self.controls.is_empty() {
-            for low in self.lows {
-                let at = first ^ offsets[low % HELD];
-                let (x, y) = self.matrices.apply(tile[at], tile[at ^ self.direction]);
-                (tile[at], tile[at ^ self.direction]) = (x, y);
+            for &(_, offset) in &self.lows {
+                let at = first ^ usize::from(offset);
+                (tile[at], tile[at ^ direction]) = matrices.apply(tile[at], tile[at ^ direction]);
             }
             return;
         }
-        for low in self.lows {
-            let (at, lanes) = (first ^ offsets[low % HELD], self.enabled(first, low));
+        for &(low, offset) in &self.lows {
+            let (at, lanes) = (first ^ usize::from(offset), self.enabled(first, low.into()));
             if lanes != 0 {
-                let (x, y) = (tile[at], tile[at ^ self.direction]);
-                let (new_x, new_y) = self.matrices.apply(x, y);
-                (tile[at], tile[at ^ self.direction]) = (x.or_where(lanes, new_x), y.or_where(lanes, new_y));
+                let (x, y) = (tile[at], tile[at ^ direction]);
+                let (new_x, new_y) = matrices.apply(x, y);
+                (tile[at], tile[at ^ direction]) = (x.or_where(lanes, new_x), y.or_where(lanes, new_y));
             }
         }
     }
 
     #[inline(always)]
-    fn weigh(&mut self, states: &[Pairs<T>], gradients: &[Pairs<T>], first: usize, offsets: &[usize; HELD]) {
+    fn weigh(&mut self, states: &[Pairs<T>], gradients: &[Pairs<T>], first: usize) {
         let Some(before) = self.overlaps else { return };
-        let mut sums = Overlaps::default();
-        for low in self.lows {
-            let (at, other) = (first ^ offsets[low % HELD], first ^ offsets[low % HELD] ^ self.direction);
-            let mut gradient = (gradients[at], gradients[other]);
-            if !self.controls.is_empty() {
-                let (off, none) = (!self.enabled(first, low), Pairs::default());
-                gradient = (gradient.0.or_where(off, none), gradient.1.or_where(off, none));
+        let (mut sums, direction, gradients) = (Overlaps::default(), self.direction, &gradients[..states.len()]);
+        if self.controls.is_empty() {
+            for &(_, offset) in &self.lows {
+                let at = first ^ usize::from(offset);
+                add_overlaps(&mut sums, (states[at], states[at ^ direction]), (gradients[at], gradients[at ^ direction]));
             }
-            add_overlaps(&mut sums, (states[at], states[other]), gradient);
+        } else {
+            for &(low, offset) in &self.lows {
+                let (at, off) = (first ^ usize::from(offset), !self.enabled(first, low.into()));
+                let [g, h] = [gradients[at].or_where(off, Pairs::default()), gradients[at ^ direction].or_where(off, Pairs::default())];
+                add_overlaps(&mut sums, (states[at], states[at ^ direction]), (g, h));
+            }
         }
         self.overlaps =
             Some([before[0] + sums[0], before[1] + sums[1], before[2] + sums[2], before[3] + sums[3]]);
@@ -246,7 +249,7 @@ impl<T: Real> Tiles<T> {
                     }
                 }
                 for gate in &gates {
-                    gate.apply(states, first, &walk.offsets);
+                    gate.apply(states, first);
                 }
             },
         );
@@ -265,10 +268,10 @@ impl<T: Real> Tiles<T> {
             #[inline(always)]
             |states, gradients, first| {
                 for gate in gates.iter_mut().rev() {
-                    gate.weigh(states, gradients, first, &walk.offsets);
+                    gate.weigh(states, gradients, first);
                     if walk.stage.flags & flag::LEADING == 0 {
-                        gate.apply(states, first, &walk.offsets);
-                        gate.apply(gradients, first, &walk.offsets);
+                        gate.apply(states, first);
+                        gate.apply(gradients, first);
                     }
                 }
                 if !terms.is_empty() {
