@@ -11,6 +11,7 @@ import pytest
 
 import qdp
 from qdp.encodings import ZFeatureMap, ZZFeatureMap
+from testing.circuits import random_spec
 from testing.cluster import local_cluster
 from testing.conftest import ROOT
 from testing.samples import rows_for
@@ -134,3 +135,17 @@ def test_bad_arguments_are_refused_before_any_work(ray):
 def test_the_documented_example(ray):
     [code] = re.findall(r"```python ray\n(.*?)```", (ROOT / "docs" / "scaling.md").read_text(), re.DOTALL)
     exec(code, {})
+
+
+def test_circuits(ray, engine):
+    spec = random_spec(4, 30, features=5)
+    circuit = spec.circuit().bind(weights := [1.0, 2, 3, 4])
+    expected = spec.states(ROWS, weights).numpy()
+    dataset = ray.data.from_items([{"x": row, "id": number} for number, row in enumerate(ROWS)])
+    mapped = qdp.ray.map_states(
+        dataset, lambda states: states.to_numpy().real, None, circuit, keep="id", workers=1
+    )
+    found = [row["value"] for row in sorted(mapped.take_all(), key=lambda row: row["id"])]
+    assert np.allclose(found, expected.real, atol=1e-5)
+    matrix = qdp.ray.fidelity_kernel(ROWS, None, circuit, tile_rows=70)
+    assert np.allclose(matrix, np.abs(expected @ expected.conj().T) ** 2, atol=1e-5)

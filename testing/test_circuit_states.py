@@ -136,6 +136,8 @@ def test_no_features(engine):
     assert_circuit(engine, spec, x, weights, readouts_for(3))
     circuit = spec.circuit().bind(weights)
     assert [len(batch) for batch in engine.stream(x, encoding_method=circuit, batch_size=3)] == [3, 1]
+    loader = qdp.QuantumDataLoader(batch_size=3, encoding_method=circuit).backend(engine.backend)
+    assert (next(iter(loader)).shape, [*map(len, loader.source(x))]) == ((3, 8), [3, 1])
     assert engine.measure(torch.empty(4, 0, device=engine.backend), encoding_method=circuit).shape == (4, 3)
 
 

@@ -137,7 +137,11 @@ def test_named_encodings_as_circuits(engine, method):
 
 @pytest.mark.parametrize("name", encodings.__all__)
 def test_defaults_are_the_namesakes(name):
-    theirs = {"ZFeatureMap": library.z_feature_map, "ZZFeatureMap": library.zz_feature_map, "PauliFeatureMap": library.pauli_feature_map}.get(name)
+    theirs = {
+        "ZFeatureMap": library.z_feature_map,
+        "ZZFeatureMap": library.zz_feature_map,
+        "PauliFeatureMap": library.pauli_feature_map,
+    }.get(name)
     parameters = inspect.signature(theirs or getattr(qml, name).__init__).parameters
     ours = options_of(getattr(encodings, name)())
     ours.pop("feature_dimension", None)  # Qiskit needs it, and here the rows tell it.

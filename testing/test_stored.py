@@ -69,7 +69,17 @@ def test_a_loaders_pickle_has_no_private_name():
     assert b"qdp._" not in data
 
 
-@pytest.mark.parametrize("stored", [qdp.QuantumDataLoader(), qdp.CsvFile("a.csv"), encodings.ZZFeatureMap()])
+@pytest.mark.parametrize(
+    "stored",
+    [
+        qdp.QuantumDataLoader(),
+        qdp.CsvFile("a.csv"),
+        encodings.ZZFeatureMap(),
+        write.circuit(),
+        qdp.readouts.BlochVectors(),
+        qdp.torch.QuantumLayer(write.circuit()),
+    ],
+)
 def test_a_later_version_is_refused(stored):
     state = stored.__reduce_ex__(4)[2] | {"version": 99}
     with pytest.raises(qdp.InvalidInputError, match=r"version 99.*update qdp"):

@@ -41,7 +41,9 @@ def results(stored):
     if isinstance(stored, qdp.QdpEngine):
         return stored.encode(ROWS).to_numpy()
     if isinstance(stored, torch.nn.Module):
-        return stored(torch.tensor(ROWS)).numpy()
+        return stored(torch.tensor(ROWS)).detach().numpy()
+    if type(stored).__module__ == "qdp.readouts":
+        return qdp.QdpEngine(backend="cpu").measure(ROWS, None, "phase", readout=stored)
     if hasattr(stored, "transform"):
         return stored.transform(ROWS[::-1])
     rows = BITS if isinstance(stored, encodings.BasisEmbedding) else ROWS
@@ -53,6 +55,13 @@ def after_two_batches(loader):
     batches = iter(loader)
     next(batches), next(batches)
     return loader.state_dict()
+
+
+def circuit():
+    made = qdp.Circuit(3, 3, 2, start=encodings.AngleEmbedding())
+    x, w = made.features, made.weights
+    made.u(np.sin(x[0]) * w[1], 0.5, w[0], 1, controls=[2]).pauli_rotation(x[1] ** 2, "Y0 X2").cswap(0, 1, 2)
+    return made.unitary(np.fft.fft(np.eye(4)) / 2, [2, 0]).global_phase(w[0])
 
 
 def objects():
@@ -71,6 +80,12 @@ def objects():
         "encoder": qdp.torch.Encoder(3, encodings.ZZFeatureMap()),
         "checkpoint": after_two_batches(array_loader()),
         "csv-checkpoint": after_two_batches(csv_loader()),
+        "pauli-feature-map": encodings.PauliFeatureMap(paulis=["X", "YZ"], entanglement="sca"),
+        "circuit": circuit().bind([1, 2]),
+        "quantum-layer": qdp.torch.QuantumLayer(circuit(), qdp.readouts.BlochVectors(), weights=[1, 2]),
+        "expectations": qdp.readouts.Expectations(["X0", {"Y1 X2": 0.5}]),
+        "probabilities": qdp.readouts.Probabilities([2, 0]),
+        "density-matrix": qdp.readouts.DensityMatrix([1]),
     }
 
 

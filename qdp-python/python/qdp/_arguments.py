@@ -47,15 +47,16 @@ def real_number(name: str, value: Any) -> float:
     """A finite number, or any framework's scalar, as a float."""
     if type(value) is not float:
         refuse_trainable(name, value)
-        value = value.item() if getattr(value, "ndim", None) == 0 else value
-        if not isinstance(value, numbers.Complex) or value.imag:
+        number: Any = value.item() if getattr(value, "ndim", None) == 0 else value
+        if not isinstance(number, numbers.Complex) or number.imag:
             raise UnsupportedTypeError(f"{name} must be one real number, not {value!r:.80}")
-        value = (
-            float(value.real) if abs(value) <= sys.float_info.max else math.inf * (1 if value == value else 0)
-        )
+        try:
+            value = float(number.real)
+        except OverflowError:
+            value = math.inf
     if not math.isfinite(value):
         raise InvalidInputError(f"{name} must be finite, not {value}")
-    return value
+    return float(value)
 
 
 def qubit_count(value: object) -> int | None:

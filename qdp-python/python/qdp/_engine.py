@@ -198,7 +198,8 @@ class QdpEngine:
         """
         request = _request(num_qubits, encoding_method, columns, null_handling)
         size = None if batch_size is None else integer_in_range("batch_size", batch_size, 1)
-        return self._driver.stream(data, request, size)
+        # A circuit is taken as it stands now.
+        return self._driver.stream(data, (_methods.program_of(encoding_method), *request[1:]), size)
 
     def measure(
         self,

@@ -102,7 +102,7 @@ class Expectations(_Value):
     @property
     def observables(self) -> list[dict[str, float]] | None:
         """Each as a dict of words and coefficients."""
-        return self._arguments[0] and [dict(each) for each in self._arguments[0]]  # type: ignore[no-any-return]
+        return self._arguments[0] and [dict(each) for each in self._arguments[0]]
 
     def _reading(self, bits: range) -> Reading:
         return _of_each_qubit("Z", bits) if self._observables is None else _sums(self._observables, bits)

@@ -194,7 +194,8 @@ impl Builder<'_> {
             }
             let controls = [first, self.schedule.parities.len() as u32];
             let mask = tile.mask(gate.qubit.mask);
-            (stage.slots[slot], stage.tile_masks[slot]) = (Slot { mask, controls }, (mask >> tile.geometry.tile_bits) as u32);
+            (stage.slots[slot], stage.tile_masks[slot]) =
+                (Slot { mask, controls }, (mask >> tile.geometry.tile_bits) as u32);
             (stage.gates[slot], stage.sums[slot]) = (gate.entry, self.new_sum(gate));
             stage.flags |= if gate.controls.is_empty() { 0 } else { flag::CONTROLS };
             stage.flags |= if stage.sums[slot] == NONE { 0 } else { flag::SUMS };
@@ -212,7 +213,8 @@ impl Builder<'_> {
 
     fn add_gates(&mut self, tile: &Tile, terms: &[&Operation], gates: &[&Operation]) {
         let (mut stage, first_term) = (self.with_slots(tile, stage::GATES, gates), self.fused.gate_count());
-        let is_start = |gate: &&Operation| self.fused.start.as_ptr_range().contains(&std::ptr::from_ref(*gate));
+        let is_start =
+            |gate: &&Operation| self.fused.start.as_ptr_range().contains(&std::ptr::from_ref(*gate));
         stage.flags |= if terms.is_empty() && gates.iter().all(is_start) { flag::LEADING } else { 0 };
         let parity = |term: &&Operation| Parity {
             mask: tile.mask(term.qubit.mask),

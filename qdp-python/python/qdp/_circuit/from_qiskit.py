@@ -84,16 +84,16 @@ class _Converter:
     def _add_evolution(self, gate: Any, qubits: Sequence[int], controls: Sequence[int]) -> None:
         """Its definition is a product formula, which differs from its matrix unless the terms commute."""
         parts = gate.operator if isinstance(gate.operator, list) else [gate.operator]
-        total = sum(
+        total: Any = sum(
             each if isinstance(each, SparsePauliOp) else SparsePauliOp.from_sparse_observable(each)
             for each in parts
         )
-        if not all(total.paulis.commutes(pauli).all() for pauli in total.paulis):  # type: ignore[attr-defined]
+        if not all(total.paulis.commutes(pauli).all() for pauli in total.paulis):
             raise InvalidInputError(
                 "a PauliEvolution gate has terms that do not commute; call decompose() on the circuit to "
                 "take its product formula"
             )
-        for letters, places, coefficient in total.to_sparse_list():  # type: ignore[attr-defined]
+        for letters, places, coefficient in total.to_sparse_list():
             angle = 2 * self._angle(coefficient) * self._angle(gate.time)
             self._circuit._add(
                 "pauli_rotation", [angle], [[qubits[place] for place in places]], controls, letters

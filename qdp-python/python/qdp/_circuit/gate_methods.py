@@ -16,7 +16,7 @@ Qubits: TypeAlias = int | Iterable[int]
 
 
 def listed(qubits: Any) -> tuple[Any, ...]:
-    return tuple(qubits) if isinstance(qubits, Iterable) and getattr(qubits, "ndim", 1) else (qubits,)
+    return tuple(qubits) if isinstance(qubits, Iterable) and getattr(qubits, "ndim", None) != 0 else (qubits,)
 
 
 class GateMethods:

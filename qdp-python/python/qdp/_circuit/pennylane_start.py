@@ -81,4 +81,4 @@ def leading_start(operation: Any, row: Array, qubits: int) -> tuple[_Encoding, l
     else:
         is_alike = len(operation.wires) == qubits and np.array_equal(np.asarray(operation.data[0]), row)
         start = BasisEmbedding() if is_alike else None
-    return start and (start, _swaps(list(operation.wires), qubits))
+    return None if start is None else (start, _swaps(list(operation.wires), qubits))

@@ -22,7 +22,7 @@ from qiskit.quantum_info import SparsePauliOp  # noqa: E402
 _CLASSES = {name: gate.base_class for name, gate in library.get_standard_gate_name_mapping().items()}
 _NAMES = {own: name for name, own in CONTROLLED.items()}
 #: Qiskit's expressions have NumPy's other functions.
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, Any] = {
     **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv},
     **{
         "power": operator.pow,

@@ -10,7 +10,7 @@ from qdp import _methods, readouts
 from qdp._pytorch import calls
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def call(
     x: Tensor, weights: Tensor | None, qubits: int | None, stamp: str, readout: str | None, validate: bool
 ) -> Tensor:

@@ -10,7 +10,7 @@ from qdp._errors import InvalidInputError
 from qdp._inputs.tensors import is_wrapper
 from qdp._program.angles import host_angles
 from qdp._program.job import Job
-from qdp._program.program import Program
+from qdp._program.program import Program, Zero
 from qdp._pytorch import gates, rows, states
 from qdp._pytorch.internals import is_transformed
 
@@ -35,7 +35,7 @@ def results(
     """Flat for each row, and complex of `dtype` or as precise. Without validation a bad row gives NaN."""
     job.check_values(x.is_complex())
     job.check_weights(None if weights is None else weights.shape, len(x))
-    start = (job.tuned if job.gates is None else None) or Program(job.name, *filter(None, [job.given]))
+    start = (job.tuned if job.gates is None else None) or Program(job.name, job.given or Zero())
     wide = states.widened(x)
     faults = rows.faults(start, wide.detach(), job.qubits)
     if job.gates is None:

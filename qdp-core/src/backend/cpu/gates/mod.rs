@@ -38,8 +38,7 @@ const OWN_STATE_BYTES: usize = 4 << 20;
 /// About the bytes whose filling takes as long as a row does.
 pub(super) fn work(gates: &Gates) -> usize {
     let amplitudes = if gates.has_closed_form() { 0 } else { 1 << gates.fused.held_qubits() };
-    (gates.fused.entry_count() as usize + gates.readout.words().len() / 4)
-        .saturating_mul(amplitudes / 2 + 50)
+    (gates.fused.entry_count() as usize + gates.readout.words().len() / 4).saturating_mul(amplitudes / 2 + 50)
 }
 
 pub(super) struct Circuit<'a> {

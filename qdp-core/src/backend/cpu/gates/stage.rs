@@ -92,13 +92,15 @@ impl<'a> Walk<'a> {
     }
 
     fn gate<T: Real>(&self, slot: usize, is_undone: bool) -> Gate<'a, T> {
-        let (Slot { mask, controls }, gate, sum) = (self.stage.slots[slot], self.stage.gates[slot], self.stage.sums[slot]);
+        let (Slot { mask, controls }, gate, sum) =
+            (self.stage.slots[slot], self.stage.gates[slot], self.stage.sums[slot]);
         let matrices = self.context.angles.matrices(gate).flipped(self.odd_lanes(mask));
         let controls = &self.context.schedule.parities[controls[0] as usize..controls[1] as usize];
         Gate {
             matrices: if is_undone { matrices.adjoint() } else { matrices },
             direction: self.stage.directions[slot].into(),
-            lows: std::array::from_fn(|pair| pair >> slot << (slot + 1) | pair & ((1 << slot) - 1)).map(|low| (low as u16, self.offsets[low] as u16)),
+            lows: std::array::from_fn(|pair| pair >> slot << (slot + 1) | pair & ((1 << slot) - 1))
+                .map(|low| (low as u16, self.offsets[low] as u16)),
             controls: controls.iter().map(|control| (control, self.odd_lanes(control.mask))).collect(),
             overlaps: (sum != NONE).then(Overlaps::default),
         }
@@ -162,16 +164,24 @@ impl<T: Real> Gate<'_, T> {
     #[inline(always)]
     fn weigh(&mut self, states: &[Pairs<T>], gradients: &[Pairs<T>], first: usize) {
         let Some(before) = self.overlaps else { return };
-        let (mut sums, direction, gradients) = (Overlaps::default(), self.direction, &gradients[..states.len()]);
+        let (mut sums, direction, gradients) =
+            (Overlaps::default(), self.direction, &gradients[..states.len()]);
         if self.controls.is_empty() {
             for &(_, offset) in &self.lows {
                 let at = first ^ usize::from(offset);
-                add_overlaps(&mut sums, (states[at], states[at ^ direction]), (gradients[at], gradients[at ^ direction]));
+                add_overlaps(
+                    &mut sums,
+                    (states[at], states[at ^ direction]),
+                    (gradients[at], gradients[at ^ direction]),
+                );
             }
         } else {
             for &(low, offset) in &self.lows {
                 let (at, off) = (first ^ usize::from(offset), !self.enabled(first, low.into()));
-                let [g, h] = [gradients[at].or_where(off, Pairs::default()), gradients[at ^ direction].or_where(off, Pairs::default())];
+                let [g, h] = [
+                    gradients[at].or_where(off, Pairs::default()),
+                    gradients[at ^ direction].or_where(off, Pairs::default()),
+                ];
                 add_overlaps(&mut sums, (states[at], states[at ^ direction]), (g, h));
             }
         }
