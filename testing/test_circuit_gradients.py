@@ -226,3 +226,15 @@ def test_the_reference_has_second_derivatives():
     assert torch.func.hessian(lambda w: qdp.torch_ref.encode(both[0], None, circuit, weights=w).real.sum())(
         both[1]
     ).any()
+
+
+@pytest.mark.parametrize("start", [None, "amplitude"])
+@pytest.mark.parametrize("qubits", [5, 14])
+def test_kept_states_serve_every_backward_pass_as_new_ones_do(place, monkeypatch, qubits, start):
+    spec, found = random_spec(qubits, 30, start=start), []
+    both = [place(each).requires_grad_() for each in inputs(spec, 3)]
+    for limit in (1 << 30, 0):
+        monkeypatch.setattr("qdp._pytorch.kernels._KEPT_BYTES", limit)
+        total = sum(run(*both, spec.circuit(), readout).abs().sum() for readout in readouts_for(qubits))
+        found += [torch.autograd.grad(total, both, retain_graph=True) for _ in range(2)]
+    assert all(distance(a, b) < 1e-12 for other in found for a, b in zip(found[0], other, strict=True))

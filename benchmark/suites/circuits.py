@@ -1,5 +1,6 @@
 """A layered circuit: its forward pass, and a step that adds the gradients by the rows and the weights."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator
@@ -193,6 +194,27 @@ def _workload(
     )
 
 
+class _Nothing(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weights: Tensor) -> Tensor:
+        return torch.empty_like(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        return gradient, gradient[0]
+
+
+def _both_eager(setup: Setup, size: Size) -> Workload:
+    """The floor is the step of a layer that does nothing, which is PyTorch's own time."""
+    floor = _with_torch(
+        _Nothing.apply,
+        (np.ones((size.rows, size.qubits), size.real), np.ones(size.qubits, size.real)),
+        setup.device,
+        True,
+    )
+    return dataclasses.replace(_workload(setup, size, True, against=("pytorch",)), floor=floor)
+
+
 def _as_a_circuit(setup: Setup, method: Any, qubits: int) -> Workload:
     """The floor is the built-in encoding of the same states."""
     count, engine = max(resident.state_bytes(setup) // 8 >> qubits, 1), qdp.QdpEngine(backend=setup.device)
@@ -264,7 +286,7 @@ def steps(setup: Setup) -> Iterator[Case]:
         )
         yield Case(
             f"{size}, both eager",
-            functools.partial(_workload, setup, size, True, against=("pytorch",)),
+            functools.partial(_both_eager, setup, size),
             Target("peer", 15),
         )
     yield from _beyond(setup, True)

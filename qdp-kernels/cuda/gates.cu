@@ -14,7 +14,7 @@ namespace gates {
 constexpr int SLOTS = 4, HELD = 1 << SLOTS;
 
 enum StageKind : u32 { START, GATES, DIAGONAL_WORDS, FLIPPING_WORDS };
-enum Flag : u32 { CONTROLS = 1, SUMS = 2, LEADING = 4 };
+enum Flag : u32 { CONTROLS = 1, SUMS = 2, LEADING = 4, FULL = 8 };
 
 struct alignas(16) Parity {
   u64 mask;
@@ -53,7 +53,7 @@ struct Pass {
   const void* word_gradients;
   u32 stage_count, first_sum, sum_stride, word_count;
   u32 is_first;  // it loads the start, of which a bad row becomes NaN
-  u32 unused;
+  u32 zero;
   u64 columns[2][40];  // in loads and in stores, each bit of a position flips these bits of the index
 };
 static_assert(sizeof(Pass) == 728);
@@ -111,6 +111,9 @@ INLINE Entry fetch(const Entry* from) {
   return __builtin_bit_cast(Entry, raw);
 }
 
+// The same value, which the compiler can neither work out anew nor take for the one that it came from.
+INLINE u32 opaque(u32 value) { return __shfl_xor_sync(~0u, value, 0); }
+
 // Two lanes swap a value, so that the one without `bit` has the sum of their `low`, and the other of their `high`.
 template <class Real>
 INLINE Real merged(Real low, Real high, u32 bit) {
@@ -155,8 +158,8 @@ struct Thread {
     row = number >> (qubits - SLOTS);
     is_live = row < batch.rows, row = min(row, u32(batch.rows) - 1);
     tile_number = blockIdx.x & ((1u << (max(qubits, BITS) - BITS)) - 1);
-    own_matrices = row * (angles.gate_count - angles.shared_gates);
-    own_sums = row * pass.sum_stride << part_bits() | (number / 32 & ((1u << part_bits()) - 1));
+    own_matrices = opaque(row * (angles.gate_count - angles.shared_gates));
+    own_sums = opaque(row * pass.sum_stride << part_bits() | (number / 32 & ((1u << part_bits()) - 1)));
   }
 
   INLINE u32 part_bits() const { return max(qubits, 9u) - 9; }
@@ -362,17 +365,26 @@ struct Thread {
   }
 
   // Each matrix is asked for a gate ahead.
+  template <bool IS_FULL>
   INLINE void plain_gates(const BySlot& gates, const Matrix<Real>& first, u32 used) {
-    if (used < 1) return;
     const Matrix<Real> second = fetch(matrix(gates.of[1]));
-    on_pairs<0>(first);
-    if (used < 2) return;
+    if (IS_FULL || used > 0) on_pairs<0>(first);
     const Matrix<Real> third = fetch(matrix(gates.of[2]));
-    on_pairs<1>(second);
-    if (used < 3) return;
+    if (IS_FULL || used > 1) on_pairs<1>(second);
     const Matrix<Real> fourth = fetch(matrix(gates.of[3]));
-    on_pairs<2>(third);
-    if (used == 4) on_pairs<3>(fourth);
+    if (IS_FULL || used > 2) on_pairs<2>(third);
+    if (IS_FULL || used > 3) on_pairs<3>(fourth);
+  }
+
+  // Most stages have four gates and nothing else. Without branches, their loads and arithmetic overlap.
+  INLINE void full_stage(const Stage& stage, const Header& header, const BySlot& gates, const Matrix<Real>& first) {
+    take();
+    if constexpr (BACKWARD) {
+      if (header.flags & SUMS) overlaps(stage, SLOTS);
+      if (header.flags & LEADING) return;
+    }
+    plain_gates<true>(gates, first, SLOTS);
+    put();
   }
 
   INLINE void gates(const Stage& stage, const Header& header) {
@@ -385,7 +397,7 @@ struct Thread {
         if (header.flags & SUMS) overlaps(stage, used);
         if (header.flags & LEADING) return;
       }
-      plain_gates(gates, first, used);
+      plain_gates<false>(gates, first, used);
     } else if constexpr (BACKWARD) {
       controlled_gate<3>(stage, used), controlled_gate<2>(stage, used), controlled_gate<1>(stage, used), controlled_gate<0>(stage, used);
     } else {
@@ -422,7 +434,9 @@ struct Thread {
     }
   }
 
-  INLINE void put() const {
+  // The addresses are worked out again, since keeping them would take a register each.
+  INLINE void put() {
+    first_byte ^= pass.zero;
     EACH(j, HELD) {
       *held(j) = z[j];
       if constexpr (BACKWARD) held(j)[1 << BITS] = g[j];
@@ -463,10 +477,13 @@ struct Thread {
     if (qubits <= 9) __syncthreads();
     for (u32 left = pass.stage_count; left; --left, stage += STEP) {
       const Header header = fetch(&stage->header);
+      const BySlot gates = fetch(&stage->gates);
       if (left > 1) prefetch(stage[STEP]);
       locate(*stage, header);
+      const Matrix<Real> first = fetch(matrix(gates.of[0]));
       meet();
-      run(*stage, header);
+      if (header.flags & FULL) full_stage(*stage, header, gates, first);
+      else run(*stage, header);
     }
     __syncthreads();
     store();

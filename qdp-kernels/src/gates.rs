@@ -101,6 +101,8 @@ pub mod flag {
     pub const SUMS: u16 = 2;
     /// Its gates are the first on their qubits of |0…0⟩, so a backward pass need not undo them.
     pub const LEADING: u16 = 4;
+    /// It has a gate in every slot, and neither controls nor terms.
+    pub const FULL: u16 = 8;
 }
 
 /// What is done to a tile between two barriers.
@@ -177,7 +179,8 @@ pub struct Pass {
     pub sum_stride: u32,
     pub word_count: u32,
     pub is_first: u32,
-    pub unused: u32,
+    /// The kernel's compiler cannot know that it is.
+    pub zero: u32,
     pub columns: [[u64; MAX_BITS]; 2],
 }
 

@@ -148,36 +148,37 @@ impl Engine {
             .map(Feed)
     }
 
-    /// Fills a framework's array. `arrays` are the input, the result and the weights, and `allocate(bytes)` gives
-    /// working space.
+    /// Fills a framework's array. `arrays` are the input, the result, the weights and room to keep a read-out's
+    /// states in. `allocate(bytes)` gives working space.
     fn forward(
         &self,
         options: Options,
-        arrays: [Option<Bound<Array>>; 3],
+        arrays: [Option<Bound<Array>>; 4],
         validate: bool,
         allocate: Option<Py<PyAny>>,
     ) -> PyResult<()> {
-        let (py, allocator, [input, out, weights]) =
+        let (py, allocator, [input, out, weights, states]) =
             (options.0.py(), allocate.map(allocator), arrays.map(lent));
         let allocator = allocator.as_ref().map(|own| own as Allocator);
         let request =
-            Request { out, validate, never_waits: !validate, weights, allocator, ..request(options) };
+            Request { out, validate, never_waits: !validate, weights, allocator, states, ..request(options) };
         detached(py, || self.0.encode_batch(Data::Array(needed(input)?), &request).map(drop))
     }
 
-    /// `arrays` are the input, the states, the weights and the result's gradient, and `outs` take the gradients of
-    /// the input and the weights.
+    /// `arrays` are the input, the result where it is needed, the weights, the result's gradient and any
+    /// states that were kept. `outs` take the gradients of the input and the weights.
     fn backward(
         &self,
         options: Options,
-        arrays: [Option<Bound<Array>>; 4],
+        arrays: [Option<Bound<Array>>; 5],
         outs: [Option<Bound<Array>>; 2],
         allocate: Option<Py<PyAny>>,
     ) -> PyResult<()> {
         let (py, allocator) = (options.0.py(), allocate.map(allocator));
-        let ([input, states, weights, given], [out, weights_out]) = (arrays.map(lent), outs.map(lent));
+        let ([input, states, weights, given, kept], [out, weights_out]) = (arrays.map(lent), outs.map(lent));
         let request = Request {
             weights,
+            states: kept,
             allocator: allocator.as_ref().map(|own| own as Allocator),
             ..request(options)
         };

@@ -29,6 +29,8 @@ pub(crate) struct Task<'a> {
     /// Dense weights that have been checked against the plan, in place of any that are bound.
     pub weights: Option<&'a Array>,
     pub allocator: Option<Allocator<'a>>,
+    /// Where a read-out's states are kept between the forward and the backward pass.
+    pub states: Option<&'a Array>,
 }
 
 /// Gives a writable array of at least so many bytes on the GPU, which its owner frees in the order of the input's

@@ -63,6 +63,7 @@ impl Engine {
             interrupt,
             weights,
             allocator,
+            states: self.checked_states(request.states.as_ref(), &plan, rows)?,
         };
         self.backend.backward(&task, arrays)
     }

@@ -6,6 +6,7 @@ use crate::base::error::{Error, Result};
 use crate::io::input::Input;
 use crate::memory::array::{Array, Device};
 use crate::program::family::Family;
+use crate::program::gates::readout::Readout;
 use crate::program::plan::Plan;
 
 impl Engine {
@@ -38,6 +39,28 @@ impl Engine {
             _ => return Ok(()),
         };
         Err(Error::invalid(format_args!("out {problem}")))
+    }
+
+    pub(super) fn checked_states<'a>(
+        &self,
+        states: Option<&'a Array>,
+        plan: &Plan,
+        rows: usize,
+    ) -> Result<Option<&'a Array>> {
+        let (device, dtype) = (self.backend.device(), self.precision.dtype());
+        let fits = |own: &Array| {
+            matches!(&plan.family, Family::Gates(gates) if !matches!(*gates.readout, Readout::States))
+                && device != Device::Cpu
+                && (own.place().device, own.dtype()) == (device, dtype)
+                && own.shape() == [rows, plan.amplitudes()]
+                && (own.writable() && own.is_dense() && own.address().is_multiple_of(dtype.size()))
+        };
+        match states.is_none_or(fits) {
+            true => Ok(states),
+            false => Err(Error::invalid(
+                "only a read-out on a GPU keeps its states, in a dense array of their shape",
+            )),
+        }
     }
 
     /// `input` is the device of the rows.

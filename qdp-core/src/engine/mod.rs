@@ -170,9 +170,20 @@ impl Engine {
         }
         let Request { validate, never_waits, interrupt, allocator, .. } = *request;
         let (weights, workers) = (request.weights.as_ref(), &*self.workers);
+        let states = self.checked_states(request.states.as_ref(), plan, rows)?;
         self.run_task(
             &mut input,
-            &Task { plan, rows: 0..rows, validate, never_waits, workers, interrupt, weights, allocator },
+            &Task {
+                plan,
+                rows: 0..rows,
+                validate,
+                never_waits,
+                workers,
+                interrupt,
+                weights,
+                allocator,
+                states,
+            },
             request.out.clone(),
         )
     }
@@ -213,6 +224,7 @@ impl Engine {
             interrupt,
             weights: None,
             allocator: None,
+            states: None,
         };
         self.run_task(input, &task, None)
     }

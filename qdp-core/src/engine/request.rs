@@ -43,6 +43,9 @@ pub struct Request<'a> {
     /// A circuit's weights, in place of any that are bound: a dense array of one set, or of one for each row.
     pub weights: Option<Array>,
     pub allocator: Option<Allocator<'a>>,
+    /// On a GPU, room for the states that a circuit's read-out is taken from. A backward pass that is given the same
+    /// array need not make them again. Its contents are otherwise unspecified.
+    pub states: Option<Array>,
 }
 
 impl Request<'_> {
@@ -57,6 +60,7 @@ impl Request<'_> {
             interrupt: &|| Ok(()),
             weights: None,
             allocator: None,
+            states: None,
         }
     }
 }

@@ -216,6 +216,8 @@ impl Builder<'_> {
         let is_start =
             |gate: &&Operation| self.fused.start.as_ptr_range().contains(&std::ptr::from_ref(*gate));
         stage.flags |= if terms.is_empty() && gates.iter().all(is_start) { flag::LEADING } else { 0 };
+        let is_full = terms.is_empty() && gates.len() == SLOTS && stage.flags & flag::CONTROLS == 0;
+        stage.flags |= if is_full { flag::FULL } else { 0 };
         let parity = |term: &&Operation| Parity {
             mask: tile.mask(term.qubit.mask),
             index: term.entry - first_term,

@@ -42,7 +42,7 @@ def _borrowed(context: Any, x: Any, *others: Any) -> tuple[native.Engine, list[n
 def forward(x: Any, weights: Any, *, job: Job) -> Any:
     def callback(context: Any, out: Any, x: Any, weights: Any) -> None:
         core, arrays = _borrowed(context, x, out, weights)
-        core.forward((program, job.qubits, None), arrays, False, None)
+        core.forward((program, job.qubits, None), [*arrays, None], False, None)
 
     program = compiled_job(job)
     return buffer_callback(callback, jax.ShapeDtypeStruct((x.shape[0], job.values), result_dtype(x, job)))(
@@ -61,7 +61,7 @@ def gradient_shapes(x: Any, weights: Any, wanted: tuple[bool, bool]) -> list[tup
 def backward(x: Any, weights: Any, states: Any, gradient: Any, *, job: Job, wanted: tuple[bool, bool]) -> Any:
     def callback(context: Any, outs: Any, x: Any, *others: Any) -> None:
         core, arrays = _borrowed(context, x, *others, *outs)
-        core.backward((program, job.qubits, None), arrays[:4], arrays[4:], None)
+        core.backward((program, job.qubits, None), [*arrays[:4], None], arrays[4:], None)
 
     program, shapes = (
         compiled_job(job),

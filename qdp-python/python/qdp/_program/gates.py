@@ -43,6 +43,11 @@ class Gates:
     instructions: tuple[Instruction, ...] = ()
 
     @property
+    def is_product(self) -> bool:
+        """Whether each gate acts on one qubit alone."""
+        return not any(each[0] for each in self.instructions)
+
+    @property
     def features(self) -> int:
         """How many of a row's first values it may read."""
         return max((number + 1 for name, number, _ in self.entries if name == "feature"), default=0)

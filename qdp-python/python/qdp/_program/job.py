@@ -75,6 +75,12 @@ class Job:
     def backward_needs_states(self) -> bool:
         return self.tuned is not None and self.tuned.backward_needs_states
 
+    @functools.cached_property
+    def reads_whole_states(self) -> bool:
+        return self.reading is not None and (
+            self.given is not None or (self.gates is not None and not self.gates.is_product)
+        )
+
     def check_values(self, are_rows_complex: bool, are_weights_complex: bool = False) -> None:
         if are_rows_complex and not self.takes_complex:
             raise UnsupportedTypeError(
@@ -206,7 +212,7 @@ def _made(program: Program, readout: Readout | None, width: int, stated: int | N
         shape = readout._shape(len(reading.observables))
     else:
         shape = readout._shape(1 << (len(reading.bits) << reading.is_matrix))
-        if given is None and len(reading.bits) < qubits and not any(each[0] for each in gates.instructions):
+        if given is None and len(reading.bits) < qubits and gates.is_product:
             gates, reading = (
                 _restricted(gates, reading.bits),
                 Marginal(tuple(range(len(reading.bits))), reading.is_matrix),

@@ -15,12 +15,21 @@ from qdp._inputs.tensors import borrow_own, borrow_values, check_storage
 from qdp._program.job import Job
 from qdp._program.lowering import compiled_job
 
+_KEPT_BYTES = 256 << 20
 _DOUBLES = (torch.float64, torch.complex128)
 _DTYPES = ((torch.float32, torch.complex64), _DOUBLES)
 
 
 def empty_result(x: Tensor, job: Job) -> Tensor:
     return x.new_empty((x.shape[0], job.values), dtype=_DTYPES[x.dtype in _DOUBLES][job.is_complex])
+
+
+def room_for_states(x: Tensor, job: Job) -> Tensor | None:
+    """Where a read-out's states are worth keeping, which saves a fifth of a step."""
+    size = x.shape[0] * (16 if x.dtype in _DOUBLES else 8) << job.qubits
+    if x.is_cuda and size <= _KEPT_BYTES and job.reads_whole_states:
+        return x.new_empty((x.shape[0], 1 << job.qubits), dtype=_DTYPES[x.dtype in _DOUBLES][True])
+    return None
 
 
 def empty_gradients(x: Tensor, weights: Tensor | None, by_x: bool, by_weights: bool) -> tuple[Tensor, Tensor]:
@@ -53,11 +62,12 @@ def _dense(tensor: Tensor | None) -> native.Array | None:
     return borrow_values(tensor.contiguous())
 
 
-def forward(x: Tensor, weights: Tensor | None, job: Job, validate: bool) -> Tensor:
+def forward(
+    x: Tensor, weights: Tensor | None, job: Job, validate: bool, kept: Tensor | None = None
+) -> Tensor:
     result, (core, allocate) = empty_result(x, job), _on(x.device, x.dtype in _DOUBLES)
-    core.forward(
-        _options(job, x), (borrow_values(x), borrow_own(result), _dense(weights)), validate, allocate
-    )
+    arrays = borrow_values(x), borrow_own(result), _dense(weights), None if kept is None else borrow_own(kept)
+    core.forward(_options(job, x), arrays, validate, allocate)
     return result
 
 
@@ -75,7 +85,8 @@ def backward(
         _on(x.device, x.dtype in _DOUBLES),
     )
     rows = x if x.is_floating_point() or x.is_complex() else x.double()
-    arrays = _dense(rows), _dense(states), _dense(weights), _dense(gradient)
+    result, kept = (states, None) if job.reading is None else (None, states)
+    arrays = _dense(rows), _dense(result), _dense(weights), _dense(gradient), _dense(kept)
     outs = borrow_own(of_x) if by_x else None, borrow_own(of_weights) if by_weights else None
     core.backward(_options(job, x), arrays, outs, allocate)
     return of_x, of_weights

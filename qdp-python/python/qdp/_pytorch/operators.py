@@ -66,8 +66,15 @@ class _Run(torch.autograd.Function):
     """`torch.func` cannot take this form of a function, but it is several times as quick to call."""
 
     @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> Any:
-        _save(ctx, inputs, result := _forward(*inputs))
+    def forward(
+        ctx: Any, x: Tensor, weights: Tensor | None, job: Job, validate: bool, is_plain: bool = False
+    ) -> Any:
+        if not is_plain:
+            _save(ctx, (x, weights, job, validate), result := _forward(x, weights, job, validate))
+            return result
+        ctx.job, kept = job, kernels.room_for_states(x, job)
+        result = kernels.forward(x, weights, job, validate, kept)
+        ctx.save_for_backward(x, result if job.backward_needs_states else kept, weights)
         return result
 
     @staticmethod
@@ -75,7 +82,11 @@ class _Run(torch.autograd.Function):
         by_x, by_weights = ctx.needs_input_grad[:2]
         undo = _Undo.apply if torch.is_grad_enabled() or is_transformed() or has_tangents() else _backward
         of_x, of_weights = undo(gradient, *ctx.saved_tensors, ctx.job, by_x, by_weights)
-        return of_x if by_x else None, of_weights if by_weights else None, None, None
+        return (
+            of_x if by_x else None,
+            of_weights if by_weights else None,
+            *[None] * (len(ctx.needs_input_grad) - 2),
+        )
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> NoReturn:
@@ -135,7 +146,7 @@ def run(x: Tensor, weights: Tensor | None, job: Job, validate: bool) -> Tensor:
     elif has_tangents() or (
         torch.is_grad_enabled() and (x.requires_grad or (weights is not None and weights.requires_grad))
     ):
-        result = _Run.apply(x, weights, job, validate)
+        result = _Run.apply(x, weights, job, validate, True)
     else:
         result = kernels.forward(x, weights, job, validate)
     return result

@@ -1,5 +1,5 @@
-//! The backward pass of a circuit on a GPU: it makes the states again, and undoes the gates on them and on their
-//! gradient together.
+//! The backward pass of a circuit on a GPU: it makes the states again unless they were kept, and undoes the gates
+//! on them and on their gradient together.
 
 use qdp_kernels::GatesKernel;
 use qdp_kernels::gates::{Slopes, Totals, Words};
@@ -101,7 +101,9 @@ impl Chunk<'_> {
                 )?;
                 return Ok((shared.tables.sum_of_entry, output_width));
             }
-            self.run_forward(Purpose::States, states, dtype)?;
+            if self.kept_states().is_none() {
+                self.run_forward(Purpose::States, states, dtype)?;
+            }
             let mut loaded = match &*gates.readout {
                 Readout::States => given,
                 Readout::Expectations(_) => 0,
@@ -117,14 +119,15 @@ impl Chunk<'_> {
             };
             let (schedule, tiled) = self.schedule(Purpose::Gradient)?;
             let start = space.given.filter(|_| batch.output != 0).map_or(0, |offset| self.at(offset));
+            let mut newest = self.states();
             for (number, pass) in schedule.passes.iter().enumerate().rev() {
                 let stored = if number > 0 {
                     [if pass.changes_states { states } else { 0 }, gradients]
                 } else {
                     [0, start]
                 };
-                self.pass(Purpose::Gradient, number, [states, stored[0]], [loaded, stored[1]])?;
-                loaded = gradients;
+                self.pass(Purpose::Gradient, number, [newest, stored[0]], [loaded, stored[1]])?;
+                (newest, loaded) = (if stored[0] == 0 { newest } else { states }, gradients);
             }
             if let Some(family) = fused.given.filter(|_| start != 0) {
                 let (plan, batch): (_, &Batch) = (plan.of_start(family), batch);

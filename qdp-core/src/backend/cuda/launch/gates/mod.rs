@@ -149,6 +149,17 @@ impl Chunk<'_> {
         self.call.scratch.address() + offset
     }
 
+    /// Where the caller keeps the chunk's states for a backward pass, if it does.
+    fn kept_states(&self) -> Option<usize> {
+        let first = self.launcher.batch.first_row;
+        self.launcher.task.states.map(|all| all.slice(first..first + self.rows()).address())
+    }
+
+    /// Where the chunk's states are after its last gate, unless they are the result.
+    fn states(&self) -> usize {
+        self.kept_states().unwrap_or(self.at(self.call.space.states))
+    }
+
     fn schedule(&self, purpose: Purpose) -> Result<(Arc<Schedule>, Arc<Uploaded<Tiled>>)> {
         let (gates, precision) = (self.call.gates, self.launcher.plan.precision);
         let tiled = tables::tiled(self.launcher.cuda.context, gates, precision, purpose)?;
@@ -213,7 +224,7 @@ impl Chunk<'_> {
             sum_stride: if part_bits == 0 { schedule.sum_count } else { pass.sums.len() as u32 },
             word_count: gates.readout.words().len() as u32,
             is_first: (number == 0).into(),
-            unused: 0,
+            zero: 0,
             columns,
         };
         let (tile_bits, amplitudes) = (
@@ -268,10 +279,10 @@ impl Chunk<'_> {
             // SAFETY: the same rows, and room for their states.
             unsafe { self.launcher.with_batch(&plan, &batch) }.normalise(&family, dtype)?;
         }
-        let (schedule, _) = self.schedule(purpose)?;
+        let ((schedule, _), is_wanted) =
+            (self.schedule(purpose)?, purpose == Purpose::States || self.kept_states().is_some());
         schedule.passes.iter().enumerate().try_for_each(|(number, pass)| {
-            let is_read =
-                pass.changes_states && (purpose == Purpose::States || number + 1 < schedule.passes.len());
+            let is_read = pass.changes_states && (is_wanted || number + 1 < schedule.passes.len());
             let both = [if number == 0 { given } else { states }, if is_read { states } else { 0 }];
             // SAFETY: the space gives the start a buffer of its own wherever it must have one.
             unsafe { self.pass(purpose, number, both, [0; 2]) }
@@ -282,7 +293,7 @@ impl Chunk<'_> {
     fn reduced(&self, bits: &[u32], is_matrix: bool, values: usize) -> params::Reduced {
         let (fused, space) = (&self.call.gates.fused, &self.call.space);
         params::Reduced {
-            states: self.at(space.states),
+            states: self.states(),
             values,
             gradients: self.at(space.gradients),
             kept_mask: bits.iter().map(|bit| 1 << bit).sum(),
@@ -296,7 +307,7 @@ impl Chunk<'_> {
 
     fn forward(&self, dtype: Dtype) -> Result<()> {
         let (Call { gates, space, shared, .. }, output) = (self.call, self.launcher.batch.output);
-        let (states, sums, plan) = (self.at(space.states), self.at(space.sums), self.launcher.plan);
+        let (states, sums, plan) = (self.states(), self.at(space.sums), self.launcher.plan);
         // SAFETY: the output has room for the read-out, and the space for what leads to it.
         unsafe {
             match &*gates.readout {
