@@ -55,7 +55,7 @@ def in_a_graph(call: Callable[[], Any]) -> Callable[[], Any]:
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         result = call()
 
-    def replay() -> Any:
+    def replay(_: object = call) -> Any:  # The graph reads tensors that only `call` keeps alive.
         graph.replay()
         return result
 

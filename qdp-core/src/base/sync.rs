@@ -67,8 +67,8 @@ impl NoFork {
             HOLDERS.store(0, SeqCst);
         }
         static WATCHING: Once = Once::new();
-        // SAFETY: the handlers touch one atomic word and nothing else.
         WATCHING.call_once(|| {
+            // SAFETY: the handlers touch one atomic word and nothing else.
             _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) }
         });
         while HOLDERS.fetch_update(SeqCst, SeqCst, |holders| holders.checked_add(1)).is_err() {

@@ -15,7 +15,7 @@ from qdp._extension import native
 from qdp._inputs import arrays, tensors
 from qdp._inputs.borrowing import borrow_data, borrow_out
 from qdp._inputs.paths import is_path
-from qdp._inputs.selection import Selection
+from qdp._inputs.selection import EVERYTHING, Selection
 from qdp._inputs.tables import is_table
 from qdp._program.lowering import compiled
 from qdp._program.program import Program
@@ -46,6 +46,11 @@ def _close_streams() -> None:
         stream.close()
 
 
+@functools.lru_cache(maxsize=64)
+def _lower_name(name: str) -> native.Program:
+    return compiled(_methods.program_of(name))
+
+
 def lower(method: object) -> native.Program:
     """The core's form of an `encoding_method`."""
     return compiled(_methods.program_of(method))
@@ -69,7 +74,8 @@ class NativeDriver:
         if self._on_gpu:
             watch_pytorch()
         method, qubits, selection = request
-        options = lower(method), qubits, selection.for_core()
+        program = _lower_name(method) if type(method) is str else lower(method)
+        options = program, qubits, None if selection is EVERYTHING else selection.for_core()
         data = borrow_data(data, selection, form != SAMPLE)
         if out is None:
             return QuantumTensor(self._core.encode(data, options, form, None, validate, None))

@@ -184,7 +184,7 @@ impl<'a> CudaJob<'a> {
             let slice = input.slice(rows.clone());
             // SAFETY: the chunk has room for these rows, and the input is released as above.
             unsafe {
-                gather(self.cuda.context, self.stream, slice.address(), dtype, &slice.axes(), chunk.start())?
+                gather(self.cuda.context, self.stream, slice.address(), dtype, slice.axes(), chunk.start())?
             };
             self.encode_staged(rows, dtype)
         })

@@ -46,11 +46,11 @@ impl Tile {
     fn swizzled(&self, coordinates: u64) -> u64 {
         let banks = self.geometry.bank_bits;
         let powers = std::iter::successors(Some(3), |power| {
-            Some((power << 1) ^ (power >> (banks - 1)) * (1 << banks | 3))
+            Some((power << 1) ^ ((power >> (banks - 1)) * (1 << banks | 3)))
         });
         powers
             .zip(banks..self.geometry.tile_bits)
-            .fold(coordinates, |address, (power, bit)| address ^ (coordinates >> bit & 1) * power)
+            .fold(coordinates, |address, (power, bit)| address ^ ((coordinates >> bit & 1) * power))
     }
 
     /// The address bits that a direction inside the tile flips.
@@ -90,8 +90,8 @@ impl Tile {
         let directions = qubits.iter().map(|qubit| self.address(qubit.direction)).chain(spare);
         stage.directions.iter_mut().zip(directions).for_each(|(slot, address)| *slot = address as u16);
         for (table, vectors) in stage.threads.iter_mut().zip(threads.chunks(4)) {
-            for number in 0..1 << vectors.len() {
-                table[number] = bits(number as u64).fold(0, |address, at| address ^ vectors[at]) as u16;
+            for (number, entry) in (0..1 << vectors.len()).zip(table) {
+                *entry = bits(number).fold(0, |address, at| address ^ vectors[at]) as u16;
             }
         }
         stage

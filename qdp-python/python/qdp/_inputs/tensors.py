@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 GRADIENT_REFUSAL = (
     "the tensor requires grad, and the engine would drop its gradient; use qdp.torch.encode, or detach it"
 )
+#: `torch.Tensor`, once one has been seen. A small call is short enough for a lookup to matter.
+_PLAIN: set[type] = set()
 
 
 def is_torch(kind: type) -> bool:
@@ -29,7 +31,9 @@ def is_torch(kind: type) -> bool:
 def is_wrapper(tensor: Tensor) -> bool:
     """Whether it is of a subclass that gives its own meaning to every operation, as `DTensor` does."""
     plain = sys.modules["torch"].Tensor
-    return type(tensor) is not plain and type(tensor).__torch_dispatch__ is not plain.__torch_dispatch__
+    if type(tensor) is plain:
+        _PLAIN.add(plain)
+    return type(tensor).__torch_dispatch__ is not plain.__torch_dispatch__
 
 
 def no_storage(tensor: Tensor) -> UnsupportedTypeError:
@@ -43,17 +47,18 @@ def no_storage(tensor: Tensor) -> UnsupportedTypeError:
 def check_storage(tensor: Tensor) -> int:
     """Fails unless every value lies in the tensor's own storage just now. Returns the storage's address."""
     try:
-        if is_wrapper(tensor) or tensor.is_nested or tensor.is_quantized:
+        if (type(tensor) not in _PLAIN and is_wrapper(tensor)) or tensor.is_nested or tensor.is_quantized:
             raise no_storage(tensor)
-        storage, count = tensor.untyped_storage(), tensor.numel()
-        if count and not tensor.is_contiguous():
-            count = 1 + sum(
-                (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-            )
-        address, end = storage.data_ptr(), (tensor.storage_offset() + count) * tensor.itemsize
+        storage, end = tensor.untyped_storage(), tensor.nbytes
+        if end and not tensor.is_contiguous():
+            steps = zip(tensor.shape, tensor.stride(), strict=True)
+            end = (1 + sum((size - 1) * step for size, step in steps)) * tensor.itemsize
+        if end and (offset := tensor.storage_offset()):
+            end += offset * tensor.itemsize
+        address = storage.data_ptr()
     except RuntimeError:
         raise no_storage(tensor) from None
-    if count and (not address or end > storage.nbytes()):
+    if end and (not address or end > storage.nbytes()):
         raise no_storage(tensor)
     return address
 
@@ -99,7 +104,7 @@ def borrow_own(tensor: Tensor) -> native.Array:
 def borrow_values(tensor: Tensor) -> native.Array:
     """The values, whatever becomes of the gradient."""
     check_storage(tensor)
-    return borrow_own(tensor.resolve_conj().resolve_neg() if is_lazy(tensor) else tensor)
+    return borrow_own(tensor.resolve_conj().resolve_neg() if tensor.is_neg() or tensor.is_conj() else tensor)
 
 
 def borrow(tensor: Tensor, *_: object) -> native.Array:

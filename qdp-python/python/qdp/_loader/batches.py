@@ -28,8 +28,9 @@ Batch: TypeAlias = "tuple[QuantumTensor, NDArray[Any] | None, Rows]"
 
 #: The core is told of this many windows beyond the current one, so that it never waits for Python.
 _WINDOWS_AHEAD = 2
-#: A tensor's rows are copied about this much at a time. A larger batch is quicker to encode where it is.
-COPIED_BYTES = 1 << 20
+#: A tensor's rows are copied about this much at a time, in batches of at most `COPIED_BATCH_BYTES`. A larger
+#: batch is quicker to encode where it is.
+COPIED_BYTES, COPIED_BATCH_BYTES = 1 << 20, 64 << 10
 
 #: A data set, what to take of it, and the numbers of those rows in the source.
 _Piece: TypeAlias = "tuple[native.Dataset, Window, Rows]"

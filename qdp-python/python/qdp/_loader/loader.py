@@ -28,7 +28,7 @@ from qdp._inputs.paths import AnchoredPath, anchored, is_path
 from qdp._inputs.selection import Columns, Name, Selection, column_name, column_names
 from qdp._loader import labels as label_arrays
 from qdp._loader import stored
-from qdp._loader.batches import COPIED_BYTES, Batch, direct, prefetched
+from qdp._loader.batches import COPIED_BATCH_BYTES, Batch, direct, prefetched
 from qdp._loader.epochs import Epochs, Pass, Place, TrainerHook
 from qdp._loader.fingerprint import fingerprints
 from qdp._loader.order import Order, Window
@@ -302,7 +302,9 @@ class QuantumDataLoader:
             windows = (Window(window.rows % len(source), None) for window in windows)
 
         engine, qubits = self._engine(), self._stated_qubits()
-        is_large = isinstance(source, sources.TensorSource) and source.row_bytes * self._size > COPIED_BYTES
+        is_large = (
+            isinstance(source, sources.TensorSource) and source.row_bytes * self._size > COPIED_BATCH_BYTES
+        )
         if (
             isinstance(engine._driver, NativeDriver)
             and isinstance(source, sources.NativeSource | sources.TensorSource)
