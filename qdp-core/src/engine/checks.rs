@@ -50,16 +50,13 @@ impl Engine {
         let (device, dtype) = (self.backend.device(), self.precision.dtype());
         let fits = |own: &Array| {
             matches!(&plan.family, Family::Gates(gates) if !matches!(*gates.readout, Readout::States))
-                && device != Device::Cpu
                 && (own.place().device, own.dtype()) == (device, dtype)
                 && own.shape() == [rows, plan.amplitudes()]
                 && (own.writable() && own.is_dense() && own.address().is_multiple_of(dtype.size()))
         };
         match states.is_none_or(fits) {
             true => Ok(states),
-            false => Err(Error::invalid(
-                "only a read-out on a GPU keeps its states, in a dense array of their shape",
-            )),
+            false => Err(Error::invalid("only a read-out keeps its states, in a dense array of their shape")),
         }
     }
 

@@ -43,7 +43,7 @@ pub struct Request<'a> {
     /// A circuit's weights, in place of any that are bound: a dense array of one set, or of one for each row.
     pub weights: Option<Array>,
     pub allocator: Option<Allocator<'a>>,
-    /// On a GPU, room for the states that a circuit's read-out is taken from. A backward pass that is given the same
+    /// Room for the states that a circuit's read-out is taken from. A backward pass that is given the same
     /// array need not make them again. Its contents are otherwise unspecified.
     pub states: Option<Array>,
 }

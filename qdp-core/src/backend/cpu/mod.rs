@@ -96,7 +96,8 @@ impl Backend for Cpu {
             };
             let [out, weights_out] =
                 [out, weights_out].map(|bytes| try_cast_slice_mut(bytes).unwrap_or_default());
-            circuit(task, gates, rows).backward::<T>(cast_slice(given), out, weights_out)
+            let kept = task.states.and_then(Array::bytes).map_or(&[][..], cast_slice);
+            circuit(task, gates, rows).backward::<T>(cast_slice(given), kept, out, weights_out)
         }
 
         let [values, given, states] =
@@ -146,13 +147,14 @@ struct CpuJob<'a> {
 
 /// Encodes `rows` of the source, whose dense and aligned values start `values`, into their part of `out`.
 fn encode(task: &Task, rows: Range<usize>, dtype: Dtype, values: &[u8], out: &mut Array) -> Result<()> {
-    fn fill<T: Real>(task: &Task, rows: &Rows, out: &mut [u8]) -> Result<()> {
+    fn fill<T: Real>(task: &Task, rows: &Rows, out: &mut [u8], kept: &mut [u8]) -> Result<()> {
         match &rows.plan.family {
             Family::Normalise(family) => normalise::encode::<T>(rows, family, cast_slice_mut(out)),
             Family::Product(family) => product::encode::<T>(rows, family, cast_slice_mut(out)),
             Family::OneHot { .. } => one_hot::encode::<T>(rows, cast_slice_mut(out)),
             Family::Layers(family) => layers::encode::<T>(rows, family, cast_slice_mut(out)),
-            Family::Gates(gates) => circuit(task, gates, rows).forward::<T>(cast_slice_mut(out)),
+            Family::Gates(gates) => circuit(task, gates, rows)
+                .forward::<T>(cast_slice_mut(out), try_cast_slice_mut(kept).unwrap_or_default()),
         }
     }
 
@@ -162,6 +164,9 @@ fn encode(task: &Task, rows: Range<usize>, dtype: Dtype, values: &[u8], out: &mu
     let out = unsafe { out.bytes_mut() }.expect("the result is dense and writable");
     let out =
         &mut out[(rows.start - task.rows.start) * plan.result_bytes()..][..rows.len() * plan.result_bytes()];
+    let mut kept = task.states.map(|all| all.slice(rows.clone()));
+    // SAFETY: as for the result.
+    let kept = kept.as_mut().and_then(|own| unsafe { own.bytes_mut() }).unwrap_or_default();
     let values = &values[..rows.len() * plan.width * dtype.size()];
     let row_work = match &plan.family {
         Family::Layers(layers) => {
@@ -176,8 +181,8 @@ fn encode(task: &Task, rows: Range<usize>, dtype: Dtype, values: &[u8], out: &mu
     task.workers.run(row_work.saturating_mul(rows.len()), task.interrupt, |cancel| {
         let rows = Rows { plan, dtype, values, first: rows.start, validate, marks: &marks, cancel };
         match plan.precision {
-            Precision::F32 => fill::<f32>(task, &rows, out),
-            Precision::F64 => fill::<f64>(task, &rows, out),
+            Precision::F32 => fill::<f32>(task, &rows, out, kept),
+            Precision::F64 => fill::<f64>(task, &rows, out, kept),
         }
     })?;
     for (mark, row) in marks.into_iter().skip(rows.start).zip(out.chunks_mut(plan.result_bytes())) {

@@ -28,9 +28,10 @@ def is_unobserved(*tensors: Tensor | None) -> bool:
         or torch._C._dispatch_tls_local_include_set().raw_repr() != _USUAL_THREAD
     ):
         return False
-    return all(
-        tensor is None or torch._C._dispatch_keys(tensor).raw_repr() in _USUAL_TENSORS for tensor in tensors
-    )
+    for tensor in tensors:
+        if tensor is not None and torch._C._dispatch_keys(tensor).raw_repr() not in _USUAL_TENSORS:
+            return False
+    return True
 
 
 def is_transformed() -> bool:

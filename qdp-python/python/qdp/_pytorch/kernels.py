@@ -27,16 +27,22 @@ def empty_result(x: Tensor, job: Job) -> Tensor:
 def room_for_states(x: Tensor, job: Job) -> Tensor | None:
     """Where a read-out's states are worth keeping, which saves a fifth of a step."""
     size = x.shape[0] * (16 if x.dtype in _DOUBLES else 8) << job.qubits
-    if x.is_cuda and size <= _KEPT_BYTES and job.reads_whole_states:
+    if size <= _KEPT_BYTES and job.reads_whole_states:
         return x.new_empty((x.shape[0], 1 << job.qubits), dtype=_DTYPES[x.dtype in _DOUBLES][True])
     return None
 
 
 def empty_gradients(x: Tensor, weights: Tensor | None, by_x: bool, by_weights: bool) -> tuple[Tensor, Tensor]:
     """One that is not wanted has no values."""
-    return x.new_empty(x.shape if by_x else 0), weights.new_empty(
-        weights.shape
-    ) if by_weights and weights is not None else x.new_empty(0)
+
+    def like(tensor: Tensor | None) -> Tensor:
+        return (
+            x.new_empty(0)
+            if tensor is None
+            else torch.empty_like(tensor, memory_format=torch.contiguous_format)
+        )
+
+    return like(x if by_x else None), like(weights if by_weights else None)
 
 
 @functools.cache

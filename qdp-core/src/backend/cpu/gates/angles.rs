@@ -98,6 +98,16 @@ impl<'a> Angles<'a> {
     }
 
     fn turns(&self, own: &Factor) -> Lanes<Wrapping<u64>> {
+        let (expressions, Weights { bytes, is_double, stride }) = (&self.fused.expressions, self.weights);
+        if stride == 0 && expressions.is_weight(own.argument) {
+            let at = (own.argument - expressions.features) as usize;
+            let weight = if is_double {
+                cast_slice::<u8, f64>(bytes)[at]
+            } else {
+                cast_slice::<u8, f32>(bytes)[at].into()
+            };
+            return Lanes::all(f64::turn(weight * own.scale));
+        }
         let angles = self.value(own.argument) * Wide::all(own.scale);
         if angles.0 == [angles.0[0]; LANES] {
             Lanes::all(f64::turn(angles.0[0]))
@@ -129,8 +139,15 @@ impl<'a> Angles<'a> {
         let one = Pairs::new(Wide::all(1.0), Wide::default());
         let mut product = Matrices([one, Pairs::default(), Pairs::default(), one]);
         for (at, own) in self.fused.factors(gate).iter().enumerate() {
-            let own = self.factor(own);
-            product = if at == 0 { own } else { own.times(&product) };
+            let (factor, [a, b, c, d]) = (self.factor(own), product.0);
+            let [first, .., last] = factor.0;
+            product = match own.kind {
+                _ if at == 0 => factor,
+                factor::Z | factor::PHASE => {
+                    Matrices([first.times(a), first.times(b), last.times(c), last.times(d)])
+                }
+                _ => factor.times(&product),
+            };
         }
         product
     }

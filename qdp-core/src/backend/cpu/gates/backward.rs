@@ -1,11 +1,11 @@
-//! The backward pass of a circuit on the CPU: it makes the states again, and undoes the gates on them and on
-//! their gradient together.
+//! The backward pass of a circuit on the CPU: it makes the states again unless they were kept, and undoes the gates
+//! on them and on their gradient together.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::angles::{Adjoints, Wide};
 use super::readouts::{Marginal, ProductState};
-use super::{Circuit, Group, Space, room};
+use super::{Circuit, Group, Space, parts, room};
 use crate::backend::cpu::gradient;
 use crate::backend::cpu::real::Real;
 use crate::backend::stages::Purpose;
@@ -13,14 +13,15 @@ use crate::base::error::Result;
 use crate::base::workers::pieces;
 use crate::program::gates::readout::Readout;
 
-/// Consecutive parts of a slice. An empty one has as many empty parts as are asked for.
-fn parts<T>(values: &mut [T], length: usize) -> impl Iterator<Item = &mut [T]> {
-    values.chunks_mut(length.max(1)).chain(std::iter::repeat_with(Default::default))
-}
-
 impl Circuit<'_> {
     /// `by_rows` and `by_weights` have the shapes of the input and the weights, or are empty if not wanted.
-    pub fn backward<T: Real>(&self, given: &[T], by_rows: &mut [T], by_weights: &mut [T]) -> Result<()> {
+    pub fn backward<T: Real>(
+        &self,
+        given: &[T],
+        kept: &[T],
+        by_rows: &mut [T],
+        by_weights: &mut [T],
+    ) -> Result<()> {
         let (expressions, width) =
             (&self.gates.fused.expressions, self.rows.plan.result_bytes() / size_of::<T>());
         let (rows, weights, step) =
@@ -44,6 +45,7 @@ impl Circuit<'_> {
                         &mut space,
                         is_shared,
                         &given[rows.start * width..rows.end * width],
+                        kept.get(rows.start * self.floats()..rows.end * self.floats()),
                     )?;
                     let (of_features, of_weights) = adjoints[..expressions.first_constant() as usize]
                         .split_at(expressions.features as usize);
@@ -83,6 +85,7 @@ impl Circuit<'_> {
         space: &mut Space<T>,
         is_shared: bool,
         given: &[T],
+        kept: Option<&[T]>,
     ) -> Result<Adjoints> {
         let (readout, angles, rows) = (&*self.gates.readout, &group.angles, group.rows.len());
         let (mut adjoints, width) = (Adjoints::new(&self.gates.fused), given.len() / rows);
@@ -105,13 +108,21 @@ impl Circuit<'_> {
                 adjoints.add_entry(angles, *gate, &overlaps.map(|sum| sum * angles.scale));
             }
         } else {
-            let is_stored = !self.is_whole::<T>() || word_gradients.is_empty();
+            let is_stored = !self.is_whole::<T>() || word_gradients.is_empty() || kept.is_some();
             let floats = if is_stored { rows * self.floats() } else { 0 };
             let (states, gradients) = (room(&mut space.states, floats)?, room(&mut space.gradients, floats)?);
             let start: &mut [T] = cast_slice_mut(&mut space.given);
-            let schedule = self.schedule::<T>(Purpose::States)?;
-            self.passes(group, &schedule, [start, states, &mut []], is_shared)
-                .run(&mut space.tiles, &mut |_, _| {})?;
+            match kept {
+                Some(kept) => states.copy_from_slice(kept),
+                None => self
+                    .passes(
+                        group,
+                        &*self.schedule::<T>(Purpose::States)?,
+                        [start, states, &mut []],
+                        is_shared,
+                    )
+                    .run(&mut space.tiles, &mut |_, _| {})?,
+            }
             match readout {
                 Readout::States => gradients.copy_from_slice(given),
                 Readout::Expectations(_) => {}
@@ -131,7 +142,8 @@ impl Circuit<'_> {
             }
             let schedule = self.schedule::<T>(Purpose::Gradient)?;
             let mut passes = self.passes(group, &schedule, [start, states, gradients], is_shared);
-            (passes.is_backward, passes.context.word_gradients) = (true, &word_gradients);
+            (passes.is_backward, passes.keeps_states, passes.context.word_gradients) =
+                (true, kept.is_some(), &word_gradients);
             passes.run(&mut space.tiles, &mut |entry, sums| adjoints.add_entry(angles, entry, sums))?;
         }
         adjoints.finish(angles);

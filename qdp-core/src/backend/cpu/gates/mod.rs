@@ -64,6 +64,11 @@ fn room<T: Real>(buffer: &mut Vec<u128>, count: usize) -> Result<&mut [T]> {
     Ok(&mut cast_slice_mut(buffer)[..count])
 }
 
+/// Consecutive parts of a slice. An empty one has as many empty parts as are asked for.
+fn parts<T>(values: &mut [T], length: usize) -> impl Iterator<Item = &mut [T]> {
+    values.chunks_mut(length.max(1)).chain(std::iter::repeat_with(Default::default))
+}
+
 /// Rows that go through the circuit together.
 struct Group<'a> {
     rows: Range<usize>,
@@ -148,6 +153,7 @@ impl<'a> Circuit<'a> {
             memory: Memory { given, states, gradients },
             rows: group.rows.len(),
             is_backward: false,
+            keeps_states: false,
             is_parallel,
             cancel: self.rows.cancel,
         }
@@ -166,16 +172,20 @@ impl<'a> Circuit<'a> {
         }
     }
 
-    pub fn forward<T: Real>(&self, out: &mut [T]) -> Result<()> {
+    /// `kept` takes the states of a read-out, unless it is empty.
+    pub fn forward<T: Real>(&self, out: &mut [T], kept: &mut [T]) -> Result<()> {
         let width = self.rows.plan.result_bytes() / size_of::<T>();
         let (rows, step) = (out.len() / width, self.group_rows::<T>());
         let (task_rows, is_shared) = (self.task_rows::<T>(rows), self.shares_states::<T>(rows));
-        Self::each_task(is_shared, out.chunks_mut(task_rows * width), |task, out| {
-            let mut space = Space::default();
-            out.chunks_mut(step * width).enumerate().try_for_each(|(index, out)| {
+        let tasks =
+            out.chunks_mut(task_rows * width).zip(parts(kept, task_rows.saturating_mul(self.floats())));
+        Self::each_task(is_shared, tasks, |task, (out, kept)| {
+            let (mut space, groups) =
+                (Space::default(), out.chunks_mut(step * width).zip(parts(kept, step * self.floats())));
+            groups.enumerate().try_for_each(|(index, (out, kept))| {
                 let first = task * task_rows + index * step;
                 let group = self.group::<T>(first..first + out.len() / width, &mut space.given)?;
-                self.forward_group(&group, &mut space, is_shared, out)
+                self.forward_group(&group, &mut space, is_shared, out, kept)
             })
         })
     }
@@ -186,6 +196,7 @@ impl<'a> Circuit<'a> {
         space: &mut Space<T>,
         is_shared: bool,
         out: &mut [T],
+        kept: &mut [T],
     ) -> Result<()> {
         let (floats, width) = (group.rows.len() * self.floats(), out.len() / group.rows.len());
         let (given, tiles) = (cast_slice_mut(&mut space.given), &mut space.tiles);
@@ -201,8 +212,10 @@ impl<'a> Circuit<'a> {
         match &*self.gates.readout {
             Readout::States => write_states(given, out)?,
             &Readout::Reduced { ref bits, is_matrix } => {
-                let (states, marginal) =
-                    (room(&mut space.states, floats)?, Marginal { kept: bits, is_matrix });
+                let (states, marginal) = (
+                    if kept.is_empty() { room(&mut space.states, floats)? } else { kept },
+                    Marginal { kept: bits, is_matrix },
+                );
                 write_states(given, states)?;
                 for (state, out) in states.chunks(self.floats()).zip(out.chunks_mut(width)) {
                     marginal.write(cast_slice(state), out);
@@ -218,9 +231,14 @@ impl<'a> Circuit<'a> {
                         .for_each(|(value, word)| *value = state.word(word, 0) * group.angles.scale);
                 } else {
                     let schedule = self.schedule::<T>(Purpose::Words)?;
-                    let states = room(&mut space.states, if schedule.passes.len() > 1 { floats } else { 0 })?;
-                    self.passes(group, &schedule, [given, states, &mut []], is_shared)
-                        .run(tiles, &mut |word, sums| words[word as usize] = sums[0])?;
+                    let (keeps_states, floats) =
+                        (!kept.is_empty(), if schedule.passes.len() > 1 { floats } else { 0 });
+                    let states = if keeps_states { kept } else { room(&mut space.states, floats)? };
+                    Passes {
+                        keeps_states,
+                        ..self.passes(group, &schedule, [given, states, &mut []], is_shared)
+                    }
+                    .run(tiles, &mut |word, sums| words[word as usize] = sums[0])?;
                 }
                 for (column, entries) in observables.forward.rows().enumerate() {
                     let sum = entries.iter().fold(Wide::default(), |sum, entry| {

@@ -36,6 +36,8 @@ pub(super) struct Passes<'a, T: Real> {
     pub memory: Memory<'a, T>,
     pub rows: usize,
     pub is_backward: bool,
+    /// The last states are in memory, even where sums alone are wanted or a tile holds them whole.
+    pub keeps_states: bool,
     /// The tiles of a large state are spread over the threads.
     pub is_parallel: bool,
     pub cancel: &'a Cancel,
@@ -92,8 +94,11 @@ impl<T: Real> Passes<'_, T> {
 
         if self.is_backward {
             tiles.gradients.resize(1 << tile_bits, Pairs::default());
-            // A small state is still in the tile.
-            if !is_whole {
+            // A small state that has just been made is still in the tile. Memory has no idle qubits.
+            if self.keeps_states && angles.fused.qubits < tile_bits {
+                tiles.states.fill(Pairs::default());
+            }
+            if !is_whole || self.keeps_states {
                 own.load(states, &mut tiles.states);
             }
             if !is_last || self.context.word_gradients.is_empty() {
@@ -119,7 +124,7 @@ impl<T: Real> Passes<'_, T> {
             tiles.states.iter_mut().for_each(|z| *z = z.scaled(scale));
         }
         stages.try_for_each(|stage| self.cancel.check().map(|()| tiles.run(&self.context, stage, emit)))?;
-        if pass.changes_states && !(is_last && schedule.sum_count > 0) {
+        if pass.changes_states && (self.keeps_states || !(is_last && schedule.sum_count > 0)) {
             own.store(&tiles.states, states);
         }
         Ok(())
@@ -152,30 +157,45 @@ struct Mover<'a> {
 }
 
 impl Mover<'_> {
-    fn load<T: Real>(&self, memory: &[T::Shared], tile: &mut [Pairs<T>]) {
-        let (memory, _) = memory.as_chunks::<2>();
-        for (at, run) in tile.as_chunks_mut::<HELD>().0.iter_mut().enumerate() {
+    /// Calls `visit(run, address in it, lane, amplitude in memory)` for the whole tile.
+    #[inline(always)]
+    fn each<S, R>(
+        &self,
+        memory: &[S],
+        runs: impl Iterator<Item = R>,
+        visit: impl Fn(&mut R, usize, usize, &[S; 2]),
+    ) {
+        let (amplitudes, _) = memory.as_chunks::<2>();
+        let are_neighbours =
+            self.run.len() == HELD && self.run.iter().all(|(address, index)| address == index);
+        for (at, mut run) in runs.enumerate() {
             let shared = combined(self.columns, at * HELD);
-            for (lane, first) in self.firsts.iter().enumerate().take(LANES) {
+            for (lane, first) in (0..LANES).zip(&self.firsts) {
+                if are_neighbours {
+                    let block = &amplitudes.as_chunks::<HELD>().0[(first ^ shared) / HELD];
+                    for address in 0..HELD {
+                        visit(&mut run, address, lane, &block[(first ^ shared ^ address) % HELD]);
+                    }
+                    continue;
+                }
                 for &(address, index) in &self.run {
-                    let ([re, im], to) = (&memory[first ^ shared ^ index], &mut run[address % HELD]);
-                    (to.re.0[lane], to.im.0[lane]) = (T::load(re), T::load(im));
+                    visit(&mut run, address % HELD, lane, &amplitudes[first ^ shared ^ index]);
                 }
             }
         }
     }
 
+    fn load<T: Real>(&self, memory: &[T::Shared], tile: &mut [Pairs<T>]) {
+        self.each(memory, tile.as_chunks_mut::<HELD>().0.iter_mut(), |run, address, lane, [re, im]| {
+            (run[address].re.0[lane], run[address].im.0[lane]) = (T::load(re), T::load(im));
+        });
+    }
+
     fn store<T: Real>(&self, tile: &[Pairs<T>], memory: &[T::Shared]) {
-        let (memory, _) = memory.as_chunks::<2>();
-        for (at, run) in tile.as_chunks::<HELD>().0.iter().enumerate().filter(|_| !memory.is_empty()) {
-            let shared = combined(self.columns, at * HELD);
-            for (lane, first) in self.firsts.iter().enumerate().take(LANES) {
-                for &(address, index) in &self.run {
-                    let ([re, im], from) = (&memory[first ^ shared ^ index], &run[address % HELD]);
-                    from.re.0[lane].store(re);
-                    from.im.0[lane].store(im);
-                }
-            }
-        }
+        let runs = tile.as_chunks::<HELD>().0.iter().filter(|_| !memory.is_empty());
+        self.each(memory, runs, |run, address, lane, [re, im]| {
+            run[address].re.0[lane].store(re);
+            run[address].im.0[lane].store(im);
+        });
     }
 }
