@@ -253,3 +253,10 @@ def test_any_dialect_gives_each_record_as_one_row(
     else:
         states = qdp.QdpEngine(backend="cpu").encode(source)
     assert_states(states, "amplitude", np.array(rows))
+
+
+def test_a_title_as_wide_as_the_table_is_told_how_to_be_skipped(cpu, tmp_path):
+    (path := tmp_path / "report.csv").write_text("Report,,\nMarch,,\nwidth,height,depth\n3,4,0\n1,0,0\n")
+    assert cpu.encode(qdp.CsvFile(path, skip_rows=2)).to_numpy()[0, 1] == 0.8
+    with pytest.raises(qdp.QdpError, match="skip_rows"):
+        cpu.encode(path)

@@ -208,6 +208,14 @@ def test_a_compiled_call_follows_its_circuit(place):
         assert run(x)[0, 0].item() == pytest.approx(math.cos(count / 4) ** 2)
 
 
+def test_compile_with_a_data_map():
+    x = torch.rand(2, 3)
+    for kind in (encodings.PauliFeatureMap, encodings.ZZFeatureMap):
+        module = Encoder(None, kind(data_map_func=np.sum))
+        compiled = torch.compile(module, fullgraph=kind is encodings.PauliFeatureMap, backend="aot_eager")
+        assert torch.equal(compiled(x), module(x))
+
+
 def test_an_exported_model_holds_its_circuit(run_python, tmp_path):
     model, x = hybrid("cpu"), torch.ones(2, 5)
     torch.export.save(torch.export.export(model, (x,)), tmp_path / "model.pt2")

@@ -32,7 +32,8 @@ def _call(
     method, qubits, weights = _methods.checked(method), qubit_count(qubits), calls.as_weights(weights, x)
     if not torch.compiler.is_dynamo_compiling():
         return calls.call(x, weights, qubits, method, readout, bool(validate))
-    if getattr(getattr(method, "start", method), "data_map_func", None) is not None:
+    start = method.start if isinstance(method, Circuit) else method
+    if start is not None and _methods.program_of(start).data_map is not None:
         result: Tensor = torch.compiler.disable(calls.call)(
             x, weights, qubits, method, readout, bool(validate)
         )

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 GRADIENT_REFUSAL = (
-    "the tensor requires grad, and the engine would drop its gradient; use qdp.torch.encode, or detach it"
+    "the tensor requires grad, and the engine would drop its gradient; use qdp.torch.encode or "
+    "qdp.torch.measure, or detach it"
 )
 #: `torch.Tensor`, once one has been seen. A small call is short enough for a lookup to matter.
 _PLAIN: set[type] = set()

@@ -24,6 +24,8 @@ _SAMPLE_LINES, _SAMPLE_CHARACTERS = 50, 1 << 16
 _BLANK_LINE = (
     'it is a blank line, which in a single column is a null; remove it, or set null_handling="fill_zero"'
 )
+#: Text among so many first rows may be the header, below a title that is as wide as the table.
+_TITLE_ROWS = 5
 
 
 def _among(cells: pa.Array, words: list[str]) -> Any:
@@ -190,7 +192,8 @@ class Table:
         if layout.is_number(cell):
             mark, name = (",", "commas") if self._options.decimal == "." else (".", "points")
             return f'if the file has decimal {name}, use CsvFile(path, decimal="{mark}")'
-        return "correct it" + ", or skip a title row with CsvFile's skip_rows, or set its header" * (row == 0)
+        hint = ", or skip a title row with CsvFile's skip_rows, or set its header"
+        return "correct it" + hint * (row < _TITLE_ROWS)
 
     def label_type(self, name: str) -> pa.DataType:
         """The first of bool, int64, uint64, float64 and string that holds every label exactly."""
