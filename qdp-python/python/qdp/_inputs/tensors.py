@@ -55,7 +55,7 @@ def check_storage(tensor: Tensor) -> int:
             steps = zip(tensor.shape, tensor.stride(), strict=True)
             end = (1 + sum((size - 1) * step for size, step in steps)) * tensor.itemsize
         if end and (offset := tensor.storage_offset()):
-            end += offset * tensor.itemsize
+            end += int(offset) * tensor.itemsize
         address = storage.data_ptr()
     except RuntimeError:
         raise no_storage(tensor) from None
