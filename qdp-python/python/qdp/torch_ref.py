@@ -51,7 +51,7 @@ def encode(
     program = program.fitted(x.shape[1], qubit_count(num_qubits))
     qubits = rows.fit(program, x, qubit_count(num_qubits))
     if not torch.compiler.is_compiling():  # A graph cannot branch on values.
-        rows.validate(program, x, qubits)
+        rows.refuse(rows.faults(program, states.widened(x.detach()), qubits))
     return states.states(program, x, qubits, rows.state_dtype(x))
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdp._errors import InvalidInputError
 from qdp._inputs.tensors import is_wrapper
 from qdp._program.angles import host_angles
 from qdp._program.job import Job
@@ -62,9 +61,8 @@ def results(
         result = (state if job.reading is None else gates.read(job.reading, state)).to(
             dtype if job.is_complex else dtype.to_real()
         )
-    are_bad = torch.stack(list(faults.values()), 1)
     if not validate:
+        are_bad = torch.stack(list(faults.values()), 1)
         return torch.where(are_bad.any(1, keepdim=True), math.nan, result)
-    for row, kind in are_bad.nonzero()[:1].tolist():
-        raise InvalidInputError(f"row {first + row}: {list(faults)[kind]}", first + row)
+    rows.refuse(faults, first)
     return result.contiguous()

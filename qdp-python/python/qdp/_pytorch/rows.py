@@ -11,7 +11,6 @@ from torch.utils.dlpack import from_dlpack
 from qdp._errors import InvalidInputError, UnsupportedTypeError
 from qdp._inputs import sequences
 from qdp._program.program import Normalise, OneHot, Program, Zero
-from qdp._pytorch.states import widened
 
 
 def as_tensor(data: Any, fill_zero: bool = False, batch: bool = False) -> Tensor:
@@ -77,8 +76,7 @@ def faults(program: Program, x: Tensor, qubits: int) -> dict[str, Tensor]:
     return found
 
 
-def validate(program: Program, rows: Tensor, qubits: int, first: int = 0) -> None:
-    """Raises for the first bad row. The rows are numbered from `first`."""
-    found = faults(program, widened(rows.detach()), qubits)
+def refuse(found: dict[str, Tensor], first: int = 0) -> None:
+    """Raises for the first row with a fault. The rows are numbered from `first`."""
     for row, kind in torch.stack(list(found.values()), 1).nonzero()[:1].tolist():
         raise InvalidInputError(f"row {first + row}: {list(found)[kind]}", first + row)
