@@ -102,7 +102,7 @@ test-gpu: $(READY)
 # it would take the GIL and hold on to Python's frames, and so to their tensors.
 SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --report-api-errors no \
 	--show-backtrace no \
-	--kernel-name 'regex=^(check$$|gather$$|spoil$$|one_hot_|product_|normalise_|layers_|gradient_|gates_)'
+	--kernel-name 'regex=^(check$$|gather$$|spoil$$|one_hot_|product_|normalise_|layers_|gradient_|gates_|gram_)'
 sanitize: $(READY)
 	$(SANITIZER) --tool memcheck $(RUN) -m pytest --require-gpu -m 'gpu and not large and not own_process' $(ARGS)
 	$(SANITIZER) --tool racecheck $(RUN) -m pytest --require-gpu testing/test_kernels.py $(ARGS)

@@ -86,6 +86,16 @@ def test_the_kernel_svm(tmp_path, capsys):
     assert (tmp_path / "bandwidth.png").exists()
 
 
+@pytest.mark.parametrize(
+    ("name", "plot"), [("kernel_alignment", "alignment"), ("projected_kernel", "projected")]
+)
+def test_a_better_kernel(name, plot, tmp_path, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    plain, better = map(float, re.findall(r"\d\.\d+", capsys.readouterr().out))
+    assert better > plain + 0.1
+    assert (tmp_path / f"{plot}.png").exists()
+
+
 def test_handing_states_over(capsys):
     runpy.run_path(str(ROOT / "examples" / "hand_over.py"))
     assert len(re.findall(r"0\.(36|3599)", capsys.readouterr().out)) >= 3

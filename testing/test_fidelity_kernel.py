@@ -14,8 +14,8 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import qdp
-from qdp import encodings
-from qdp.sklearn import QuantumKernel
+from qdp import encodings, readouts
+from qdp.sklearn import QuantumFeatures, QuantumKernel
 from testing import oracle
 from testing.samples import METHODS, rows_for
 from testing.writers import WRITERS, list_table
@@ -28,7 +28,7 @@ def exact(method, x, y, qubits):
 @pytest.mark.parametrize("method", METHODS, ids=str)
 @pytest.mark.parametrize("free", [1 << 30, 20_000, 1])
 def test_every_encoding_in_tiles_of_any_size(any_engine, method, free, monkeypatch):
-    monkeypatch.setattr("qdp._gram.matrix._free_bytes", lambda engine: free)
+    monkeypatch.setattr("qdp._gram.device.Device.room", lambda *_: free)
     x, y = rows_for(method, 6, 23), rows_for(method, 6, 9)
     tolerance = 3e-6 if any_engine.precision == "float32" else 1e-12
     square, oblong = (
@@ -81,7 +81,7 @@ def test_short_complex_amplitudes(engine, method):
 
 @pytest.mark.parametrize("method", ["amplitude", "angle", "basis", "iqp"])
 def test_a_bad_row_is_named(engine, method, monkeypatch):
-    monkeypatch.setattr("qdp._gram.matrix._free_bytes", lambda engine: 3000)
+    monkeypatch.setattr("qdp._gram.device.Device.room", lambda *_: 3000)
     x = rows_for(method, 3, 50).astype(float)
     x[41, -1] = np.nan
     with pytest.raises(qdp.InvalidInputError, match="row 41:") as caught:
@@ -93,7 +93,6 @@ def test_bad_arguments():
     for arguments, message in [
         (([[1, 2]], [[1, 2, 3]]), "must be alike"),
         (([[1, 2]], None, "iqp"), "no qubit count"),
-        ((torch.ones(2, 2, requires_grad=True),), "requires grad"),
     ]:
         with pytest.raises(qdp.InvalidInputError, match=message):
             qdp.fidelity_kernel(*arguments)
@@ -158,7 +157,15 @@ def test_a_row_of_zeros_is_like_no_other():
 
 
 @pytest.mark.filterwarnings("ignore:row .* is all zeros")
-@parametrize_with_checks([QuantumKernel(), QuantumKernel("angle", precision="float64")])
+@parametrize_with_checks(
+    [
+        QuantumKernel(),
+        QuantumKernel("angle", precision="float64"),
+        QuantumKernel(encodings.ZZFeatureMap(), shots=1000),
+        QuantumFeatures(),
+        QuantumFeatures(encodings.IQPEmbedding(), readout=readouts.DensityMatrix(0)),
+    ]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -208,3 +215,65 @@ def test_the_estimator_follows_the_precision_of_its_input():
     model = make_pipeline(qdp.sklearn.QuantumKernel("angle"), KernelRidge(alpha=1e-6, kernel="precomputed"))
     assert model.fit(x, y).score(x, y) > 0.85
     assert model[0].transform(x[:2].astype(np.float32)).dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("readout", "names", "values"),
+    [
+        (None, ["X0", "Y0", "Z0", "X1", "Y1", "Z1"], [0, 0, 1, 1, 0, 0]),
+        (readouts.Expectations(), ["Z0", "Z1"], [1, 0]),
+        (readouts.Expectations(["X1 Z0", "Y1"]), ["Z0 X1", "Y1"], [1, 0]),
+        (readouts.Expectations(["Z0", {"X1": 2}]), ["observable0", "observable1"], [1, 2]),
+        (readouts.Probabilities(), ["p_00", "p_01", "p_10", "p_11"], [0.5, 0, 0.5, 0]),
+        (readouts.DensityMatrix(1), ["rho_0_0_real", "rho_0_0_imag", "rho_0_1_real"], [0.5, 0] * 4),
+    ],
+)
+def test_features_and_their_names(readout, names, values):
+    model = QuantumFeatures("angle", readout=readout, scale=[0, np.pi]).set_output(transform="pandas")
+    frame = model.fit_transform(pd.DataFrame({"a": [7.0], "b": [0.25]}))
+    assert [*frame.columns[: len(names)]] == names
+    assert np.allclose(frame, [values])
+
+
+@pytest.mark.parametrize("kind", [QuantumKernel, QuantumFeatures])
+def test_a_scale_for_each_feature(kind):
+    x = rows_for("angle", 3, 5)
+    assert np.allclose(
+        kind("angle", scale=[1, 2, 0]).fit_transform(x), kind("angle").fit_transform(x * [1, 2, 0])
+    )
+    for scale in ([1, 2], [[1, 2, 3]], [1, 2, np.nan], "2", None, 1j, [1, [2], 3], {}):
+        with pytest.raises(qdp.InvalidInputError, match="scale must be"):
+            kind("angle", scale=scale).fit(x)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("kind", "kernel"), [(QuantumKernel, "precomputed"), (QuantumFeatures, "rbf")])
+def test_a_search_over_an_encodings_options(kind, kernel):
+    method, name = encodings.ZZFeatureMap(feature_dimension=4), kind.__name__.lower()
+    grid = {f"{name}__encoding_method__reps": [1, 3], f"{name}__encoding_method__alpha": [0.1, 30]}
+    search = GridSearchCV(make_pipeline(kind(method), SVC(kernel=kernel)), grid, cv=2).fit(
+        *load_iris(return_X_y=True)
+    )
+    reps = search.best_params_[f"{name}__encoding_method__reps"]
+    assert search.best_estimator_[0].encoding_method == encodings.ZZFeatureMap(
+        reps, alpha=0.1, feature_dimension=4
+    )
+    assert method == encodings.ZZFeatureMap(feature_dimension=4)
+    assert (
+        kind()
+        .set_params(encoding_method__reps=5, encoding_method=method)
+        .get_params()["encoding_method__reps"]
+        == 5
+    )
+    with pytest.raises(ValueError, match="has no options"):
+        kind().set_params(encoding_method__reps=1)
+
+
+def test_an_estimator_with_shots():
+    x = rows_for("angle", 2, 9)
+    first, second, other = (
+        QuantumKernel("angle", shots=8, random_state=seed).fit_transform(x) for seed in (0, 0, 1)
+    )
+    assert np.array_equal(first, second)
+    assert not np.array_equal(first, other)
+    assert np.array_equal(8 * first, (8 * first).round())

@@ -29,7 +29,7 @@ mod backend;
 
 mod engine;
 
-pub use backend::{Allocator, Backward};
+pub use backend::{Allocator, Backward, Features, Gram};
 pub use base::dtype::{Dtype, Precision};
 pub use base::error::{Error, ErrorKind, Result, catch_panic};
 pub use base::simd::vector_bits;
@@ -42,6 +42,7 @@ pub use engine::Engine;
 pub use engine::dataset::{Dataset, Order, Values};
 pub use engine::estimate::estimate_memory;
 pub use engine::feed::{Feed, Labelled};
+pub use engine::gram::place_tile;
 pub use engine::pages::Pages;
 pub use engine::request::{BackendKind, Request, Settings};
 pub use engine::stream::StateStream;

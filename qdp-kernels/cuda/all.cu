@@ -2,6 +2,7 @@
 #include "angles.cu"
 #include "gates.cu"
 #include "gradient.cu"
+#include "gram.cu"
 #include "input.cu"
 #include "layers.cu"
 #include "normalise.cu"

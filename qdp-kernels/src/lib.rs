@@ -1,6 +1,7 @@
 //! The CUDA kernels of qdp: their compiled image, their names and their parameters.
 
 pub mod gates;
+pub mod gram;
 pub mod params;
 
 #[repr(C, align(16))]
@@ -142,6 +143,10 @@ pub enum Kernel {
         kernel: GatesKernel,
         real: &'static str,
     },
+    Gram {
+        kernel: gram::GramKernel,
+        real: &'static str,
+    },
 }
 
 impl Kernel {
@@ -162,6 +167,7 @@ impl Kernel {
             Self::Gather => "gather".into(),
             Self::Gradient { stage, real } => format!("gradient_{}_{real}", spelled(stage)),
             Self::Gates { kernel, real } => format!("gates_{}_{real}", spelled(kernel)),
+            Self::Gram { kernel, real } => format!("gram_{}_{real}", spelled(kernel)),
             Self::OneHot { real } => format!("one_hot_{real}"),
             Self::WholeProduct { real } => format!("product_whole_{real}"),
             Self::Product { real } => format!("product_{real}"),

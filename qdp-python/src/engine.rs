@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use qdp_core::{
-    Allocator, BackendKind, Backward, Data, Error, MemoryStats, Precision, Request, Settings, Workers,
+    Allocator, BackendKind, Backward, Data, Error, Features, Gram, MemoryStats, Precision, Request, Settings,
+    Workers,
 };
 
 use crate::array::Array;
@@ -49,6 +50,12 @@ impl Threads {
     #[new]
     fn new(count: Option<usize>) -> Self {
         Self(Arc::new(Workers::new(count)))
+    }
+
+    /// Copies a part of a matrix on the host to `out`, and its transpose to `mirror`.
+    fn place(&self, py: Python, values: &Array, out: &Array, mirror: Option<Bound<Array>>) -> PyResult<()> {
+        let mirror = lent(mirror);
+        detached(py, || qdp_core::place_tile(&values.0, &out.0, mirror.as_ref(), &self.0, &interrupt))
     }
 }
 
@@ -185,6 +192,19 @@ impl Engine {
         detached(py, || {
             let (input, result_gradient) = (needed(input)?, needed(given)?);
             self.0.backward(Backward { input, states, result_gradient, out, weights_out }, &request)
+        })
+    }
+
+    /// `arrays` are the left rows, any right ones, the result and any room for its transpose. Returns false where
+    /// the device has no kernel for them.
+    fn fidelities(&self, py: Python, are_points: bool, arrays: [Option<Bound<Array>>; 4]) -> PyResult<bool> {
+        let features = if are_points { Features::Points } else { Features::Amplitudes };
+        let [left, right, out, mirror] = arrays.map(lent);
+        detached(py, || {
+            self.0.fidelities(
+                &Gram { features, left: needed(left)?, right, out: needed(out)?, mirror },
+                &interrupt,
+            )
         })
     }
 

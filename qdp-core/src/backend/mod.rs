@@ -63,6 +63,26 @@ pub struct Backward {
     pub weights_out: Option<Array>,
 }
 
+/// What stands for a state in a matrix of fidelities.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Features {
+    /// Its amplitudes, real or complex. The fidelity is the squared magnitude of an inner product.
+    Amplitudes,
+    /// Three coordinates for each qubit. The fidelity is the product of max(0, 1 − |r − s|² / 4).
+    Points,
+}
+
+/// A part of a matrix of fidelities. Each array is two-dimensional, with the values of a row side by side.
+pub struct Gram {
+    pub features: Features,
+    pub left: Array,
+    /// Without it, `left` is compared with itself: `out` is then exactly symmetric, with a unit diagonal.
+    pub right: Option<Array>,
+    pub out: Array,
+    /// Takes the transpose of `out`.
+    pub mirror: Option<Array>,
+}
+
 pub(crate) trait Backend: Send + Sync {
     fn device(&self) -> Device;
     fn stats(&self) -> MemoryStats;
@@ -75,6 +95,8 @@ pub(crate) trait Backend: Send + Sync {
     fn start<'a>(&'a self, task: &'a Task, input: Place, out: Option<Array>) -> Result<Box<dyn Job + 'a>>;
     /// The arrays have been checked against the plan.
     fn backward(&self, task: &Task, arrays: Backward) -> Result<()>;
+    /// The arrays have been checked against each other. Returns false where the device has no kernel for them.
+    fn fidelities(&self, gram: &Gram, workers: &Workers, interrupt: Interrupt) -> Result<bool>;
 }
 
 /// A task under way. A bad row may come out of any later call, and out of `finish` at the latest.

@@ -18,7 +18,7 @@ fn widest() -> usize {
         use std::arch::is_x86_feature_detected as has;
         if has!("avx512f") && has!("avx512vl") && has!("avx512dq") && has!("avx512bw") {
             return 512;
-        } else if has!("avx2") {
+        } else if has!("avx2") && has!("fma") {
             return 256;
         }
     }
@@ -39,7 +39,7 @@ pub(crate) fn dispatch<T>(work: impl FnOnce() -> T) -> T {
         fn avx512<T>(work: impl FnOnce() -> T) -> T {
             work()
         }
-        #[target_feature(enable = "avx2")]
+        #[target_feature(enable = "avx2,fma")]
         fn avx2<T>(work: impl FnOnce() -> T) -> T {
             work()
         }

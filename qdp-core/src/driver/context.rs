@@ -182,6 +182,7 @@ impl Context {
                 kernel,
                 Kernel::Layers { .. }
                     | Kernel::Gates { .. }
+                    | Kernel::Gram { .. }
                     | Kernel::Normalise { form: NormaliseForm::Long, .. }
             ) {
                 let mut fixed = 0;

@@ -5,6 +5,7 @@ mod checks;
 pub(crate) mod dataset;
 pub(crate) mod estimate;
 pub(crate) mod feed;
+pub(crate) mod gram;
 mod mapped;
 pub(crate) mod pages;
 mod pipeline;

@@ -189,6 +189,17 @@ impl Array {
             && (is_empty || self.axes.iter().rev().try_fold(self.dtype.size() as isize, next).is_some())
     }
 
+    /// Whether it has two axes, and rows that do not overlap, whose aligned values lie side by side in this
+    /// machine's byte order.
+    pub(crate) fn has_plain_rows(&self) -> bool {
+        let [(rows, row_stride), (width, stride)] = self.axes[..] else { return false };
+        let (size, alignment) = (self.dtype.size(), self.dtype.real().size());
+        !self.swapped
+            && (width == 1 || stride == size as isize)
+            && (rows == 1 || row_stride.unsigned_abs() >= width * size)
+            && (self.address | row_stride.unsigned_abs()).is_multiple_of(alignment)
+    }
+
     /// The addresses that the array spans.
     pub(crate) fn span(&self) -> Range<usize> {
         let reach = self.axes.iter().map(|&(length, stride)| length.saturating_sub(1) as isize * stride);

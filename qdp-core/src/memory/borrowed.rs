@@ -78,7 +78,7 @@ impl Array {
         assert!(self.place.device == Device::Cpu && row < rows);
         let start = self.address.wrapping_add_signed(row as isize * row_stride) as *const u8;
         // SAFETY: these bytes are the elements of a row that is in bounds.
-        (stride == self.dtype.size() as isize && !self.swapped)
+        ((width == 1 || stride == self.dtype.size() as isize) && !self.swapped)
             .then(|| unsafe { std::slice::from_raw_parts(start, width * self.dtype.size()) })
     }
 
@@ -90,6 +90,20 @@ impl Array {
         let length = self.bytes().filter(|bytes| self.writable && !bytes.is_empty())?.len();
         // SAFETY: as in `bytes`; the array is writable, and the caller vouches for sole access.
         Some(unsafe { std::slice::from_raw_parts_mut(self.address as *mut u8, length) })
+    }
+
+    /// Some values of a row of a writable host array, whose rows [`Self::has_plain_rows`].
+    ///
+    /// # Safety
+    /// Nothing else may touch these values while the slice lives.
+    #[expect(clippy::mut_from_ref, reason = "threads fill different parts of one array")]
+    pub(crate) unsafe fn values_mut<T: Pod>(&self, row: usize, columns: Range<usize>) -> &mut [T] {
+        assert!(self.writable && self.place.device == Device::Cpu && self.dtype.size() == size_of::<T>());
+        assert!(self.has_plain_rows() && row < self.rows() && columns.start <= columns.end);
+        assert!(columns.end <= self.axes[1].0);
+        let start = self.address.wrapping_add_signed(row as isize * self.axes[0].1) as *mut T;
+        // SAFETY: they are aligned elements of a row that is in bounds, and the caller vouches for sole access.
+        unsafe { std::slice::from_raw_parts_mut(start.add(columns.start), columns.len()) }
     }
 
     /// Copies some columns of some rows of a host array to `out`, row-major and in this machine's byte order.

@@ -21,7 +21,7 @@ from qdp._tensor import QuantumTensor
 
 if _typing.TYPE_CHECKING:
     from qdp._benchmark import LatencyResult, QdpBenchmark, ThroughputResult
-    from qdp._gram.matrix import fidelity_kernel
+    from qdp._gram.call import fidelity_kernel
     from qdp._loader.loader import QuantumDataLoader
 
 __all__ = [
@@ -56,7 +56,7 @@ _LAZY = {
     "QdpBenchmark": "_benchmark",
     "QuantumDataLoader": "_loader.loader",
     "ThroughputResult": "_benchmark",
-    "fidelity_kernel": "_gram.matrix",
+    "fidelity_kernel": "_gram.call",
 }
 
 # Pickles and tracebacks name the public path, so that private modules may move.

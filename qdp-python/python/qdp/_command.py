@@ -21,8 +21,9 @@ import qdp
 from qdp import _backend, _methods, encodings
 from qdp._arguments import NULL_HANDLING, PRECISIONS, qubit_count
 from qdp._extension import FAILURE, native
-from qdp._gram.matrix import default_engine, gram
-from qdp._gram.sides import aligned
+from qdp._gram import matrix
+from qdp._gram.device import Device, default_engine
+from qdp._gram.sides import aligned, features_for
 from qdp._inputs import sources
 from qdp._inputs.borrowing import borrow_data
 from qdp._inputs.selection import Name, Selection
@@ -175,16 +176,16 @@ def _kernel(options: argparse.Namespace) -> None:
     )
     opened = [sources.opened(data, _selection(options), engine._threads) for data in _inputs(options)]
     sides = aligned(opened, options.encoding, options.qubits)
+    features = features_for(sides, _methods.program_of(options.encoding), options.qubits)
+    shape, dtype = (len(sides[0]), len(sides[1] or sides[0])), np.dtype(engine.precision)
     with _replacing(options.output) as file:
-
-        def allocate(shape: tuple[int, int], dtype: str) -> Any:
-            _write_header(file, shape, dtype)
-            file.flush()
-            # A mapped file that meets a full disk would kill the process, so the space is taken first.
-            os.posix_fallocate(file.fileno(), file.tell(), shape[0] * shape[1] * np.dtype(dtype).itemsize)
-            return np.memmap(file, dtype, "r+", file.tell(), shape)
-
-        gram(*sides, options.encoding, options.qubits, engine, sys.stderr.isatty(), allocate).flush()
+        _write_header(file, shape, dtype)
+        file.flush()
+        # A mapped file that meets a full disk would kill the process, so the space is taken first.
+        os.posix_fallocate(file.fileno(), file.tell(), shape[0] * shape[1] * dtype.itemsize)
+        result = np.memmap(file, dtype, "r+", file.tell(), shape)
+        matrix.fill(np.asarray(result), sides, features, Device(engine), sys.stderr.isatty())
+        result.flush()
 
 
 def _info(_: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from qdp import _methods
@@ -145,6 +145,11 @@ class NativeDriver:
         feed = self._core.feed((lower(method), qubits, None), size, prefetch, from_files)
         _streams.add(feed)
         return feed
+
+    def fidelities(self, are_points: bool, parts: Iterable[Any]) -> bool:
+        """The parts are those of the core's method, as arrays or tensors of ours on its device."""
+        borrow = tensors.borrow_own if self._on_gpu else arrays.from_numpy
+        return self._core.fidelities(are_points, [None if part is None else borrow(part) for part in parts])
 
     def memory_stats(self) -> tuple[int, int, int]:
         return self._core.memory_stats()

@@ -39,6 +39,11 @@ class MemoryStats(NamedTuple):
     peak_bytes: int
 
 
+def checked_selection(columns: Columns, null_handling: str) -> Selection:
+    fill_zero = choice("null_handling", null_handling, NULL_HANDLING)
+    return Selection(column_names(columns), fill_zero)
+
+
 def _request(qubits: object, method: EncodingMethod, columns: Columns, null_handling: str) -> Request:
     if (
         columns is None
@@ -46,8 +51,7 @@ def _request(qubits: object, method: EncodingMethod, columns: Columns, null_hand
         and (qubits is None or (type(qubits) is int and 0 < qubits <= MAX_QUBITS))
     ):
         return method, qubits, EVERYTHING  # The full checks would be a tenth of a small call.
-    fill_zero = choice("null_handling", null_handling, NULL_HANDLING)
-    return method, qubit_count(qubits), Selection(column_names(columns), fill_zero)
+    return method, qubit_count(qubits), checked_selection(columns, null_handling)
 
 
 class QdpEngine:

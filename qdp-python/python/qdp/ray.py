@@ -9,8 +9,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from qdp import _backend, _methods
 from qdp._arguments import (
     NULL_HANDLING,
@@ -22,8 +20,9 @@ from qdp._arguments import (
 )
 from qdp._engine import QdpEngine
 from qdp._errors import InvalidInputError, QdpError
-from qdp._gram import matrix
-from qdp._gram.sides import aligned
+from qdp._gram import matrix, results
+from qdp._gram.device import Device
+from qdp._gram.sides import aligned, features_for
 from qdp._inputs import sources
 from qdp._inputs.selection import EVERYTHING, Columns, column_names
 from qdp._progress import progress_bar
@@ -176,8 +175,11 @@ def _tile(
     """The kernel between two blocks of rows, or of one with itself."""
     try:
         threads = _engine(*engine)._threads
-        left, right = _opened(x, threads), None if y is None else _opened(y, threads)
-        return matrix.gram(left, right, method, qubits, _engine(*engine), False, starts=starts)
+        sides = _opened(x, threads), None if y is None else _opened(y, threads)
+        features = features_for(sides, _methods.program_of(method), qubits)
+        values = results.allocated((len(x), len(x if y is None else y)), engine[1])
+        matrix.fill(values, sides, features, Device(_engine(*engine)), starts=starts)
+        return values
     except InvalidInputError as error:
         # Raised, it would be logged by Ray for each other tile that holds the same row.
         return error
@@ -256,7 +258,7 @@ def fidelity_kernel(
         if tile_rows is None
         else integer_in_range("tile_rows", tile_rows, 1)
     )
-    result = matrix.allocated(np.empty, (len(sides[0]), len(sides[-1])), precision)
+    result = results.allocated((len(sides[0]), len(sides[-1])), precision)
     blocks = [
         {
             at: ray.put(sources.on_host(side.stretch(at, min(at + step, len(side)))))
@@ -271,7 +273,11 @@ def fidelity_kernel(
         return left, None if left is right else right, (row, column), method, num_qubits, (backend, precision)
 
     with progress_bar(progress, len(tiles), "tile") as advance:
-        for starts, values in zip(tiles, _results(options, itertools.starmap(call, tiles)), strict=True):
-            matrix.place(result, *starts, values, y is None)
+        for (row, column), values in zip(
+            tiles, _results(options, itertools.starmap(call, tiles)), strict=True
+        ):
+            rows, columns = slice(row, row + step), slice(column, column + step)
+            mirror = result[columns, rows] if y is None and row != column else None
+            results.place(threads, values, result[rows, columns], mirror)
             advance(1)
     return result

@@ -107,6 +107,13 @@ class Expectations(_Value):
     def _reading(self, bits: range) -> Reading:
         return _of_each_qubit("Z", bits) if self._observables is None else _sums(self._observables, bits)
 
+    def _names(self, qubits: int) -> list[str]:
+        if self._observables is None:
+            return [f"Z{qubit}" for qubit in range(qubits)]
+        words = [word_text(each[0][0]) for each in self._observables if len(each) == 1 and each[0][1] == 1]
+        count = len(self._observables)
+        return words if len({*words}) == count else [f"observable{place}" for place in range(count)]
+
 
 class BlochVectors(_Value):
     """⟨X⟩, ⟨Y⟩ and ⟨Z⟩ of each qubit, of shape `(rows, n, 3)`."""
@@ -119,6 +126,9 @@ class BlochVectors(_Value):
 
     def _shape(self, values: int) -> tuple[int, ...]:
         return values // 3, 3
+
+    def _names(self, qubits: int) -> list[str]:
+        return [f"{letter}{qubit}" for qubit in range(qubits) for letter in "XYZ"]
 
 
 def _checked_qubits(qubits: Any, most: int) -> tuple[int, ...]:
@@ -149,6 +159,10 @@ class Probabilities(_Value):
     def _reading(self, bits: range) -> Reading:
         return _marginal(self.qubits or range(len(bits)), bits, False)
 
+    def _names(self, qubits: int) -> list[str]:
+        count = len(self.qubits or range(qubits))
+        return [f"p_{index:0{count}b}" for index in range(1 << count)]
+
 
 class DensityMatrix(_Value):
     """The reduced density matrix of up to 6 qubits: complex, of shape `(rows, d, d)`."""
@@ -164,6 +178,10 @@ class DensityMatrix(_Value):
 
     def _shape(self, values: int) -> tuple[int, ...]:
         return (1 << len(self.qubits),) * 2
+
+    def _names(self, qubits: int) -> list[str]:
+        side = range(1 << len(self.qubits))
+        return [f"rho_{row}_{column}_{part}" for row in side for column in side for part in ("real", "imag")]
 
 
 _DEFAULT = Expectations()

@@ -1,84 +1,177 @@
-"""The fidelity kernel as a scikit-learn transformer."""
+"""The fidelity kernel, and a read-out's values, as scikit-learn transformers."""
 
-import math
+import dataclasses
 import numbers
 import warnings
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from qdp import _methods
-from qdp._arguments import PRECISIONS, choice, optional_module
+from qdp import _methods, readouts
+from qdp._arguments import PRECISIONS, check_version, choice, integer_in_range, optional_module, qubit_count
 from qdp._circuit.circuit import Circuit
 from qdp._errors import InvalidInputError
-from qdp._gram.matrix import default_engine, fidelity_kernel
-from qdp.encodings import EncodingMethod
+from qdp._gram.call import fidelity_kernel
+from qdp._gram.device import default_engine
+from qdp._program.job import job_for
+from qdp._program.readings import Readout
+from qdp.encodings import EncodingMethod, _Encoding
 
 optional_module("sklearn", "sklearn", "scikit-learn")
 
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin  # noqa: E402
-from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+from sklearn.base import (  # noqa: E402
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    OneToOneFeatureMixin,
+    TransformerMixin,
+)
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data  # noqa: E402
 
-__all__ = ["QuantumKernel"]
+__all__ = ["QuantumFeatures", "QuantumKernel"]
 
 #: None stands for the precision of the input.
 _PRECISIONS: dict[str, str | None] = {"auto": None, **PRECISIONS}
 _DTYPES = ["float64", "float32"]
+_OPTION = "encoding_method__"
+_PICKLE_VERSION = 1
 
 
-class QuantumKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Turns rows into their fidelities with the training rows, for `SVC(kernel="precomputed")`.
+class _Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """What the transformers share: an encoding with options, a scale and a precision."""
 
-    `scale` multiplies the features, and is the kernel's bandwidth. In amplitude encoding a row of zeros
-    gives a warning and fidelities of 0, as its cosine similarities are in scikit-learn. The precision "auto"
-    is float32 for float32 input, and else float64.
-    """
+    encoding_method: EncodingMethod
+    scale: ArrayLike
+    precision: str
 
-    def __init__(
-        self,
-        encoding_method: EncodingMethod = "amplitude",
-        num_qubits: int | None = None,
-        scale: float = 1.0,
-        precision: str = "auto",
-    ) -> None:
-        self.encoding_method = encoding_method
-        self.num_qubits = num_qubits
-        self.scale = scale
-        self.precision = precision
+    def _options(self) -> dict[str, Any]:
+        method = self.encoding_method
+        fields = dataclasses.fields(method) if isinstance(method, _Encoding) else ()
+        return {_OPTION + field.name: getattr(method, field.name) for field in fields}
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Keeps a copy of the training rows."""
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {**super().get_params(deep), **(self._options() if deep else {})}
+
+    def set_params(self, **params: Any) -> Self:
+        """An option such as `encoding_method__reps` gives the estimator a new encoding."""
+        options = {name: params.pop(name) for name in [*params] if name.startswith(_OPTION)}
+        super().set_params(**params)
+        if unknown := options.keys() - self._options():
+            raise InvalidInputError(
+                f"{min(unknown)} is no parameter, since the encoding {self.encoding_method!r} has "
+                f"{', '.join(self._options()) or 'no options'}"
+            )
+        if options and isinstance(self.encoding_method, _Encoding):
+            changes = {name.removeprefix(_OPTION): value for name, value in options.items()}
+            self.encoding_method = dataclasses.replace(self.encoding_method, **changes)
+        return self
+
+    def _fit(self, X: Any, copy: bool) -> NDArray[Any]:
         method = _methods.kept(self.encoding_method)
         self._circuit = method if isinstance(method, Circuit) else None
         choice("precision", self.precision, _PRECISIONS)
-        if not (isinstance(self.scale, numbers.Real) and math.isfinite(self.scale)):
-            raise InvalidInputError(f"scale must be a finite number, not {self.scale!r}")
-        self.X_fit_: NDArray[Any] = validate_data(self, X, dtype=_DTYPES, copy=True)
-        self._n_features_out = len(self.X_fit_)
-        return self
+        rows: NDArray[Any] = validate_data(self, X, dtype=_DTYPES, copy=copy)
+        self._factors(rows.shape[1])
+        return rows
+
+    def _factors(self, width: int) -> NDArray[Any]:
+        try:
+            scale = np.asarray(float(self.scale) if isinstance(self.scale, numbers.Real) else self.scale)
+        except ValueError:
+            scale = np.array(np.nan)
+        if (
+            scale.dtype.kind not in "biuf"
+            or scale.shape not in ((), (width,))
+            or not np.isfinite(scale).all()
+        ):
+            raise InvalidInputError(
+                f"scale must be a finite number, or one for each of the {width} features, not "
+                f"{self.scale!r:.200}"
+            )
+        return scale
 
     @property
     def _method(self) -> EncodingMethod:
         """A circuit is taken as it stood in `fit`."""
         return getattr(self, "_circuit", None) or _methods.checked(self.encoding_method)
 
-    def _scaled(self, x: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    def _precision(self, x: NDArray[Any]) -> str:
+        return choice("precision", self.precision, _PRECISIONS) or x.dtype.name
+
+    def _scaled(self, x: NDArray[Any], results: str) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The rows to encode, and which of them only stand in for rows that have no state."""
-        rows = np.multiply(x, self.scale, dtype=np.float64)
+        rows = np.multiply(x, self._factors(x.shape[1]), dtype=np.float64)
         blank = ~rows.any(axis=1) & (self._method == "amplitude")
         if blank.any():
-            message = f"row {blank.argmax()} is all zeros and has no state, so its fidelities are taken as 0"
+            message = f"row {blank.argmax()} is all zeros and has no state, so its {results} are taken as 0"
             warnings.warn(message, RuntimeWarning, stacklevel=4)
         rows[blank] = 1
         return rows, blank
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "version": _PICKLE_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(type(self).__name__, state, _PICKLE_VERSION)
+        super().__setstate__({name: value for name, value in state.items() if name != "version"})
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        fixed = PRECISIONS.get(str(self.precision).lower())
+        tags.transformer_tags.preserves_dtype = [fixed] if fixed else _DTYPES
+        return tags
+
+
+class QuantumKernel(ClassNamePrefixFeaturesOutMixin, _Encoder):  # type: ignore[misc]
+    """Turns rows into their fidelities with the training rows, for `SVC(kernel="precomputed")`.
+
+    `scale` is one number or one for each feature. It multiplies the features, and is the kernel's bandwidth.
+    In amplitude encoding a row of zeros gives a warning and fidelities of 0, as its cosine similarities are
+    in scikit-learn. The precision "auto" is float32 for float32 input, and else float64. With `shots`, each
+    entry is a binomial estimate.
+    """
+
+    #: For the pickles that lack them.
+    shots: int | None = None
+    random_state: Any = None
+
+    def __init__(
+        self,
+        encoding_method: EncodingMethod = "amplitude",
+        num_qubits: int | None = None,
+        scale: ArrayLike = 1.0,
+        precision: str = "auto",
+        *,
+        shots: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.encoding_method = encoding_method
+        self.num_qubits = num_qubits
+        self.scale = scale
+        self.precision = precision
+        self.shots = shots
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Keeps a copy of the training rows."""
+        if self.shots is not None:
+            integer_in_range("shots", self.shots, 1)
+        self.X_fit_: NDArray[Any] = self._fit(X, True)
+        self._n_features_out = len(self.X_fit_)
+        return self
+
     def _kernel(self, x: NDArray[Any], y: NDArray[Any] | None) -> NDArray[Any]:
-        left, blank_rows = self._scaled(x)
-        right, blank_columns = (None, blank_rows) if y is None else self._scaled(y)
-        engine = default_engine(choice("precision", self.precision, _PRECISIONS) or x.dtype.name)
+        left, blank_rows = self._scaled(x, "fidelities")
+        right, blank_columns = (None, blank_rows) if y is None else self._scaled(y, "fidelities")
+        seed = self.shots and check_random_state(self.random_state).randint(2**31)
         matrix: NDArray[Any] = fidelity_kernel(
-            left, right, self._method, num_qubits=self.num_qubits, engine=engine
+            left,
+            right,
+            self._method,
+            num_qubits=self.num_qubits,
+            precision=self._precision(x),
+            shots=self.shots,
+            seed=seed,
         )
         matrix[blank_rows] = matrix[:, blank_columns] = 0
         return matrix
@@ -93,6 +186,54 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        fixed = PRECISIONS.get(str(self.precision).lower())
-        tags.transformer_tags.preserves_dtype = [fixed] if fixed else _DTYPES
+        tags.non_deterministic = self.shots is not None  # A row's draws depend on the rows before it.
         return tags
+
+
+class QuantumFeatures(_Encoder):
+    """Turns each row into a read-out of its state, flattened. By default that is each qubit's Bloch vector.
+
+    An RBF model of those is the projected quantum kernel. A density matrix gives the real and the imaginary
+    part of each entry. The other arguments are those of `QuantumKernel`.
+    """
+
+    def __init__(
+        self,
+        encoding_method: EncodingMethod = "amplitude",
+        num_qubits: int | None = None,
+        readout: Readout | None = None,
+        scale: ArrayLike = 1.0,
+        precision: str = "auto",
+    ) -> None:
+        self.encoding_method = encoding_method
+        self.num_qubits = num_qubits
+        self.readout = readout
+        self.scale = scale
+        self.precision = precision
+
+    @property
+    def _readout(self) -> Readout:
+        return readouts.BlochVectors() if self.readout is None else readouts._checked(self.readout)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Checks that the encoding and the read-out fit the rows. Nothing is learnt."""
+        rows = self._fit(X, False)
+        program, stated = _methods.program_of(self._method), qubit_count(self.num_qubits)
+        job_for(program, self._readout, rows.shape[1], stated).check_weights(None, len(rows))
+        self.num_qubits_: int = program.fitted(rows.shape[1], stated).fit_qubits(rows.shape[1], stated)
+        return self
+
+    def transform(self, X: Any) -> NDArray[Any]:
+        check_is_fitted(self)
+        x = validate_data(self, X, dtype=_DTYPES, reset=False)
+        (rows, blank), engine = self._scaled(x, "features"), default_engine(self._precision(x))
+        values = engine.measure(rows, self.num_qubits, self._method, readout=self._readout)
+        features: NDArray[Any] = values.reshape(len(rows), -1).view(engine.precision)
+        features[blank] = 0
+        return features
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
+        """Such as "X0" for an expectation, "p_01" for a probability, and "rho_0_1_real"."""
+        check_is_fitted(self)
+        OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # It checks the names.
+        return np.array(self._readout._names(self.num_qubits_), object)

@@ -1,8 +1,9 @@
 //! The CPU back end. Its loops are compiled for several vector widths, chosen at run time, and use no fused
-//! multiply-add, so every width gives the same bits.
+//! multiply-add, so every width gives the same bits. The one exception is `gram`.
 
 mod gates;
 mod gradient;
+pub(crate) mod gram;
 mod hadamard;
 mod layers;
 pub(crate) mod normalise;
@@ -22,10 +23,11 @@ use self::gates::Circuit;
 use self::gates::angles::Weights;
 use self::real::Real;
 use self::rows::Rows;
-use super::{Backend, Backward, Job, Task};
+use super::{Backend, Backward, Gram, Job, Task};
 use crate::base::dtype::{Dtype, Precision};
 use crate::base::error::{Error, Result};
 use crate::base::trace;
+use crate::base::workers::{Interrupt, Workers};
 use crate::memory::array::{Array, Device, Place};
 use crate::memory::host::{HostMemory, Scratch};
 use crate::memory::pool::{MemoryStats, Pool};
@@ -77,6 +79,12 @@ impl Backend for Cpu {
             None => task.allocate(&self.pool, Device::Cpu)?.0,
         };
         Ok(Box::new(CpuJob { pool: &self.pool, task, out, staged: None }))
+    }
+
+    fn fidelities(&self, gram: &Gram, workers: &Workers, interrupt: Interrupt) -> Result<bool> {
+        let run = if gram.out.dtype() == Dtype::F32 { gram::run::<f32> } else { gram::run::<f64> };
+        let work = (gram.out.rows() * gram.out.width()).saturating_mul(4 + gram.left.width() / 4);
+        workers.run(work, interrupt, |cancel| run(gram, cancel)).map(|()| true)
     }
 
     fn backward(&self, task: &Task, mut arrays: Backward) -> Result<()> {

@@ -201,6 +201,11 @@ impl<'a> CudaJob<'a> {
         })
     }
 
+    /// Whether a framework owns the result and every other array, and goes on with the same stream.
+    fn is_in_callers_order(&self) -> bool {
+        self.task.allocator.is_some() && self.wait == Wait::Nothing && self.out_stream == Some(self.stream)
+    }
+
     fn result(&self) -> Result<()> {
         self.lane().fault().map_or(Ok(()), |(row, fault)| Err(self.task.plan.reject(row, fault)))
     }
@@ -267,7 +272,7 @@ impl Job for CudaJob<'_> {
             self.stream.synchronize()?;
             // SAFETY: both streams have run out.
             self.chunks.drain(..).for_each(|chunk| unsafe { chunk.block.release_idle() });
-        } else {
+        } else if !self.is_in_callers_order() {
             let done = Event::new(self.cuda.context)?;
             done.record(self.stream)?;
             self.out_stream

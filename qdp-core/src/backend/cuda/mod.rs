@@ -14,10 +14,11 @@ use qdp_kernels::Kernel;
 use self::job::CudaJob;
 use self::lane::Lane;
 use self::upload::Slots;
-use super::{Backend, Backward, Job, Task};
+use super::{Backend, Backward, Gram, Job, Task};
 use crate::base::environment::limit_from_env;
 use crate::base::error::{Error, Result};
 use crate::base::sync::Mutex;
+use crate::base::workers::{Interrupt, Workers};
 use crate::driver::context::{Context, Limits};
 use crate::driver::stream::Stream;
 use crate::memory::array::{Array, Device, Place};
@@ -115,5 +116,9 @@ impl Backend for Cuda {
 
     fn backward(&self, task: &Task, arrays: Backward) -> Result<()> {
         launch::gradient::run(self, task, &arrays)
+    }
+
+    fn fidelities(&self, gram: &Gram, _: &Workers, _: Interrupt) -> Result<bool> {
+        launch::gram::run(self, gram)
     }
 }

@@ -1,143 +1,158 @@
-"""The kernel matrix, a tile at a time."""
+"""The kernel matrix, a tile at a time. Each is finished on the device that made it."""
 
 from __future__ import annotations
 
 import functools
-import importlib.util
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
-from qdp import _backend, _methods
-from qdp._arguments import integer_in_range, optional_module
-from qdp._engine import QdpEngine
-from qdp._errors import InvalidInputError, OutOfMemoryError
-from qdp._extension import host_bytes
-from qdp._gram.factors import Factors, fidelities
-from qdp._gram.precision import full_precision
-from qdp._gram.sides import aligned, width_of
-from qdp._inputs import sources, tensors
-from qdp._inputs.selection import EVERYTHING
+from qdp._gram import results
+from qdp._gram.device import Device
+from qdp._gram.features import Features
+from qdp._gram.sides import rows_of
+from qdp._inputs.sources import Source
+from qdp._inputs.tensors import is_torch
 from qdp._progress import progress_bar
-from qdp.encodings import EncodingMethod
 
-_MAX_QUBITS = 1000
-#: A block of rows is held while narrower tiles go by. Narrow tiles waste little of a symmetric matrix.
-_BLOCK_ROWS, _TILE_ROWS = 1 << 14, 512
-#: Of the free memory, a block may take half and a tile an eighth. On the host, larger blocks gain nothing.
-_BLOCK_SHARE, _TILE_SHARE, _HOST_BLOCK_BYTES = 2, 8, 4 << 30
-
-
-def default_engine(precision: str = "float32", device_id: int = 0) -> QdpEngine:
-    """The products need PyTorch on a GPU."""
-    on_cpu = _backend.get_backend() == "cuda" and importlib.util.find_spec("torch") is None
-    return QdpEngine(device_id, precision, "cpu" if on_cpu else "auto")
+#: A block of rows is held while tiles of columns go by. Of the room, it may take half and they an eighth.
+_BLOCK_SHARE, _TILE_SHARE = 2, 8
+#: The multiplications in a tile on a GPU and on the host, which keep a progress bar and Ctrl-C alive.
+_WORK = {True: 1 << 44, False: 1 << 38}
+#: A side is a multiple of the cores' own tiles.
+_UNIT = 384
+#: The longest side of a tile that goes to the host, and of one from PyTorch's products.
+_SENT_SIDE, _LIBRARY_SIDE = 3840, 2048
 
 
-def _free_bytes(engine: QdpEngine) -> int:
-    if engine.backend != "cpu" and (torch := optional_module("torch", "torch")).cuda.is_available():
-        return int(torch.cuda.mem_get_info(engine.device_id)[0]) + engine.memory_stats().cached_bytes
-    return min(host_bytes() // 4, _HOST_BLOCK_BYTES)
+def pieces(span: range, size: int) -> list[range]:
+    return [span] if 0 < len(span) <= size else [span[at : at + size] for at in range(0, len(span), size)]
 
 
-def _rows(source: sources.Source, start: int, stop: int) -> Any:
-    return source.stretch(start, stop).reshape(stop - start, -1)
+def _part(matrix: Any, rows: range, columns: range) -> Any:
+    if (len(rows), len(columns)) == matrix.shape:
+        return matrix
+    return matrix[rows.start : rows.stop, columns.start : columns.stop]
 
 
-def _tiles(rows: int, columns: int | None, block: int, tile: int) -> Iterator[tuple[range, list[range]]]:
-    """Each block of rows with its tiles of columns. Without `columns`, they cover the upper triangle."""
-    for start in range(0, rows, block):
-        held = range(start, min(start + block, rows))
-        spans = [held, range(held.stop, rows)] if columns is None else [range(columns)]
-        yield held, [span[at : at + tile] for span in spans for at in range(0, len(span), tile)]
+def _cut(features: Any, first: int, rows: range) -> Any:
+    return features if len(rows) == len(features) else features[rows.start - first : rows.stop - first]
 
 
-def allocated(allocate: Callable[[tuple[int, int], str], Any], shape: tuple[int, int], dtype: str) -> Any:
-    try:
-        return allocate(shape, dtype)
-    except MemoryError as error:
-        raise OutOfMemoryError(f"the matrix does not fit in host memory ({error}); give fewer rows") from None
+def _tiles(rows: range, columns: range, side: int, is_symmetric: bool) -> Iterator[tuple[range, range]]:
+    """With `is_symmetric`, the two spans are the same, and the tiles cover the upper triangle."""
+    for down in pieces(rows, side):
+        for across in pieces(range(down.start, columns.stop) if is_symmetric else columns, side):
+            yield down, across
 
 
-def place(result: Any, row: int, column: int, values: Any, mirrored: bool) -> None:
-    """Puts a tile in the matrix. A mirrored tile that reaches the diagonal ends on it."""
-    values = np.minimum(values, 1)
-    rows, columns = slice(row, row + len(values)), slice(column, column + values.shape[1])
-    if mirrored and rows.stop > column:
-        upper = np.triu(values[column - row :], 1)
-        values[column - row :] = upper + upper.T + np.eye(len(upper), dtype=upper.dtype)
-    result[rows, columns] = values
-    if mirrored:
-        result[columns, rows] = values.T
+class _Writer:
+    """Makes tiles in the result if that is on their device. Otherwise each crosses while the next is made."""
+
+    def __init__(self, device: Device, features: Features, result: Any, is_symmetric: bool) -> None:
+        self._device, self._features, self._is_symmetric = device, features, is_symmetric
+        if is_torch(type(result)) and result.is_cpu and result.device != device.name:
+            result = result.numpy()
+        elif device.name is not None and device.name.type == "cpu" and not is_torch(type(result)):
+            result = device.torch.from_numpy(result)
+        self._result = result
+        self.is_in_place = device.name == (result.device if is_torch(type(result)) else None)
+        self._pending: Callable[[], object] = lambda: None
+
+    def _fill(self, left: Any, right: Any, out: Any, mirror: Any) -> None:
+        if self._device.compare(self._features, left, right, out, mirror):
+            return
+        from qdp._gram import products
+
+        other, mirror = (left, out) if right is None else (right, mirror)
+        for rows, columns in _tiles(range(len(left)), range(len(other)), _LIBRARY_SIDE, right is None):
+            is_diagonal = right is None and rows == columns
+            products.fill(
+                self._features.are_points,
+                _cut(left, 0, rows),
+                None if is_diagonal else _cut(other, 0, columns),
+                _part(out, rows, columns),
+                None if is_diagonal or mirror is None else _part(mirror, columns, rows),
+            )
+
+    def write(self, rows: range, columns: range, left: Any, right: Any, is_last: bool) -> None:
+        """Without `right`, the tile is on the diagonal."""
+        device, out = self._device, _part(self._result, rows, columns)
+        mirror = _part(self._result, columns, rows) if self._is_symmetric and right is not None else None
+        values = None
+        if self.is_in_place:
+            self._fill(left, right, out, mirror)
+        else:
+            values = left.new_empty(out.shape, dtype=left.dtype.to_real())
+            self._fill(left, right, values, None)
+            values = values if is_torch(type(out)) else values.to("cpu", non_blocking=device.is_gpu)
+        if values is None and is_last:
+            return
+        done = device.torch.cuda.current_stream(device.name).record_event() if device.is_gpu else None
+        before, self._pending = self._pending, functools.partial(self._deliver, done, values, out, mirror)
+        before()
+        if is_last:
+            self._pending()
+
+    def _deliver(self, done: Any, values: Any, out: Any, mirror: Any) -> None:
+        if done is not None:
+            done.synchronize()
+        if values is not None and is_torch(type(out)):
+            results.place(None, values.to(out.device), out, mirror)
+        elif values is not None:
+            results.place(self._device.engine._threads, values.numpy(), out, mirror)
 
 
-def gram(
-    x: sources.Source,
-    y: sources.Source | None,
-    method: EncodingMethod,
-    qubits: int | None,
-    engine: QdpEngine,
-    progress: bool,
-    allocate: Callable[[tuple[int, int], str], Any] = np.empty,
-    starts: tuple[int, int] = (0, 0),
-) -> Any:
-    """The matrix, in the host array that `allocate(shape, dtype)` gives. Errors count rows from `starts`."""
-    other = x if y is None else y
-    width, other_width = width_of(x), width_of(other)
-    if width != other_width:
-        raise InvalidInputError(f"x has rows of {width} values and y of {other_width}; they must be alike")
-    qubits = None if qubits is None else integer_in_range("num_qubits", qubits, 1, _MAX_QUBITS)
-    factors = Factors(engine, _methods.program_of(method), width, qubits)
-    result = allocated(allocate, (len(x), len(other)), engine.precision)
-    fitting = _free_bytes(engine) // factors.row_bytes
-    sizes = min(max(fitting // _BLOCK_SHARE, 1), _BLOCK_ROWS), min(max(fitting // _TILE_SHARE, 1), _TILE_ROWS)
-    plan = list(_tiles(len(x), None if y is None else len(y), *sizes))
-
-    def make(source: sources.Source, rows: range) -> list[Any]:
-        return factors.of(_rows(source, rows.start, rows.stop), starts[source is not x] + rows.start)
-
-    def product(held: range, left: list[Any], tile: range) -> Any:
-        inside = y is None and tile.start in held
-        own = slice(tile.start - held.start, tile.stop - held.start)
-        right = [factor[own] for factor in left] if inside else make(other, tile)
-        with full_precision(engine.backend):
-            return fidelities([factor[: own.stop] for factor in left] if inside else left, right)
-
-    with progress_bar(progress, sum(len(tiles) for _, tiles in plan), "tile") as advance:
-        store: Callable[[], None] = lambda: None  # noqa: E731
-        for held, tiles in plan:
-            left = make(x, held)
-            for tile in tiles:
-                values = product(held, left, tile)
-                store()  # The last tile goes into the matrix while a GPU works on this one.
-                store = functools.partial(
-                    place, result, held.start, tile.start, sources.on_host(values), y is None
-                )
-                advance(1)
-            del left  # Two blocks would not fit.
-        store()
-    return result
+def block_sizes(device: Device, features: Features, rows: int, copies: int = 1) -> tuple[int, int]:
+    """How many rows may be held, and how many may go by, where there are `rows` at most."""
+    row_bytes = copies * features.working_reals * device.itemsize
+    fitting = device.room(_TILE_SHARE * rows * row_bytes) // row_bytes
+    return max(fitting // _BLOCK_SHARE, 1), max(fitting // _TILE_SHARE, 1)
 
 
-def fidelity_kernel(
-    x: Any,
-    y: Any = None,
-    encoding_method: EncodingMethod = "amplitude",
-    *,
-    num_qubits: int | None = None,
-    engine: QdpEngine | None = None,
+def fill(
+    result: Any,
+    sides: tuple[Source, Source | None],
+    features: Features,
+    device: Device,
     progress: bool = False,
-) -> Any:
-    """The matrix |⟨ψ(x_i)|ψ(y_j)⟩|², in the engine's precision: a tensor if `x` is one, else a NumPy array.
+    starts: tuple[int, int] = (0, 0),
+) -> None:
+    """Errors count the rows of the two sides from `starts`."""
+    (x, y), (height, width) = sides, result.shape
+    writer = _Writer(device, features, result, y is None)
+    side = max(math.isqrt(_WORK[device.is_gpu] // features.reals) // _UNIT, 1) * _UNIT
+    side = side if writer.is_in_place else min(side, _SENT_SIDE)
+    held_rows, passing_rows = block_sizes(device, features, max(height, width))
+    left_over = height * (height + 1) // 2 if y is None else height * width
 
-    `x` and `y` are anything that `encode_batch` takes. Without `y` the matrix is that of `x` with itself:
-    exactly symmetric, with a unit diagonal. The states need not fit in memory together. Columns of the same
-    names are matched by name. Flat data is one sample where a batch of single values would mean nothing.
-    """
-    is_tensor = tensors.is_torch(type(x))
-    engine = engine or default_engine(device_id=(is_tensor and x.device.index) or 0)
-    opened = [sources.opened(data, EVERYTHING, engine._threads) for data in ([x] if y is None else [x, y])]
-    sides = aligned(opened, encoding_method, num_qubits)
-    result = gram(*sides, encoding_method, num_qubits, engine, progress)
-    return optional_module("torch", "torch").from_numpy(result).to(x.device) if is_tensor else result
+    def make(which: int, rows: range) -> Any:
+        return device.make(
+            features, rows_of(y if which and y else x, rows), starts[which and y is not None] + rows.start
+        )
+
+    with progress_bar(progress, left_over, "pair") as advance:
+
+        def write(rows: range, columns: range, left: Any, right: Any) -> None:
+            nonlocal left_over
+            left_over -= (
+                pairs := len(rows) * (len(rows) + 1) // 2 if right is None else len(rows) * len(columns)
+            )
+            writer.write(rows, columns, left, right, not left_over)
+            advance(pairs)
+
+        for held in pieces(range(height), held_rows):
+            left = make(0, held)
+            for rows, columns in _tiles(held, held, side, True) if y is None else ():
+                write(
+                    rows,
+                    columns,
+                    _cut(left, held.start, rows),
+                    None if rows == columns else _cut(left, held.start, columns),
+                )
+            for columns in pieces(range(held.stop if y is None else 0, width), min(passing_rows, side)):
+                right = make(1, columns)
+                for rows in pieces(held, side):
+                    write(rows, columns, _cut(left, held.start, rows), right)
+                del right
+            del left  # Two blocks would not fit.

@@ -8,11 +8,18 @@ from typing import Any
 import numpy as np
 
 from qdp import _methods
+from qdp._arguments import integer_in_range
 from qdp._errors import InvalidInputError, renumbering
-from qdp._gram.factors import qubit_count
+from qdp._extension import native
+from qdp._gram.features import Features, qubit_count
+from qdp._inputs import sources
+from qdp._inputs.selection import Selection
 from qdp._inputs.sources import Blocks, Rows, Source
+from qdp._inputs.tensors import is_torch
 from qdp._program.program import Program
 from qdp.encodings import EncodingMethod
+
+_MAX_QUBITS = 1000
 
 
 class _OneSample(Source):
@@ -39,8 +46,30 @@ class _Reordered(Source):
         return np.take(self._table.read(rows, blocks)[0], self._places, axis=1), None
 
 
-def width_of(source: Source) -> int:
-    return int(source.stretch(0, 1).reshape(1, -1).shape[1])
+def opened(data: Any, selection: Selection, threads: native.Threads | None) -> Source:
+    """A kernel reads only stretches, during its call, so a plain array needs no copy."""
+    is_plain = is_torch(type(data)) or (type(data) is np.ndarray and data.dtype.kind in "biufc")
+    if is_plain and data.ndim and selection.columns is None:
+        return sources.IndexedSource(data)
+    return sources.opened(data, selection, threads)
+
+
+def _is_complex(rows: Any) -> bool:
+    return bool(rows.is_complex() if is_torch(type(rows)) else rows.dtype.kind == "c")
+
+
+def rows_of(source: Source, rows: range) -> Any:
+    stretch = source.stretch(rows.start, rows.stop)
+    return stretch if stretch.ndim == 2 else stretch.reshape(len(rows), -1)
+
+
+def features_for(sides: tuple[Source, Source | None], program: Program, qubits: int | None) -> Features:
+    firsts = [rows_of(side, range(1)) for side in sides if side is not None]
+    width, other_width = firsts[0].shape[1], firsts[-1].shape[1]
+    if width != other_width:
+        raise InvalidInputError(f"x has rows of {width} values and y of {other_width}; they must be alike")
+    qubits = None if qubits is None else integer_in_range("num_qubits", qubits, 1, _MAX_QUBITS)
+    return Features(program, width, qubits, not any(map(_is_complex, firsts)))
 
 
 def _takes_single_values(program: Program, qubits: int | None) -> bool:
@@ -71,11 +100,17 @@ def _by_name(x: Source, y: Source) -> Source:
     return y
 
 
-def aligned(sides: list[Source], method: EncodingMethod, qubits: int | None) -> tuple[Source, Source | None]:
+def aligned(
+    sides: list[Source], method: EncodingMethod | Program, qubits: int | None
+) -> tuple[Source, Source | None]:
     """`sides` is x, or x and y."""
     program = _methods.program_of(method)
     flat = [side for side in sides if side.is_flat and len(side) > 1]
-    if flat and _takes_single_values(program, qubits) and all(width_of(side) == 1 for side in sides):
+    if (
+        flat
+        and _takes_single_values(program, qubits)
+        and all(rows_of(side, range(1)).shape[1] == 1 for side in sides)
+    ):
         for name, side in zip("xy", sides, strict=False):
             if side in flat and not program.takes_indices:
                 warnings.warn(

@@ -114,10 +114,16 @@ class IndexedSource(Source):
         return len(self._data)
 
     def read(self, rows: Rows, blocks: Blocks | None) -> tuple[Any, None]:
+        consecutive = bool((np.diff(rows) == 1).all())
+        return self._picked(slice(int(rows[0]), int(rows[-1]) + 1) if consecutive else rows), None
+
+    def stretch(self, start: int, stop: int) -> Any:
+        return self._picked(slice(start, stop))
+
+    def _picked(self, rows: Rows | slice) -> Any:
         if tensors.is_torch(type(self._data)):
             tensors.check_storage(self._data)
-        consecutive = bool((np.diff(rows) == 1).all())
-        return self._data[int(rows[0]) : int(rows[-1]) + 1] if consecutive else self._data[rows], None
+        return self._data[rows]
 
 
 class TensorSource(IndexedSource):
@@ -140,6 +146,8 @@ class TensorSource(IndexedSource):
 
     def read(self, rows: Rows, blocks: Blocks | None) -> tuple[Any, None]:
         return self.copied(rows).stretch(0, len(rows)), None
+
+    stretch = Source.stretch
 
 
 def opened(data: Any, selection: Selection, threads: native.Threads | None) -> Source:

@@ -51,11 +51,8 @@ def check_storage(tensor: Tensor) -> int:
         if (type(tensor) not in _PLAIN and is_wrapper(tensor)) or tensor.is_nested or tensor.is_quantized:
             raise no_storage(tensor)
         storage, end = tensor.untyped_storage(), tensor.nbytes
-        if end and not tensor.is_contiguous():
-            steps = zip(tensor.shape, tensor.stride(), strict=True)
-            end = (1 + sum((size - 1) * step for size, step in steps)) * tensor.itemsize
-        if end and (offset := tensor.storage_offset()):
-            end += int(offset) * tensor.itemsize
+        if end and (not tensor.is_contiguous() or tensor.storage_offset()):
+            end = span(tensor)[1]
         address = storage.data_ptr()
     except RuntimeError:
         raise no_storage(tensor) from None
@@ -114,7 +111,21 @@ def borrow(tensor: Tensor, *_: object) -> native.Array:
     return borrow_values(tensor)
 
 
+def span(tensor: Tensor) -> tuple[int, int]:
+    """Its first byte in its storage, and the one after its last."""
+    steps, start = zip(tensor.shape, tensor.stride(), strict=True), int(tensor.storage_offset())
+    return start * tensor.itemsize, (
+        start + 1 + sum((size - 1) * step for size, step in steps)
+    ) * tensor.itemsize
+
+
 def borrow_out(out: Tensor) -> native.Array:
+    check_out(out)
+    return borrow_own(out)
+
+
+def check_out(out: Tensor) -> None:
+    """Before it is written."""
     torch = sys.modules["torch"]
     check_storage(out)
     if out.requires_grad and torch.is_grad_enabled():
@@ -123,4 +134,3 @@ def borrow_out(out: Tensor) -> native.Array:
         raise InvalidInputError("out is a conjugated or negated view; give a plain tensor")
     # Autograd then notices if it had saved the old values.
     torch.autograd.graph.increment_version(out)
-    return borrow_own(out)

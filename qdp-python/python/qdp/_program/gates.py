@@ -48,6 +48,12 @@ class Gates:
         return not any(each[0] for each in self.instructions)
 
     @property
+    def is_real(self) -> bool:
+        return all(each[4] in (FIXED, ROTATE_Y, NOT) for each in self.instructions) and not any(
+            entry.imag for matrix in self.matrices for entry in matrix
+        )
+
+    @property
     def features(self) -> int:
         """How many of a row's first values it may read."""
         return max((number + 1 for name, number, _ in self.entries if name == "feature"), default=0)

@@ -77,8 +77,19 @@ class Job:
 
     @functools.cached_property
     def reads_whole_states(self) -> bool:
-        return self.reading is not None and (
-            self.given is not None or (self.gates is not None and not self.gates.is_product)
+        return self.reading is not None and not self.has_product_gates
+
+    @functools.cached_property
+    def has_product_gates(self) -> bool:
+        return self.given is None and self.gates is not None and self.gates.is_product
+
+    @functools.cached_property
+    def has_real_gates(self) -> bool:
+        """Whether real rows give real states."""
+        return (
+            self.gates is not None
+            and self.gates.is_real
+            and not (self.given and self.given.pad and self.given.pad.imag)
         )
 
     def check_values(self, are_rows_complex: bool, are_weights_complex: bool = False) -> None:

@@ -45,6 +45,10 @@ class Readout:
         """Of a row's result, if its reading has so many values."""
         return (values,)
 
+    def _names(self, qubits: int) -> list[str]:
+        """Of a row's real numbers, in their order."""
+        raise NotImplementedError
+
 
 def parsed_word(text: object) -> Word:
     if not isinstance(text, str) or not re.fullmatch(r"(\s*[IXYZ][0-9]{1,9})*\s*|\s*I\s*", text.upper()):

@@ -24,11 +24,11 @@ def as_weights(weights: Any, x: Tensor) -> Tensor | None:
     return torch.as_tensor(weights, dtype=rows.state_dtype(x).to_real() if is_list else None, device=x.device)
 
 
-def refuse_gradient(job: Job, x: Tensor) -> None:
+def refuse_gradient(is_discrete: bool, x: Tensor) -> None:
     has_tangent = has_tangents() and torch.autograd.forward_ad.unpack_dual(x).tangent is not None
     if not has_tangent and not (x.requires_grad and torch.is_grad_enabled()):
         return
-    if job.is_discrete:
+    if is_discrete:
         raise InvalidInputError("a basis state cannot be differentiated by its index; detach the input")
     raise InvalidInputError(
         "a data_map_func runs in NumPy and cannot be differentiated; leave it out, detach x, or write it in "
@@ -49,7 +49,7 @@ def prepared(
     job = job_for(program, readout, int(x.shape[1]), qubits)
     job.check_values(x.is_complex(), weights is not None and weights.is_complex())
     if job.is_discrete or job.has_data_map:
-        refuse_gradient(job, x)
+        refuse_gradient(job.is_discrete, x)
     job.check_weights(None if weights is None else weights.shape, x.shape[0])
     if weights is None:
         return x, None, job

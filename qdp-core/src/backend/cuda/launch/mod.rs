@@ -3,6 +3,7 @@
 
 pub(crate) mod gates;
 pub(super) mod gradient;
+pub(super) mod gram;
 mod layers;
 mod normalise;
 mod page;

@@ -1,0 +1,252 @@
+//! Matrices of fidelities on the CPU. A thread makes a square tile, and stores it with its mirror image.
+//!
+//! A stretch of each row is packed at a time, and its sums are added up in double. A complex overlap is two real
+//! ones: with the right row, and with that row times i.
+
+use std::ops::Range;
+
+use bytemuck::cast_slice;
+
+use super::real::Real;
+use crate::backend::{Features, Gram};
+use crate::base::error::Result;
+use crate::base::simd::{vector_bits, vectorised};
+use crate::base::workers::{Cancel, collect, each, pieces};
+use crate::memory::array::Array;
+
+/// Of a tile, and the reals in a stretch. Every shape of the inner loop divides them. Twice as many equal terms
+/// could put a fidelity off by more than 1e-5.
+const SIDE: usize = 192;
+const DEPTH: usize = 96;
+/// Fewer tiles than this are cut along their rows, into parts of at least so many reals.
+const ENOUGH_TASKS: usize = 64;
+const LEAST_PART: usize = 128 * DEPTH;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Real,
+    Complex,
+    Points,
+}
+
+struct Tile<'a> {
+    form: Form,
+    sides: [&'a Array; 2],
+    rows: Range<usize>,
+    columns: Range<usize>,
+}
+
+fn reals<T: Real>(array: &Array, row: usize) -> &[T] {
+    cast_slice(array.row_bytes(row).expect("the arrays were checked"))
+}
+
+/// Without the instruction, a fused multiply-add would be a call of a function.
+#[inline(always)]
+fn multiply_add<T: Real, const FUSED: bool>(a: T, b: T, c: T) -> T {
+    if FUSED { a.mul_add(b, c) } else { a * b + c }
+}
+
+#[inline(always)]
+fn products<T: Real, const M: usize, const N: usize, const FUSED: bool>(
+    left: &[[T; DEPTH]; M],
+    right: &[[T; N]],
+) -> [[T; N]; M] {
+    let mut sums = [[T::zero(); N]; M];
+    for (k, values) in (0..DEPTH).zip(right) {
+        for row in 0..M {
+            for column in 0..N {
+                sums[row][column] = multiply_add::<T, FUSED>(left[row][k], values[column], sums[row][column]);
+            }
+        }
+    }
+    sums
+}
+
+#[inline(always)]
+fn closeness<T: Real, const N: usize, const FUSED: bool>(left: &[T; DEPTH], right: &[[T; N]]) -> [T; N] {
+    // Numbers below the normal ones are slow.
+    let (mut products, least) = ([T::one(); N], T::min_positive_value() / T::epsilon().powi(2));
+    for (point, others) in left.as_chunks::<3>().0.iter().zip(right.as_chunks::<3>().0) {
+        for column in 0..N {
+            let mut distance = T::zero();
+            for axis in 0..3 {
+                let step = point[axis] - others[axis][column];
+                distance = multiply_add::<T, FUSED>(step, step, distance);
+            }
+            let product = products[column] * multiply_add::<T, FUSED>(distance, T::of(-0.25), T::one());
+            products[column] = if product > least { product } else { T::zero() };
+        }
+    }
+    products
+}
+
+impl Tile<'_> {
+    fn sums_in_an_entry(&self) -> usize {
+        1 + usize::from(self.form == Form::Complex)
+    }
+
+    fn sums_in_a_row(&self) -> usize {
+        (self.columns.len() * self.sums_in_an_entry()).next_multiple_of(32)
+    }
+
+    /// Some reals of the right rows from `first` on, with a place in each array for each sum.
+    #[inline(always)]
+    fn pack<T: Real, const N: usize>(&self, first: usize, reach: Range<usize>, panel: &mut [[T; N]]) {
+        for (place, row) in (0..N).step_by(self.sums_in_an_entry()).zip(first..self.columns.end) {
+            let values = &reals::<T>(self.sides[1], row)[reach.clone()];
+            if self.form == Form::Complex {
+                for ([even, odd], &[re, im]) in panel.as_chunks_mut().0.iter_mut().zip(values.as_chunks().0) {
+                    even[place..place + 2].copy_from_slice(&[re, -im]);
+                    odd[place..place + 2].copy_from_slice(&[im, re]);
+                }
+            } else {
+                panel.iter_mut().zip(values).for_each(|(to, &value)| to[place] = value);
+            }
+        }
+    }
+
+    /// Over these reals of the rows. The inner loop has `M` rows of `N` sums in registers.
+    #[inline(always)]
+    fn sums<T: Real, const M: usize, const N: usize, const FUSED: bool>(
+        &self,
+        reach: Range<usize>,
+        cancel: &Cancel,
+    ) -> Result<Vec<f64>> {
+        let (height, stride) = (self.rows.len().next_multiple_of(M), self.sums_in_a_row());
+        let mut sums = vec![if self.form == Form::Points { 1.0 } else { 0.0 }; height * stride];
+        let (mut left, mut right) = (vec![[T::zero(); DEPTH]; height], vec![[T::zero(); N]; DEPTH]);
+        for stretch in pieces(reach, DEPTH) {
+            cancel.check()?;
+            for (to, row) in left.iter_mut().zip(self.rows.clone()) {
+                to[..stretch.len()].copy_from_slice(&reals(self.sides[0], row)[stretch.clone()]);
+            }
+            let right = &mut right[..stretch.len()];
+            for (panel, first) in self.columns.clone().step_by(N / self.sums_in_an_entry()).enumerate() {
+                self.pack(first, stretch.clone(), right);
+                for (left, sums) in left.as_chunks::<M>().0.iter().zip(sums.chunks_exact_mut(M * stride)) {
+                    let rows =
+                        sums.chunks_exact_mut(stride).map(|row| &mut row.as_chunks_mut::<N>().0[panel]);
+                    if self.form == Form::Points {
+                        for (row, own) in rows.zip(left) {
+                            let factors = closeness::<T, N, FUSED>(own, right);
+                            (0..N).for_each(|at| row[at] *= factors[at].wide());
+                        }
+                    } else {
+                        for (row, terms) in rows.zip(&products::<T, M, N, FUSED>(left, right)) {
+                            (0..N).for_each(|at| row[at] += terms[at].wide());
+                        }
+                    }
+                }
+            }
+        }
+        Ok(sums)
+    }
+
+    fn sums_for_this_processor<T: Real>(&self, reach: Range<usize>, cancel: &Cancel) -> Result<Vec<f64>> {
+        const FUSED: bool = cfg!(target_arch = "aarch64");
+        match (vector_bits()?, size_of::<T>()) {
+            (512, 4) => vectorised!(self.sums::<T, 12, 32, true>(reach, cancel)),
+            (512, _) => vectorised!(self.sums::<T, 12, 16, true>(reach, cancel)),
+            (256, 4) => vectorised!(self.sums::<T, 6, 16, true>(reach, cancel)),
+            (256, _) => vectorised!(self.sums::<T, 6, 8, true>(reach, cancel)),
+            (_, 4) => self.sums::<T, 6, 8, FUSED>(reach, cancel),
+            _ => self.sums::<T, 6, 4, FUSED>(reach, cancel),
+        }
+    }
+
+    /// Row after row.
+    #[inline(always)]
+    fn fidelities<T: Real>(&self, sums: &[f64]) -> Vec<T> {
+        let mut values = vec![T::zero(); self.rows.len() * self.columns.len()];
+        let clipped = |value: f64| T::of(if value > 1.0 { 1.0 } else { value });
+        for (row, sums) in
+            values.chunks_exact_mut(self.columns.len()).zip(sums.chunks_exact(self.sums_in_a_row()))
+        {
+            let row = row.iter_mut();
+            match self.form {
+                Form::Real => row.zip(sums).for_each(|(to, sum)| *to = clipped(sum * sum)),
+                Form::Complex => {
+                    row.zip(sums.as_chunks().0).for_each(|(to, [re, im])| *to = clipped(re * re + im * im))
+                }
+                Form::Points => row.zip(sums).for_each(|(to, &product)| *to = T::of(product)),
+            }
+        }
+        values
+    }
+}
+
+/// # Safety
+/// Nothing else may touch this part of `out`, or its transpose in `mirror`.
+unsafe fn store<T: Real>(values: &[&[T]], row: usize, column: usize, out: &Array, mirror: Option<&Array>) {
+    let width = values[0].len();
+    for (down, values) in values.iter().enumerate() {
+        // SAFETY: the caller vouches for it.
+        unsafe { out.values_mut(row + down, column..column + width) }.copy_from_slice(values);
+    }
+    let Some(mirror) = mirror else { return };
+    for across in 0..width {
+        // SAFETY: likewise.
+        let to = unsafe { mirror.values_mut::<T>(column + across, row..row + values.len()) };
+        to.iter_mut().zip(values).for_each(|(to, values)| *to = values[across]);
+    }
+}
+
+/// The rows and the columns of a tile, by its number.
+fn spans(out: &Array, tile: usize) -> [Range<usize>; 2] {
+    let across = out.width().div_ceil(SIDE);
+    [(tile / across, out.rows()), (tile % across, out.width())]
+        .map(|(at, end)| at * SIDE..end.min((at + 1) * SIDE))
+}
+
+fn tile_count(out: &Array) -> usize {
+    out.rows().div_ceil(SIDE) * out.width().div_ceil(SIDE)
+}
+
+pub(super) fn run<T: Real>(gram: &Gram, cancel: &Cancel) -> Result<()> {
+    let (sides, out) = ([&gram.left, gram.right.as_ref().unwrap_or(&gram.left)], &gram.out);
+    let form = match gram.features {
+        Features::Points => Form::Points,
+        Features::Amplitudes if gram.left.dtype().is_complex() => Form::Complex,
+        Features::Amplitudes => Form::Real,
+    };
+    let width = reals::<T>(&gram.left, 0).len();
+    let wanted = if form == Form::Points { 1 } else { ENOUGH_TASKS.div_ceil(tile_count(out)) };
+    let parts: Vec<_> =
+        pieces(0..width, width.div_ceil(wanted).max(LEAST_PART).next_multiple_of(DEPTH)).collect();
+    each(tile_count(out), &|number| {
+        let [rows, columns] = spans(out, number);
+        let (row, column, side) = (rows.start, columns.start, columns.len());
+        if gram.right.is_none() && column < row {
+            return Ok(());
+        }
+        let tile = Tile { form, sides, rows, columns };
+        let mut sums =
+            collect(parts.len(), |part| tile.sums_for_this_processor::<T>(parts[part].clone(), cancel))?;
+        let (total, others) = sums.split_first_mut().expect("a row has values");
+        others.iter().for_each(|part| total.iter_mut().zip(part).for_each(|(sum, term)| *sum += term));
+        let mut values = vectorised!(tile.fidelities::<T>(total));
+        let mut mirror = if gram.right.is_some() { gram.mirror.as_ref() } else { Some(out) };
+        if gram.right.is_none() && row == column {
+            mirror = None;
+            for down in 0..side {
+                values[down * side + down] = T::one();
+                (0..down).for_each(|across| values[down * side + across] = values[across * side + down]);
+            }
+        }
+        // SAFETY: no other tile has these entries, and whoever made the arrays writable vouched for the rest.
+        unsafe { store(&values.chunks(side).collect::<Vec<_>>(), row, column, out, mirror) };
+        Ok(())
+    })
+}
+
+/// Copies a part of a matrix that was made elsewhere. The arrays have been checked against each other.
+pub(crate) fn place(values: &Array, out: &Array, mirror: Option<&Array>, cancel: &Cancel) -> Result<()> {
+    fn run<T: Real>(values: &Array, out: &Array, mirror: Option<&Array>, number: usize) {
+        let [rows, columns] = spans(out, number);
+        let own: Vec<_> = rows.clone().map(|row| &reals::<T>(values, row)[columns.clone()]).collect();
+        // SAFETY: as in the other `run`.
+        unsafe { store(&own, rows.start, columns.start, out, mirror) }
+    }
+    let run = if out.dtype().size() == 4 { run::<f32> } else { run::<f64> };
+    each(tile_count(out), &|number| cancel.check().map(|()| run(values, out, mirror, number)))
+}

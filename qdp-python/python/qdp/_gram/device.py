@@ -1,0 +1,79 @@
+"""An engine's device, as a kernel matrix uses it: in NumPy on the CPU back end, and else in PyTorch."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+from typing import Any
+
+import numpy as np
+
+from qdp import _backend
+from qdp._arguments import optional_module
+from qdp._driver import BATCH, NativeDriver
+from qdp._engine import QdpEngine
+from qdp._extension import host_bytes
+from qdp._gram.features import Features
+from qdp._inputs.selection import EVERYTHING
+from qdp._program.program import Program
+from qdp._program.readings import Readout
+
+#: What a default engine keeps between calls. Any device is taken to have room for as much.
+_SMALL_BYTES = 256 << 20
+#: On the host, larger blocks gain nothing.
+_HOST_BYTES = 4 << 30
+
+
+@functools.cache
+def _engine(backend: str, precision: str, device_id: int) -> QdpEngine:
+    """On a GPU, PyTorch holds the matrix."""
+    is_stranded = backend == "cuda" and importlib.util.find_spec("torch") is None
+    return QdpEngine(device_id, precision, "cpu" if is_stranded else backend, cache_limit=_SMALL_BYTES)
+
+
+def default_engine(precision: str = "float32", device_id: int = 0) -> QdpEngine:
+    return _engine(_backend.resolve("auto"), precision, device_id)
+
+
+class Device:
+    def __init__(self, engine: QdpEngine) -> None:
+        self.engine, self._driver = engine, engine._driver
+        #: PyTorch and its name for the device, off the CPU back end.
+        self.torch: Any = None if engine.backend == "cpu" else optional_module("torch", "torch")
+        self.name = self.torch and (
+            getattr(self._driver, "device", None) or self.torch.device("cuda", engine.device_id)
+        )
+        self.is_gpu = self.name is not None and self.name.type == "cuda"
+        self.itemsize = 8 if engine.precision == "float64" else 4
+
+    def room(self, wanted: int) -> int:
+        """The bytes that features may take."""
+        if wanted <= _SMALL_BYTES:
+            return wanted
+        if not self.is_gpu:
+            return min(host_bytes() // 4, _HOST_BYTES)
+        return int(self.torch.cuda.mem_get_info(self.name)[0]) + self.engine.memory_stats().cached_bytes
+
+    def _simulate(self, rows: Any, program: Program, qubits: int | None, readout: Readout | None) -> Any:
+        if readout is None:
+            parts = [self._driver.encode(rows, (program, qubits, EVERYTHING), BATCH, None, True)]
+        else:
+            parts = [*self._driver.measure(rows, (program, qubits, EVERYTHING), readout, None, True)]
+        if self.torch is None:
+            return parts[0].to_numpy()
+        return parts[0].to_torch() if len(parts) == 1 else self.torch.cat([part.to_torch() for part in parts])
+
+    def make(self, features: Features, rows: Any, first: int) -> Any:
+        made = features.of(self._simulate, rows, first)
+        if features.are_points and isinstance(made, np.ndarray):
+            made = made.astype(self.engine.precision, copy=False)
+            return made if self.torch is None else self.torch.from_numpy(made).to(self.name)
+        return made
+
+    def compare(self, features: Features, left: Any, right: Any, out: Any, mirror: Any) -> bool:
+        """Fills a tile with the core's kernel, if it has one. Without `right` the tile is symmetric."""
+        return (
+            isinstance(self._driver, NativeDriver)
+            and (features.are_bounded or not self.is_gpu)
+            and self._driver.fidelities(features.are_points, (left, right, out, mirror))
+        )

@@ -1,0 +1,91 @@
+"""Fidelities from PyTorch's own products: for its back end, for gradients, and where a GPU has no kernel."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import qdp._pytorch  # noqa: F401 (it names a missing PyTorch)
+
+# isort: split
+import torch
+from torch import Tensor
+
+#: A longer sum in single precision would lose too much.
+_SHORT_SUM = 4096
+
+_lock = threading.RLock()
+# A fork waits until the setting is the user's again, and so never leaves the lock taken.
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@contextlib.contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Keeps products from autocast, and from TF32 and bfloat16, which are settings of the whole process.
+
+    Those have three levels, and one that is unset reads as the one above it. So they are changed from the
+    top, and only while that is needed: a level that still reads as reduced has then been set to it.
+    """
+    backends: Any = torch.backends
+    library, matmul = (
+        (backends.mkldnn, backends.mkldnn.matmul)
+        if device.type == "cpu"
+        else (backends.cudnn, backends.cuda.matmul)
+    )
+    with _lock, torch.autocast(device.type, enabled=False), contextlib.ExitStack() as changes:
+        for level in (backends, library, matmul):
+            if (reduced := level.fp32_precision) == matmul.fp32_precision and reduced in ("tf32", "bf16"):
+                level.fp32_precision = "ieee"
+                changes.callback(setattr, level, "fp32_precision", reduced)
+        yield
+
+
+def of_amplitudes(left: Tensor, right: Tensor) -> Tensor:
+    if left.shape[1] <= _SHORT_SUM or left.dtype.to_real() == torch.float64 or left.is_mps:
+        overlaps = left @ right.mH
+    else:
+        parts = zip(left.split(_SHORT_SUM, 1), right.split(_SHORT_SUM, 1), strict=True)
+        overlaps = left.new_zeros(
+            (len(left), len(right)), dtype=torch.promote_types(left.dtype, torch.float64)
+        )
+        for own, other in parts:
+            overlaps += own @ other.mH
+    squares = (
+        torch.addcmul(overlaps.real.square(), overlaps.imag, overlaps.imag)
+        if left.is_complex()
+        else overlaps.square()
+    )
+    return squares.to(left.dtype.to_real())
+
+
+def of_points(left: Tensor, right: Tensor) -> Tensor:
+    result = left.new_ones(len(left), len(right))
+    for own, other in zip(left.T.split(3), right.T.split(3), strict=True):
+        result *= (1 - (own[:, :, None] - other[:, None]).square_().sum(0) / 4).clamp_(min=0)
+    return result
+
+
+def fill(are_points: bool, left: Tensor, right: Tensor | None, out: Tensor, mirror: Tensor | None) -> None:
+    """As the core's `fidelities`."""
+    with full_precision(left.device):
+        values = (of_points if are_points else of_amplitudes)(left, left if right is None else right)
+    if right is None:
+        values = values.triu_(1) + values.T
+        values.fill_diagonal_(1)
+    torch.clamp(values, max=1, out=out)
+    if mirror is not None:
+        mirror.copy_(out.T)
+
+
+def slopes(are_points: bool, left: Tensor, right: Tensor, given: Tensor) -> Tensor:
+    """The gradient of the left features, from that of their fidelities."""
+    with full_precision(left.device):
+        if not are_points:
+            return torch.mm((left @ right.mH).mul_(given), right).mul_(2)
+        # A qubit's factor is (1 + r · s) / 2. Its slope is that of the other factors, even where it is zero.
+        own, other = (side.unflatten(1, (-1, 3)).transpose(0, 1) for side in (left, right))
+        factors = torch.baddbmm(given.new_ones(()), own, other.mT, beta=0.5, alpha=0.5)
+        before = torch.cat([given[None] / 2, factors[:-1]]).cumprod_(0)
+        before[:-1] *= factors[1:].flip(0).cumprod_(0).flip(0)
+        return (before @ other).transpose(0, 1).flatten(1)
