@@ -76,7 +76,11 @@ class NativeDriver:
         method, qubits, selection = request
         program = _lower_name(method) if type(method) is str else lower(method)
         options = program, qubits, None if selection is EVERYTHING else selection.for_core()
-        data = borrow_data(data, selection, form != SAMPLE)
+        data = (
+            tensors.borrow(data)
+            if type(data) in tensors.PLAIN
+            else borrow_data(data, selection, form != SAMPLE)
+        )
         if out is None:
             return QuantumTensor(self._core.encode(data, options, form, None, validate, None))
         states = self._core.encode(data, options, form, borrow_out(out), validate, None)

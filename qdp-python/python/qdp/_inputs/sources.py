@@ -78,6 +78,10 @@ class Source:
         """The features of consecutive rows."""
         return self.read(np.arange(start, stop), [(start, stop)])[0]
 
+    def sample(self) -> Any:
+        """An array with the dtype and the later axes of a stretch. Its values are not to be read."""
+        return self.stretch(0, 1)
+
 
 class NativeSource(Source):
     """A host array, a table or files, opened by the core."""
@@ -119,6 +123,9 @@ class IndexedSource(Source):
 
     def stretch(self, start: int, stop: int) -> Any:
         return self._picked(slice(start, stop))
+
+    def sample(self) -> Any:
+        return self._data
 
     def _picked(self, rows: Rows | slice) -> Any:
         if tensors.is_torch(type(self._data)):

@@ -21,7 +21,7 @@ GRADIENT_REFUSAL = (
     "qdp.torch.measure, or detach it"
 )
 #: `torch.Tensor`, once one has been seen. A small call is short enough for a lookup to matter.
-_PLAIN: set[type] = set()
+PLAIN: set[type] = set()
 
 
 def is_torch(kind: type) -> bool:
@@ -33,7 +33,7 @@ def is_wrapper(tensor: Tensor) -> bool:
     """Whether it is of a subclass that gives its own meaning to every operation, as `DTensor` does."""
     plain = sys.modules["torch"].Tensor
     if type(tensor) is plain:
-        _PLAIN.add(plain)
+        PLAIN.add(plain)
     return type(tensor).__torch_dispatch__ is not plain.__torch_dispatch__
 
 
@@ -48,7 +48,7 @@ def no_storage(tensor: Tensor) -> UnsupportedTypeError:
 def check_storage(tensor: Tensor) -> int:
     """Fails unless every value lies in the tensor's own storage just now. Returns the storage's address."""
     try:
-        if (type(tensor) not in _PLAIN and is_wrapper(tensor)) or tensor.is_nested or tensor.is_quantized:
+        if (type(tensor) not in PLAIN and is_wrapper(tensor)) or tensor.is_nested or tensor.is_quantized:
             raise no_storage(tensor)
         storage, end = tensor.untyped_storage(), tensor.nbytes
         if end and (not tensor.is_contiguous() or tensor.storage_offset()):
@@ -108,6 +108,17 @@ def borrow_values(tensor: Tensor) -> native.Array:
 def borrow(tensor: Tensor, *_: object) -> native.Array:
     if tensor.requires_grad:
         refuse_gradient(tensor)
+    elif (kind := type(tensor)) in PLAIN:
+        # The usual tensor fills its storage. The general checks would be a fifth of a small call.
+        try:
+            storage = tensor.untyped_storage()
+            is_usual = tensor.is_contiguous() and tensor.nbytes <= storage.nbytes() and storage.data_ptr()
+            if is_usual and not (tensor.storage_offset() or tensor.is_neg() or tensor.is_conj()):
+                return native.Array.from_exchange(tensor, kind.__dlpack_c_exchange_api__) or borrow_own(
+                    tensor
+                )
+        except Exception:  # They name the cause.
+            pass
     return borrow_values(tensor)
 
 

@@ -28,21 +28,23 @@ Batch: TypeAlias = "tuple[QuantumTensor, NDArray[Any] | None, Rows]"
 
 #: The core is told of this many windows beyond the current one, so that it never waits for Python.
 _WINDOWS_AHEAD = 2
-#: A tensor's rows are copied about this much at a time, in batches of at most `COPIED_BATCH_BYTES`. A larger
-#: batch is quicker to encode where it is.
-COPIED_BYTES, COPIED_BATCH_BYTES = 1 << 20, 64 << 10
+#: By back end, about how much of a tensor is copied at a time, and the largest batch that is copied. A larger
+#: one is quicker to encode where it is.
+COPIED_BYTES = {"cpu": (1 << 20, 64 << 10), "cuda": (8 << 20, 8 << 20)}
 
 #: A data set, what to take of it, and the numbers of those rows in the source.
 _Piece: TypeAlias = "tuple[native.Dataset, Window, Rows]"
 
 
-def _pieces(source: NativeSource | TensorSource, windows: Iterator[Window], size: int) -> Iterator[_Piece]:
+def _pieces(
+    source: NativeSource | TensorSource, windows: Iterator[Window], size: int, copied: int
+) -> Iterator[_Piece]:
     """The core's threads never see a tensor. Its rows are copied for them when this iterator is advanced."""
     for rows, blocks in windows:
         if isinstance(source, NativeSource):
             yield source.dataset, Window(rows, blocks), rows
             continue
-        step = max(COPIED_BYTES // max(source.row_bytes * size, 1), 1) * size
+        step = max(copied // max(source.row_bytes * size, 1), 1) * size
         for start in range(0, len(rows), step):
             part = rows[start : start + step]
             yield source.copied(part).dataset, Window(np.arange(len(part)), None), part
@@ -53,6 +55,7 @@ def prefetched(
     source: NativeSource | TensorSource,
     windows: Iterator[Window],
     size: int,
+    copied: int,
     keep: Callable[[], object],
 ) -> Generator[Batch, None, None]:
     """Batches that the core's threads make ahead, from this call on.
@@ -89,7 +92,7 @@ def prefetched(
             if not is_idle:
                 feed.close()
 
-    submitted = map(submit, _pieces(source, windows, size))
+    submitted = map(submit, _pieces(source, windows, size, copied))
     waiting = collections.deque(itertools.islice(submitted, 1))
     return batches()
 

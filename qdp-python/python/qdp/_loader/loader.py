@@ -28,7 +28,7 @@ from qdp._inputs.paths import AnchoredPath, anchored, is_path
 from qdp._inputs.selection import Columns, Name, Selection, column_name, column_names
 from qdp._loader import labels as label_arrays
 from qdp._loader import stored
-from qdp._loader.batches import COPIED_BATCH_BYTES, Batch, direct, prefetched
+from qdp._loader.batches import COPIED_BYTES, Batch, direct, prefetched
 from qdp._loader.epochs import Epochs, Pass, Place, TrainerHook
 from qdp._loader.fingerprint import fingerprints
 from qdp._loader.order import Order, Window
@@ -302,9 +302,8 @@ class QuantumDataLoader:
             windows = (Window(window.rows % len(source), None) for window in windows)
 
         engine, qubits = self._engine(), self._stated_qubits()
-        is_large = (
-            isinstance(source, sources.TensorSource) and source.row_bytes * self._size > COPIED_BATCH_BYTES
-        )
+        copied, largest = COPIED_BYTES.get(engine.backend, (0, 0))
+        is_large = isinstance(source, sources.TensorSource) and source.row_bytes * self._size > largest
         if (
             isinstance(engine._driver, NativeDriver)
             and isinstance(source, sources.NativeSource | sources.TensorSource)
@@ -314,7 +313,7 @@ class QuantumDataLoader:
             settings = self._method, qubits, self._size, self._prefetch, source.is_stored
             feed = self._kept("feed", (engine, *settings), functools.partial(engine._driver.feed, *settings))
             keep = functools.partial(self._opened.update, feed=self._opened.pop("feed"))
-            made = prefetched(feed, source, windows, self._size, keep)
+            made = prefetched(feed, source, windows, self._size, copied, keep)
         else:
             self._kept("feed", (), lambda: None)  # An idle one would hold on to the former engine.
             made = direct(engine, source, qubits, self._method, windows, self._size)
