@@ -134,15 +134,9 @@ struct Overlaps {
     store_tile<float, SIDE>(gram, corner, tile);
   }
 
-  // Adds the sums of a tile's blocks in their order.
   INLINE static void total(const Gram& gram, Tile tile) {
     const double* sums = gram.sums + u64(blockIdx.x) * gram.parts * SUMS * THREADS + threadIdx.x;
-    finish(gram, corner_of<SIDE>(gram, gram.first_tile + blockIdx.x), tile, [&](int at) {
-      double sum = sums[at * THREADS];
-#pragma unroll 8
-      for (u32 part = 1; part < gram.parts; ++part) sum += sums[(part * SUMS + at) * THREADS];
-      return sum;
-    });
+    finish(gram, corner_of<SIDE>(gram, gram.first_tile + blockIdx.x), tile, [&](int at) { return sums[at * THREADS]; });
   }
 
 #if __CUDA_ARCH__ >= 800
@@ -244,11 +238,16 @@ struct Overlaps {
     for (int k = 0; k < 8; ++k) load(0, k);
 #pragma unroll
     for (int k = 0; k < 8; ++k) advance(0, k);
+    const bool is_idle = corner.x + threadIdx.x / 128 * 64 >= gram.rows || corner.y + first_column() >= gram.columns;
     for (u32 first = 0; first < count; first += SHORT_STAGES) {
       float sums[SUMS] = {};
       for (u32 stage = first; stage < min(first + SHORT_STAGES, count); ++stage) {
         __syncthreads();
-        multiply(stages[stage % 2], sums, [&](int k) { advance(stage + 1, k); });
+        if (is_idle)
+#pragma unroll
+          for (int k = 0; k < 8; ++k) advance(stage + 1, k);
+        else
+          multiply(stages[stage % 2], sums, [&](int k) { advance(stage + 1, k); });
       }
       asm volatile("cp.async.wait_all;" ::: "memory");
       if (!gram.sums) {
@@ -270,6 +269,16 @@ struct Overlaps {
   INLINE static void run(const Gram&, uint4*) { __trap(); }
 #endif
 };
+
+// Adds the sums of a tile's blocks to those of its first, in their order. Each block has `count` of them.
+extern "C" __global__ void __launch_bounds__(THREADS) gram_fold_f32(PARAM Gram gram, u32 count) {
+  const u32 at = blockIdx.x * THREADS + threadIdx.x;
+  double* sums = gram.sums + u64(at / count) * gram.parts * count + at % count;
+  double sum = 0;
+#pragma unroll 8
+  for (u32 part = 0; part < gram.parts; ++part) sum += sums[part * count];
+  *sums = sum;
+}
 
 extern __shared__ uint4 gram_shared[];
 

@@ -16,6 +16,7 @@ pub enum GramKernel {
     Points,
     Real,
     Complex,
+    Fold,
     RealTotals,
     ComplexTotals,
 }

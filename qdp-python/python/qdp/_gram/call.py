@@ -122,11 +122,16 @@ def fidelity_kernel(
         )
 
     def forward() -> Any:
+        is_small = shape[0] * shape[1] * device.itemsize <= results.WHOLE_BYTES
         if out is None:
-            result = results.allocated(shape, device.engine.precision, place)
+            result = results.allocated(
+                shape, device.engine.precision, device.name if is_small and device.is_gpu else place
+            )
         else:
             result = results.checked(out, shape, device.engine.precision, inputs)
         matrix.fill(result, sides, features, device, progress)
+        if out is None and is_small and device.is_gpu:
+            result = result.cpu().numpy() if place is None else result.to(place)
         if shots is not None:
             _shots.sample_matrix(result, y is None, shots, seed)
         return result if out is None else out

@@ -31,19 +31,26 @@ def _engine(backend: str, precision: str, device_id: int) -> QdpEngine:
     return QdpEngine(device_id, precision, "cpu" if is_stranded else backend, cache_limit=_SMALL_BYTES)
 
 
-def default_engine(precision: str = "float32", device_id: int = 0) -> QdpEngine:
-    return _engine(_backend.resolve("auto"), precision, device_id)
+def default_engine(precision: str = "float32", device_id: int = 0, backend: str = "auto") -> QdpEngine:
+    return _engine(_backend.resolve(backend), precision, device_id)
+
+
+@functools.cache
+def _in_pytorch(backend: str, device: Any) -> tuple[Any, Any, bool]:
+    if backend == "cpu":
+        return None, None, False
+    torch = optional_module("torch", "torch")
+    name = torch.device("cuda", device) if backend == "cuda" else device
+    return torch, name, name.type == "cuda"
 
 
 class Device:
     def __init__(self, engine: QdpEngine) -> None:
         self.engine, self._driver = engine, engine._driver
-        #: PyTorch and its name for the device, off the CPU back end.
-        self.torch: Any = None if engine.backend == "cpu" else optional_module("torch", "torch")
-        self.name = self.torch and (
-            getattr(self._driver, "device", None) or self.torch.device("cuda", engine.device_id)
+        #: PyTorch and its name for the device, off the CPU back end, and whether that is CUDA's.
+        self.torch, self.name, self.is_gpu = _in_pytorch(
+            engine.backend, getattr(self._driver, "device", engine.device_id)
         )
-        self.is_gpu = self.name is not None and self.name.type == "cuda"
         self.itemsize = 8 if engine.precision == "float64" else 4
 
     def room(self, wanted: int) -> int:

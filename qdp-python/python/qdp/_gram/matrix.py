@@ -120,10 +120,10 @@ def fill(
 ) -> None:
     """Errors count the rows of the two sides from `starts`."""
     (x, y), (height, width) = sides, result.shape
-    writer = _Writer(device, features, result, y is None)
+    writer, most = _Writer(device, features, result, y is None), max(height, width)
     side = max(math.isqrt(_WORK[device.is_gpu] // features.reals) // _UNIT, 1) * _UNIT
     side = side if writer.is_in_place else min(side, _SENT_SIDE)
-    held_rows, passing_rows = block_sizes(device, features, max(height, width))
+    held_rows, passing_rows = block_sizes(device, features, most)
     left_over = height * (height + 1) // 2 if y is None else height * width
 
     def make(which: int, rows: range) -> Any:
@@ -131,6 +131,9 @@ def fill(
             features, rows_of(y if which and y else x, rows), starts[which and y is not None] + rows.start
         )
 
+    if most <= min(side, passing_rows) and not progress:  # The loops would be a tenth of a small call.
+        writer.write(range(height), range(width), make(0, range(height)), y and make(1, range(width)), True)
+        return
     with progress_bar(progress, left_over, "pair") as advance:
 
         def write(rows: range, columns: range, left: Any, right: Any) -> None:

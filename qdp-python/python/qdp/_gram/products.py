@@ -88,4 +88,4 @@ def slopes(are_points: bool, left: Tensor, right: Tensor, given: Tensor) -> Tens
         factors = torch.baddbmm(given.new_ones(()), own, other.mT, beta=0.5, alpha=0.5)
         before = torch.cat([given[None] / 2, factors[:-1]]).cumprod_(0)
         before[:-1] *= factors[1:].flip(0).cumprod_(0).flip(0)
-        return (before @ other).transpose(0, 1).flatten(1)
+        return torch.bmm(before, other).transpose(0, 1).flatten(1)

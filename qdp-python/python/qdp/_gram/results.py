@@ -13,6 +13,10 @@ from qdp._inputs import arrays, tensors
 
 #: Below this, it is quicker to try than to ask.
 _SMALL_BYTES = 64 << 20
+#: Up to this, a matrix for the host is quicker to make on the GPU and copy whole.
+WHOLE_BYTES = 2 << 20
+#: Up to this, PyTorch's allocator gives host memory that is in use already.
+REUSED_BYTES = 32 << 20
 
 
 def allocated(shape: tuple[int, int], dtype: str, device: Any = None) -> Any:
@@ -24,6 +28,10 @@ def allocated(shape: tuple[int, int], dtype: str, device: Any = None) -> Any:
     try:
         if is_host and size > _SMALL_BYTES and size > host_bytes():
             raise MemoryError
+        if is_host and size <= REUSED_BYTES and "torch" in sys.modules:
+            torch = sys.modules["torch"]
+            matrix = torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
+            return matrix.numpy() if device is None else matrix
         if is_host:  # NumPy asks for huge pages, which are much quicker to touch.
             matrix = np.empty(shape, dtype)
             return matrix if device is None else sys.modules["torch"].from_numpy(matrix)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from typing import Any
 
@@ -64,12 +65,12 @@ def rows_of(source: Source, rows: range) -> Any:
 
 
 def features_for(sides: tuple[Source, Source | None], program: Program, qubits: int | None) -> Features:
-    firsts = [rows_of(side, range(1)) for side in sides if side is not None]
-    width, other_width = firsts[0].shape[1], firsts[-1].shape[1]
+    samples = [side.sample() for side in sides if side is not None]
+    width, other_width = math.prod(samples[0].shape[1:]), math.prod(samples[-1].shape[1:])
     if width != other_width:
         raise InvalidInputError(f"x has rows of {width} values and y of {other_width}; they must be alike")
     qubits = None if qubits is None else integer_in_range("num_qubits", qubits, 1, _MAX_QUBITS)
-    return Features(program, width, qubits, not any(map(_is_complex, firsts)))
+    return Features(program, width, qubits, not any(map(_is_complex, samples)))
 
 
 def _takes_single_values(program: Program, qubits: int | None) -> bool:

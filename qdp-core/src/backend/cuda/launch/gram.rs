@@ -1,7 +1,7 @@
 //! Matrices of fidelities on the GPU. They are queued on the caller's stream.
 
-use qdp_kernels::Kernel;
 use qdp_kernels::gram::{self, DEPTH, GramKernel, OVERLAPS_SIDE, POINTS_SIDE, SHORT_WIDTH};
+use qdp_kernels::{Kernel, THREADS};
 
 use crate::backend::cuda::Cuda;
 use crate::backend::{Features, Gram};
@@ -59,18 +59,19 @@ pub(in crate::backend::cuda) fn run(cuda: &Cuda, gram: &Gram) -> Result<bool> {
     let (stream, own) = (gram.out.place().stream.unwrap_or(Stream::LEGACY), parameters(gram));
     stream.refuse_capture()?;
     let real = if gram.out.dtype() == Dtype::F32 { "f32" } else { "f64" };
+    let sum_count = OVERLAPS_SIDE.pow(2) << usize::from(gram.left.dtype().is_complex());
     let launch = |kernel, blocks, shared_bytes, own: &gram::Gram| {
         let launch = Launch { shared_bytes, ..Launch::new(Kernel::Gram { kernel, real }, blocks) };
         // SAFETY: the engine has checked the arrays, whose owner releases them in the stream's order. Each launch
         // below has a block for each part of its tiles, and room for their sums.
-        unsafe { cuda.context.launch(&launch, stream, &mut [argument(own)]) }
+        unsafe { cuda.context.launch(&launch, stream, &mut [argument(own), argument(&(sum_count as u32))]) }
     };
     if gram.features == Features::Points {
         launch(GramKernel::Points, tile_count(&own, POINTS_SIDE), 0, &own)?;
     } else if has_overlaps(cuda, gram, &own)? {
-        let (products, totals, reals) = match gram.left.dtype().is_complex() {
-            true => (GramKernel::Complex, GramKernel::ComplexTotals, 2),
-            false => (GramKernel::Real, GramKernel::RealTotals, 1),
+        let (products, totals) = match gram.left.dtype().is_complex() {
+            true => (GramKernel::Complex, GramKernel::ComplexTotals),
+            false => (GramKernel::Real, GramKernel::RealTotals),
         };
         let (tiles, multiprocessors) = (tile_count(&own, OVERLAPS_SIDE), cuda.limits.multiprocessors);
         if own.width <= SHORT_WIDTH {
@@ -84,11 +85,14 @@ pub(in crate::backend::cuda) fn run(cuda: &Cuda, gram: &Gram) -> Result<bool> {
                 .next_multiple_of(DEPTH);
             let parts = own.width.div_ceil(part_width);
             let blocks = room.min(tiles * parts);
-            let sums = cuda.take_for(stream, blocks * OVERLAPS_SIDE.pow(2) * reals * size_of::<f64>())?;
+            let sums = cuda.take_for(stream, blocks * sum_count * size_of::<f64>())?;
             for some in pieces(0..tiles, room / parts) {
                 let (sums, parts, first_tile) = (sums.address(), parts as u32, some.start);
                 let own = gram::Gram { sums, part_width, parts, first_tile, ..own };
                 launch(products, some.len() * parts as usize, gram::OVERLAPS_SHARED_BYTES, &own)?;
+                if parts > 1 {
+                    launch(GramKernel::Fold, some.len() * sum_count / THREADS as usize, 0, &own)?;
+                }
                 launch(totals, some.len(), gram::TOTALS_SHARED_BYTES, &own)?;
             }
         }
