@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # A notebook sets this to a module of its own environment, and matplotlib does not load without it.
 unexport MPLBACKEND
 
-.PHONY: run test test-gpu sanitize benchmark lint wheel bundle fuzz build
+.PHONY: run test test-gpu test-pennylane sanitize benchmark lint wheel bundle fuzz build
 
 ifeq ($(wildcard wheels),)
 
@@ -96,6 +96,11 @@ endif
 
 test-gpu: $(READY)
 	$(RUN) -m pytest --require-gpu -m gpu $(ARGS)
+
+# PennyLane's own suite for devices, analytic and with shots. No operation may be skipped as unsupported.
+test-pennylane: $(READY)
+	for shots in None 20000; do $(RUN) -c 'from pennylane.devices.tests import cli; cli()' \
+		--device qdp.qubit --shots $$shots --quiet --no-flaky-report -p no:cacheprovider $(ARGS) || exit; done
 
 # NVIDIA's compute-sanitizer, on qdp's kernels alone: memcheck over the GPU tests, and racecheck over those that
 # reach every kernel. It leaves out the tests that are large or start a process of their own. For a backtrace

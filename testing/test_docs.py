@@ -66,7 +66,7 @@ def test_every_contender_of_the_benchmark_is_right(tmp_path, monkeypatch):
     results = json.loads((tmp_path / "results" / "benchmark.json").read_text())["results"]
     assert all(
         sum(bool(timing["ms"]) for timing in result["timings"].values())
-        > (result["suite"] not in ("pages", "spelled-out"))
+        > (result["suite"] not in ("pages", "spelled-out") and "TorchLayer" not in result["name"])
         for result in results
     )
     assert not any(timing["wrong"] for result in results for timing in result["timings"].values())

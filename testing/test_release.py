@@ -17,6 +17,8 @@ MODULES = {
     "qdp.encodings": None,
     "qdp.readouts": None,
     "qdp.jax": "jax",
+    "qdp.pennylane": "pennylane",
+    "qdp.qiskit": "qiskit_machine_learning",
     "qdp.torch": None,
     "qdp.torch_ref": None,
     "qdp.sklearn": None,
@@ -74,6 +76,8 @@ def test_the_public_interface_is_as_pinned(module):
         ("jax", "jax", "import qdp.jax"),
         ("qiskit", "qiskit", "qdp.Circuit(1).to_qiskit()"),
         ("pennylane", "pennylane", "qdp.Circuit.from_pennylane(print, 1, 1)"),
+        ("pennylane", "pennylane", "import qdp.pennylane"),
+        ("qiskit_machine_learning", "qiskit", "import qdp.qiskit"),
         ("pyarrow", "csv", "engine.encode('a.csv')"),
     ],
 )

@@ -66,7 +66,7 @@ def expert(xp: Any, place: Callable[[Any], Any], qubits: int, real: str, is_ampl
     return model
 
 
-def pennylane(device: str, qubits: int, is_amplitude: bool, **options: Any) -> Model:
+def qnode(device: str, qubits: int, is_amplitude: bool, **options: Any) -> Any:
     import pennylane as qml
 
     if options.get("interface") == "jax":  # PennyLane 0.45 looks for it where JAX 0.11 no longer has it.
@@ -74,18 +74,19 @@ def pennylane(device: str, qubits: int, is_amplitude: bool, **options: Any) -> M
             "is_concrete", importlib.import_module("jax._src.core").is_concrete
         )
 
-    def circuit(x: Any, weights: Any) -> Any:
+    def circuit(inputs: Any, weights: Any) -> Any:
         if is_amplitude:
-            qml.AmplitudeEmbedding(x, range(qubits), normalize=True)
+            qml.AmplitudeEmbedding(inputs, range(qubits), normalize=True)
         for layer in range(len(weights)):
             if not is_amplitude:
-                qml.AngleEmbedding(x, range(qubits))
+                qml.AngleEmbedding(inputs, range(qubits))
             qml.StronglyEntanglingLayers(weights[layer : layer + 1], range(qubits), ranges=[1])
         return [qml.expval(qml.Z(k)) for k in range(qubits)]
 
-    node = qml.QNode(
-        circuit,
-        qml.device(device, wires=qubits, **({"c_dtype": np.complex64} if "lightning" in device else {})),
-        **options,
-    )
-    return lambda x, weights: qml.math.stack(node(x, weights), axis=-1)
+    single: dict[str, dict[str, Any]] = {"lightning.qubit": {"c_dtype": np.complex64}, "qdp.qubit": {"precision": "float32"}}
+    return qml.QNode(circuit, qml.device(device, wires=qubits, **single.get(device, {})), **options)
+
+
+def pennylane(device: str, qubits: int, is_amplitude: bool, **options: Any) -> Model:
+    node, math = qnode(device, qubits, is_amplitude, **options), importlib.import_module("pennylane.math")
+    return lambda x, weights: math.stack(node(x, weights), axis=-1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from benchmark.model import Case, Setup
-from benchmark.suites import circuits, kernels, loading, pages, resident, training
+from benchmark.suites import circuits, drop_ins, kernels, loading, pages, resident, training
 
 SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     "complex64": resident.single,
@@ -20,4 +20,6 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     "spelled-out": circuits.spelled_out,
     "steps": circuits.steps,
     "kernels": kernels.gram_matrices,
+    "pennylane": drop_ins.for_pennylane,
+    "qiskit": drop_ins.for_qiskit,
 }

@@ -62,7 +62,7 @@ def in_a_graph(call: Callable[[], Any]) -> Callable[[], Any]:
     return replay
 
 
-def _with_torch(model: peers.Model, arrays: tuple[Any, Any], device: str, is_step: bool) -> Callable[[], Any]:
+def with_torch(model: peers.Model, arrays: tuple[Any, Any], device: str, is_step: bool) -> Callable[[], Any]:
     x, weights = (
         each if isinstance(each, Tensor) else torch.tensor(each, device=device, requires_grad=is_step)
         for each in arrays
@@ -119,7 +119,7 @@ def _error(size: Size, device: str, is_step: bool) -> Callable[[Any], float]:
     return error
 
 
-def _workload(
+def workload(
     setup: Setup, size: Size, is_step: bool, is_graphed: bool = False, against: tuple[str, ...] | None = None
 ) -> Workload:
     qubits, device = size.qubits, setup.device
@@ -131,7 +131,7 @@ def _workload(
         layer = qdp.torch.QuantumLayer(
             spec.circuit(), weights=torch.tensor(flat, device=device)
         ).requires_grad_(is_step)
-        call = _with_torch(lambda rows, _: layer(rows), (x, layer.weight), device, is_step)
+        call = with_torch(lambda rows, _: layer(rows), (x, layer.weight), device, is_step)
         return Contender(in_a_graph(call) if is_graphed else call)
 
     def ours_in_jax() -> Contender:
@@ -147,13 +147,13 @@ def _workload(
         model = peers.expert(
             torch, functools.partial(torch.tensor, device=device), qubits, size.real, size.is_amplitude
         )
-        return _with_torch(model, arrays, device, is_step)
+        return with_torch(model, arrays, device, is_step)
 
     def with_pennylane(name: str, rows: int, **options: Any) -> Contender:
         if qubits > 16:
             raise TimeoutError("not run above 16 qubits")
         model = peers.pennylane(name, qubits, size.is_amplitude, interface="torch", **options)
-        call = _with_torch(model, (x[:rows], arrays[1]), device, is_step)
+        call = with_torch(model, (x[:rows], arrays[1]), device, is_step)
 
         def on_device() -> Any:
             with torch.device(device):  # It makes tensors of its own.
@@ -206,13 +206,13 @@ class _Nothing(torch.autograd.Function):
 
 def _both_eager(setup: Setup, size: Size) -> Workload:
     """The floor is the step of a layer that does nothing, which is PyTorch's own time."""
-    floor = _with_torch(
+    floor = with_torch(
         _Nothing.apply,
         (np.ones((size.rows, size.qubits), size.real), np.ones(size.qubits, size.real)),
         setup.device,
         True,
     )
-    return dataclasses.replace(_workload(setup, size, True, against=("pytorch",)), floor=floor)
+    return dataclasses.replace(workload(setup, size, True, against=("pytorch",)), floor=floor)
 
 
 def _as_a_circuit(setup: Setup, method: Any, qubits: int) -> Workload:
@@ -243,11 +243,11 @@ def _beyond(setup: Setup, is_step: bool) -> Iterator[Case]:
     if not setup.quick:
         yield Case(
             str(own := size._replace(real="float64")),
-            functools.partial(_workload, setup, own, is_step, against=("pytorch",)),
+            functools.partial(workload, setup, own, is_step, against=("pytorch",)),
         )
         yield Case(
             str(own := size._replace(layers=60)),
-            functools.partial(_workload, setup, own, is_step, against=()),
+            functools.partial(workload, setup, own, is_step, against=()),
         )
 
 
@@ -255,10 +255,10 @@ def forward(setup: Setup) -> Iterator[Case]:
     sizes = LARGE if setup.device == "cuda" else dict.fromkeys(ON_A_CPU, 3)
     for size in QUICK if setup.quick else sizes:
         yield Case(
-            str(size), functools.partial(_workload, setup, size, False), Target("peer", sizes.get(size, 1))
+            str(size), functools.partial(workload, setup, size, False), Target("peer", sizes.get(size, 1))
         )
     if setup.device == "cuda" and not setup.quick:
-        yield Case(str(size := Size(4, 32)), functools.partial(_workload, setup, size, False))
+        yield Case(str(size := Size(4, 32)), functools.partial(workload, setup, size, False))
     yield from _beyond(setup, False)
 
 
@@ -276,12 +276,12 @@ def steps(setup: Setup) -> Iterator[Case]:
     sizes = LARGE if setup.device == "cuda" else {size: 1.5 if size.qubits == 4 else 4 for size in ON_A_CPU}
     for size in QUICK if setup.quick else sizes:
         yield Case(
-            str(size), functools.partial(_workload, setup, size, True), Target("peer", sizes.get(size, 1))
+            str(size), functools.partial(workload, setup, size, True), Target("peer", sizes.get(size, 1))
         )
     for size, must in SMALL.items() if setup.device == "cuda" and not setup.quick else ():
         yield Case(
             f"{size}, ours in a graph",
-            functools.partial(_workload, setup, size, True, True),
+            functools.partial(workload, setup, size, True, True),
             Target("peer", must),
         )
         yield Case(

@@ -69,7 +69,7 @@ def __getattr__(name: str) -> _typing.Any:
     """What is slow to import is imported when it is first used."""
     if name == "__version__":
         return _importlib.import_module("importlib.metadata").version(__name__)
-    if name in ("jax", "ray", "sklearn", "torch", "torch_ref"):
+    if name in ("jax", "pennylane", "qiskit", "ray", "sklearn", "torch", "torch_ref"):
         return _importlib.import_module(f"{__name__}.{name}")
     if name in _LAZY:
         module = _importlib.import_module(f"{__name__}.{_LAZY[name]}")

@@ -16,13 +16,16 @@ from qdp._arguments import qubit_count
 from qdp._errors import InvalidInputError, UnsupportedTypeError
 from qdp._jax import kernels, primitives
 from qdp._program.job import job_for
+from qdp._program.program import Program
 from qdp._program.readings import Readout
 from qdp.encodings import EncodingMethod
 
 __all__ = ["encode", "measure"]
 
 
-def _call(x: Any, weights: Any, qubits: int | None, method: EncodingMethod, readout: Readout | None) -> Any:
+def _call(
+    x: Any, weights: Any, qubits: int | None, method: EncodingMethod | Program, readout: Readout | None
+) -> Any:
     program, x, weights = (
         _methods.program_of(method),
         jnp.asarray(x),

@@ -85,16 +85,18 @@ def _parts(operation: Any) -> list[Any]:
         return list(operation.decomposition())
 
 
-def _add(circuit: Builder, operation: Any, controls: Sequence[Any] = ()) -> None:
+def add_operation(circuit: Builder, operation: Any, controls: Sequence[Any] = ()) -> None:
     wires = list(operation.wires)
+    # A function that is written for batches is given one row.
+    angles = [each.item() if getattr(each, "shape", None) == (1,) else each for each in operation.data]
     if type(operation) in _GATES:
-        circuit._add(_GATES[type(operation)], operation.data, [wires], controls)
+        circuit._add(_GATES[type(operation)], angles, [wires], controls)
     elif isinstance(operation, qml.GlobalPhase):
-        circuit._add("global_phase", [-operation.data[0]], [()], controls)
+        circuit._add("global_phase", [-angles[0]], [()], controls)
     elif isinstance(operation, qml.MultiRZ | qml.PauliRot):
         letters = operation.hyperparameters.get("pauli_word", "Z" * len(wires))
         word = {wire: letter for wire, letter in zip(wires, letters, strict=True) if letter != "I"}
-        circuit._add("pauli_rotation", operation.data, [list(word)], controls, "".join(word.values()))
+        circuit._add("pauli_rotation", angles, [list(word)], controls, "".join(word.values()))
     elif isinstance(operation, qml.ops.Controlled):
         zeros = [
             wire
@@ -102,7 +104,7 @@ def _add(circuit: Builder, operation: Any, controls: Sequence[Any] = ()) -> None
             if not value
         ]
         circuit.x(zeros)
-        _add(circuit, operation.base, [*controls, *operation.control_wires])
+        add_operation(circuit, operation.base, [*controls, *operation.control_wires])
         circuit.x(zeros)
     elif isinstance(operation, _IGNORED):
         return
@@ -112,9 +114,9 @@ def _add(circuit: Builder, operation: Any, controls: Sequence[Any] = ()) -> None
         _add_evolution(circuit, operation.base, -1j * operation.coeff, controls)
     elif operation.has_decomposition:
         for part in _parts(operation):
-            _add(circuit, part, controls)
+            add_operation(circuit, part, controls)
     elif operation.has_generator and len(operation.data) == 1:
-        _add_evolution(circuit, operation.generator(), operation.data[0], controls)
+        _add_evolution(circuit, operation.generator(), angles[0], controls)
     else:
         raise InvalidInputError(
             f"the operation {operation.name} is no unitary gate that PennyLane can decompose"
@@ -162,13 +164,13 @@ def traced(kind: type[B], function: Any, qubits: int, features: int, weight_shap
         for pair in swaps:
             draft.swap(*pair)
         for operation in rest:
-            _add(draft, operation)
+            add_operation(draft, operation)
         return draft._with_start(start)
 
     circuit = kind(*sizes, bit_order="big")
     try:
         for operation in _operations(function, circuit, circuit.features.copy(), shapes):
-            _add(circuit, operation)
+            add_operation(circuit, operation)
     except Exception as error:
         for probes in probe_sets(qubits, features):
             try:

@@ -24,7 +24,8 @@ _backward.multiple_results = True
 
 def _refuse(*_: Any, **__: Any) -> NoReturn:
     raise NotImplementedError(
-        "qdp.jax has no second or forward-mode derivatives; use qdp.torch_ref.encode(..., weights=) for them"
+        "qdp.jax has no second or forward-mode derivatives; use qdp.torch_ref.encode(..., weights=) for "
+        "them, or max_diff=2 in a QNode"
     )
 
 

@@ -15,7 +15,7 @@ from qdp._program.job import Job
 from qdp._pytorch import kernels
 from qdp._pytorch.internals import below_autograd, has_tangents, is_transformed, is_unobserved
 
-_HINT = "use qdp.torch_ref.encode(..., weights=) for them"
+_HINT = "use qdp.torch_ref.encode(..., weights=) for them, or max_diff=2 in a QNode"
 
 # `torch.library.custom_op` would wrap each call in ten times as much Python as the call itself has.
 _library = torch.library.Library("qdp", "DEF")

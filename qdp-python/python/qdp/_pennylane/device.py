@@ -1,0 +1,125 @@
+"""The device `qdp.qubit`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+from pennylane.devices import DefaultQubit, Device, ExecutionConfig
+from pennylane.devices.modifiers import simulator_tracking, single_tape_support
+from pennylane.transforms.core import CompilePipeline
+
+from qdp._arguments import PRECISIONS, check_version, choice
+from qdp._numpy_passes import checked_backend
+from qdp._pennylane.frameworks import FRAMEWORKS
+from qdp._pennylane.operations import is_accepted
+from qdp._pennylane.simulation import simulate, wire_order
+
+NAME = "qdp.qubit"
+_PICKLE_VERSION = 1
+#: Making a transform takes longer than a whole small step.
+_as_transform = functools.cache(qml.transform)
+
+
+def _as_backprop(config: Any) -> Any:
+    """Our backward pass is the adjoint method, which PennyLane sees as backpropagation."""
+    if config.gradient_method not in ("adjoint", "backprop", "best"):
+        return config
+    return dataclasses.replace(
+        config, gradient_method="backprop", use_device_jacobian_product=False, grad_on_execution=False
+    )
+
+
+def _collapses(tape: Any) -> bool:
+    return any(
+        isinstance(each, qml.ops.MidMeasure | qml.ops.Conditional | qml.Projector) for each in tape.operations
+    )
+
+
+@simulator_tracking
+@single_tape_support
+class QdpQubit(Device):  # type: ignore[misc]
+    """Runs what `default.qubit` runs, and leaves to it second derivatives and measurements that collapse a
+    state.
+
+    Args:
+        precision: "float64" or "float32".
+        backend: "cuda", "cpu", or "auto", which leaves data on a GPU there and moves large jobs to one.
+    """
+
+    name = NAME
+
+    def __init__(
+        self,
+        wires: Any = None,
+        shots: Any = None,
+        seed: Any = "global",
+        *,
+        precision: str = "float64",
+        backend: str = "auto",
+    ) -> None:
+        super().__init__(wires=wires, shots=shots)
+        self.precision, self.backend = choice("precision", precision, PRECISIONS), checked_backend(backend)
+        is_key = qml.math.get_interface(seed) == "jax"
+        seed = np.random.randint(10_000_000) if isinstance(seed, str) and seed == "global" else seed
+        self._rng = np.random.default_rng(None if is_key else seed)
+        self._reference = DefaultQubit(self.wires, seed=seed if is_key else self._rng)
+        #: `qml.snapshots` sets it.
+        self._debugger = None
+
+    def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
+        if execution_config is None:
+            return True
+        config = _as_backprop(execution_config)
+        return config.gradient_method == "backprop" and bool(
+            self._reference.supports_derivatives(config, circuit)
+        )
+
+    def setup_execution_config(self, config: Any = None, circuit: Any = None) -> Any:
+        return self._reference.setup_execution_config(_as_backprop(config or ExecutionConfig()), circuit)
+
+    def preprocess_transforms(self, execution_config: Any = None) -> Any:
+        """Those of `default.qubit`, under our name, with templates kept whole."""
+        config, pipeline = _as_backprop(execution_config or ExecutionConfig()), CompilePipeline()
+        for step in self._reference.preprocess_transforms(config):
+            options = dict(step.kwargs)
+            if "name" in options:
+                options["name"] = options["name"].replace(self._reference.name, NAME)
+            if "stopping_condition" in options and config.derivative_order == 1:
+                options["stopping_condition"] = functools.partial(
+                    is_accepted, has_matrix_form=options["stopping_condition"]
+                )
+            pipeline.add_transform(_as_transform(step.tape_transform), *step.args, **options)
+        return pipeline
+
+    def _result(self, tape: Any, config: Any) -> Any:
+        parameters, wires = tape.get_parameters(trainable_only=False), wire_order(tape)
+        kind = qml.math.get_interface(*parameters)
+        if kind in ("numpy", "scipy"):
+            kind = (config.gradient_method in ("backprop", None) and config.interface.get_like()) or "numpy"
+        if config.derivative_order > 1 or kind not in FRAMEWORKS or not wires or _collapses(tape):
+            self._reference._debugger = self._debugger
+            [plain], _ = qml.devices.preprocess.decompose(
+                tape, qml.devices.default_qubit.stopping_condition, name=NAME
+            )
+            return self._reference.execute(plain, config)
+        framework, [key] = (
+            FRAMEWORKS[kind](self.precision, self.backend, parameters),
+            self._reference.get_prng_keys(),
+        )
+        return simulate(tape, wires, framework, debugger=self._debugger, rng=self._rng, prng_key=key)
+
+    def execute(self, circuits: Any, execution_config: Any = None) -> Any:
+        self._reference.reset_prng_key()
+        with qml.QueuingManager.stop_recording():
+            return tuple(self._result(tape, execution_config or ExecutionConfig()) for tape in circuits)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return qml.device, (NAME,), {**vars(self), "version": _PICKLE_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version("device", state, _PICKLE_VERSION)
+        self.__dict__.update({name: value for name, value in state.items() if name != "version"})

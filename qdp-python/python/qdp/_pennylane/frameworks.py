@@ -1,0 +1,154 @@
+"""The frameworks that a tape's parameters may be of, behind one interface. Each is imported when it is
+met."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from qdp import _numpy_passes as passes
+from qdp._program.job import Job, job_for
+from qdp._program.program import Program
+from qdp._program.readings import Readout
+
+_COMPLEX = {"float32": "complex64", "float64": "complex128"}
+
+
+class Framework:
+    """This one is NumPy."""
+
+    xp: Any = np
+
+    def __init__(self, precision: str, backend: str, parameters: Sequence[Any]) -> None:
+        self.precision, self.backend = precision, backend
+
+    def placed(self, value: Any) -> Any:
+        """As an array of the framework, on the device of the result."""
+        return value
+
+    def converted(self, value: Any, dtype: str) -> Any:
+        return value if value.dtype == dtype else value.astype(dtype)
+
+    def cast(self, value: Any, precision: str | None = None) -> Any:
+        """As `placed`, and in the device's precision."""
+        value, real = self.placed(value), precision or self.precision
+        return self.converted(value, _COMPLEX[real] if "complex" in str(value.dtype) else real)
+
+    def repeated(self, row: Any, count: int) -> Any:
+        return row * self.cast(np.ones((count, 1)))
+
+    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
+        return passes.forward(job_for(program, readout, x.shape[1], None), x, weights, self.backend)
+
+
+@functools.cache
+def _autograd_primitive() -> Any:
+    extend = importlib.import_module("autograd.extend")
+
+    @extend.primitive  # type: ignore[untyped-decorator]
+    def forward(x: Any, weights: Any, job: Job, backend: str) -> Any:
+        return passes.forward(job, x, weights, backend)
+
+    @extend.primitive  # type: ignore[untyped-decorator]
+    def backward(gradient: Any, wanted: Sequence[int], x: Any, weights: Any, job: Job, backend: str) -> Any:
+        """Autograd's complex gradients are the conjugates of the core's."""
+        real = x.real.dtype.name
+        given = np.asarray(
+            np.conj(gradient) if job.is_complex else np.real(gradient),
+            _COMPLEX[real] if job.is_complex else real,
+        )
+        both = passes.backward(job, x, weights, given, backend, 0 in wanted, 1 in wanted)
+        return [both[which].conj() for which in wanted]
+
+    def refuse(*_: Any) -> NoReturn:
+        raise NotImplementedError("qdp.qubit has second derivatives only in a QNode with max_diff=2")
+
+    extend.defvjp_argnums(
+        forward, lambda wanted, _, arguments, __: lambda given: backward(given, wanted, *arguments)
+    )
+    extend.defvjp_argnums(backward, refuse)
+    return forward
+
+
+class _Autograd(Framework):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.xp = importlib.import_module("autograd.numpy")
+
+    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
+        result = _autograd_primitive()(x, weights, job_for(program, readout, x.shape[1], None), self.backend)
+        return (
+            importlib.import_module("pennylane.numpy").tensor(result)
+            if type(result) is np.ndarray
+            else result
+        )
+
+
+class _Torch(Framework):
+    def __init__(self, precision: str, backend: str, parameters: Sequence[Any]) -> None:
+        super().__init__(precision, backend, parameters)
+        self.xp = torch = importlib.import_module("torch")
+        devices = [each.device for each in parameters if isinstance(each, torch.Tensor)]
+        self._device = next(
+            (each for each in devices if each.type != "cpu"),
+            devices[0] if devices else torch.get_default_device(),
+        )
+
+    def placed(self, value: Any) -> Any:
+        if not isinstance(value, self.xp.Tensor):
+            return self.xp.tensor(np.ascontiguousarray(value), device=self._device)
+        return value if value.device == self._device else value.to(self._device)
+
+    def converted(self, value: Any, dtype: str) -> Any:
+        return value.to(getattr(self.xp, dtype))
+
+    def repeated(self, row: Any, count: int) -> Any:
+        return row.expand(count, -1)
+
+    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
+        from qdp._pytorch import calls
+
+        device = self._device
+        if self.backend == "cpu" or not x.is_cuda:
+            gpu = passes.gpu_for(self.backend, len(x) << program.fit_qubits(x.shape[1], None))
+            if gpu is not None and (self.backend == "cuda" or self.xp.cuda.is_available()):
+                device = self.xp.device("cuda", gpu)
+            elif self.backend == "cpu":
+                device = self.xp.device("cpu")
+        if device == self._device:
+            return calls.call(x, weights, None, program, readout, False)
+        moved = calls.call(
+            x.to(device), None if weights is None else weights.to(device), None, program, readout, False
+        )
+        return moved.to(self._device)
+
+
+class _Jax(Framework):
+    """JAX itself chooses the device, and has doubles only if they are enabled."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.xp = importlib.import_module("jax.numpy")
+
+    def placed(self, value: Any) -> Any:
+        return self.xp.asarray(value)
+
+    def converted(self, value: Any, dtype: str) -> Any:
+        return value.astype(self.xp.result_type(dtype))
+
+    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
+        from qdp.jax import _call
+
+        return _call(x, weights, None, program, readout)
+
+
+FRAMEWORKS: dict[str, type[Framework]] = {
+    "numpy": Framework,
+    "autograd": _Autograd,
+    "torch": _Torch,
+    "jax": _Jax,
+}

@@ -1,0 +1,14 @@
+"""Drop-ins for Qiskit Machine Learning's fidelity kernels and neural networks.
+
+They take their namesakes' keywords, and also `precision` ("float64" or "float32") and `backend`: "cuda",
+"cpu", or "auto", which gives large jobs to a GPU.
+"""
+
+from qdp._qiskit.kernels import FidelityKernel, TrainableFidelityKernel
+from qdp._qiskit.networks import EstimatorQNN, SamplerQNN
+
+__all__ = ["EstimatorQNN", "FidelityKernel", "SamplerQNN", "TrainableFidelityKernel"]
+
+# Pickles name the public path, so that private modules may move.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

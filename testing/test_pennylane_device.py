@@ -1,0 +1,334 @@
+"""`qdp.qubit` beside `default.qubit`."""
+
+import copy
+import importlib
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import unitary_group
+
+import qdp
+
+qml = pytest.importorskip("pennylane")
+jax = pytest.importorskip("jax")
+# PennyLane 0.45 looks for it where JAX 0.11 no longer has it.
+vars(jax.core).setdefault("is_concrete", importlib.import_module("jax._src.core").is_concrete)
+
+RANDOM = np.random.default_rng(0)
+X, W = RANDOM.uniform(-3, 3, (5, 4)), RANDOM.uniform(-7, 7, (2, 4, 3))
+U = unitary_group.rvs(32, random_state=0)
+
+
+@pytest.fixture(autouse=True)
+def _doubles():
+    with jax.enable_x64():
+        yield
+
+
+def both(function, wires=4, backend="cpu", **options):
+    devices = (
+        qml.device("qdp.qubit", wires, seed=1, backend=backend),
+        qml.device("default.qubit", wires, seed=1),
+    )
+    return [qml.QNode(function, device, **options) for device in devices]
+
+
+def assert_same(ours, theirs, tolerance=1e-10):
+    assert type(ours) is type(theirs)
+    if isinstance(theirs, tuple | list):
+        for pair in zip(ours, theirs, strict=True):
+            assert_same(*pair, tolerance)
+    elif isinstance(theirs, dict):
+        assert ours.keys() == theirs.keys()
+        assert_same([*ours.values()], [*theirs.values()], tolerance)
+    else:
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        assert np.allclose(ours.tolist(), theirs.tolist(), rtol=0, atol=tolerance)
+
+
+def layers(x, w, wires=range(4)):
+    qml.AngleEmbedding(x, wires)
+    qml.StronglyEntanglingLayers(w, wires)
+
+
+def gates_of_pennylane():
+    for name in sorted(qml.ops.qubit.__ops__):
+        kind = getattr(qml, name, None)
+        axes, wires = getattr(kind, "ndim_params", None), getattr(kind, "num_wires", None)
+        count = getattr(kind, "num_params", None)
+        if isinstance(wires, int) and isinstance(count, int) and (not count or axes == (0,) * count):
+            yield kind
+
+
+@pytest.mark.parametrize("kind", gates_of_pennylane(), ids=lambda kind: kind.__name__)
+def test_every_gate_with_its_phase(kind):
+    def function(w):
+        layers(X[0], W)
+        made = lambda: kind(*w[: kind.num_params], wires=[2, 0, 3, 1][: kind.num_wires])  # noqa: E731
+        (
+            made(),
+            qml.S(0),
+            qml.adjoint(made()),
+            qml.T(2),
+            qml.H(4),
+            qml.ctrl(made(), 4, [0]),
+            qml.pow(made(), 2),
+        )
+        return qml.state()
+
+    ours, theirs = both(function, 5)
+    for w in (W.ravel(), -W.ravel()):
+        assert_same(ours(w), theirs(w))
+
+
+CIRCUITS = {
+    "templates": lambda x, w: (
+        qml.IQPEmbedding(x, [3, 1, 0, 2], 2, [[3, 0]]),
+        qml.BasicEntanglerLayers(w[:, :, 0], range(4), qml.RY),
+        qml.QAOAEmbedding(x, w.reshape(3, 8), range(4)),
+        qml.SimplifiedTwoDesign(w[0, :, 0], w[:, :3, :2], range(4)),
+        qml.adjoint(qml.AngleEmbedding(x, range(4), "Y")),
+        qml.StronglyEntanglingLayers(w, range(4), imprimitive=qml.CZ),
+    ),
+    "gates": lambda x, w: [
+        (
+            qml.RY(x[..., k] * w[0, k, 0], k),
+            qml.CRot(w[0, k, 1], x[..., 0], w[1, k, 1], [k, (k + 1) % 4]),
+            qml.RZ(0.3, k),
+        )
+        for k in range(4)
+    ],
+    "amplitudes": lambda x, w: (qml.AmplitudeEmbedding(x, [2, 0], normalize=True), layers(x, w)),
+    "complex amplitudes": lambda x, w: (
+        qml.AmplitudeEmbedding(x + 1j * x**2, range(4), pad_with=0.5),
+        qml.StronglyEntanglingLayers(w, range(4)),
+    ),
+    "one state": lambda x, w: (qml.StatePrep(U[0, :4] / np.linalg.norm(U[0, :4]), [1, 3]), layers(x, w)),
+    "bits": lambda x, w: (qml.BasisEmbedding([1, 0, 1], [2, 1, 3]), layers(x, w), qml.QFT(range(4))),
+    "matrices": lambda x, w: (
+        layers(x, w),
+        qml.QubitUnitary(unitary_group.rvs(8, random_state=1), [3, 0, 1]),
+        qml.DiagonalQubitUnitary(qml.math.exp(1j * w[0, :, 0]), [2, 1]),
+        qml.RX(x[..., 1], 2),
+        qml.evolve(qml.X(0) + qml.Z(0) @ qml.Z(1), w[0, 0, 0]),
+        qml.SingleExcitation(w[1, 1, 1], [0, 3]),
+    ),
+}
+MEASUREMENTS = {
+    "one": lambda: qml.expval(qml.Z(0) @ qml.X(2)),
+    "list": lambda: [qml.expval(qml.Z(k)) for k in range(4)],
+    "sum": lambda: (qml.expval(qml.Hamiltonian([0.5, -2], [qml.Y(1), qml.I(0)])), qml.expval(qml.I(3))),
+    "variances": lambda: (qml.var(qml.X(1)), qml.var(qml.Y(0) + 2 * qml.Z(0) @ qml.Z(3))),
+    "probabilities": lambda: qml.probs([3, 0]),
+    "all": lambda: qml.probs(),
+    "state": lambda: qml.state(),
+    "mixed": lambda: {"a": qml.probs(op=qml.X(1)), "b": qml.expval(qml.Hermitian(np.diag([1.0, 3]), 2))},
+    "entropies": lambda: (
+        qml.density_matrix([2, 0]),
+        qml.purity(1),
+        qml.vn_entropy(1),
+        qml.mutual_info([0], [3]),
+    ),
+}
+ARRAYS = {"numpy": np.array, "autograd": qml.numpy.array, "torch": torch.tensor, "jax": jax.numpy.array}
+
+
+@pytest.mark.parametrize("measured", MEASUREMENTS)
+@pytest.mark.parametrize("framework", ARRAYS)
+def test_results_have_the_types_and_shapes_of_default_qubit(backend, framework, measured):
+    ours, theirs = both(lambda x, w: (layers(x, w), MEASUREMENTS[measured]())[1], backend=backend)
+    for x in (X, X[0], X[:1]):
+        arguments = ARRAYS[framework](x), ARRAYS[framework](W)
+        assert_same(ours(*arguments), theirs(*arguments))
+
+
+def gradients(framework, node, x, place=torch.tensor):
+    def loss(x, w):
+        values = qml.math.stack(node(x, w))
+        return qml.math.sum(qml.math.real(values) ** 2 + qml.math.imag(values + 0j))
+
+    if framework == "torch":
+        leaves = [place(each).requires_grad_() for each in (x, W)]
+        return torch.autograd.grad(loss(*leaves), leaves)
+    if framework == "autograd":
+        return qml.grad(loss)(qml.numpy.array(x), qml.numpy.array(W))
+    return jax.jit(jax.grad(loss, (0, 1)))(x, W)
+
+
+@pytest.mark.parametrize("name", CIRCUITS)
+@pytest.mark.parametrize("framework", ["torch", "autograd", "jax"])
+def test_gradients(backend, place, framework, name):
+    for x, measured in [(X, "list"), (X[0], "state")]:
+        ours, theirs = both(
+            lambda x, w, m=measured: (CIRCUITS[name](x, w), MEASUREMENTS[m]())[1], backend=backend
+        )
+        actual = gradients(framework, ours, x, place)
+        for own, exact in zip(
+            actual, gradients("autograd" if framework == "autograd" else "torch", theirs, x), strict=True
+        ):
+            assert np.allclose(own.tolist(), exact, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["adjoint", "parameter-shift", "finite-diff", None])
+def test_other_methods_of_differentiation(method):
+    function = lambda x, w: (layers(x, w), MEASUREMENTS["list"]())[1]  # noqa: E731
+    ours, theirs = both(function, diff_method=method, device_vjp=method == "adjoint")
+    assert_same(*(node(torch.tensor(X[0]), torch.tensor(W)) for node in (ours, theirs)))
+    if method:
+        assert_same(*(gradients("torch", node, X[0]) for node in (ours, theirs)), 1e-6)
+
+
+def test_a_published_model_under_jit_and_vmap():
+    """The data re-uploading classifier of Pérez-Salinas et al., as it is usually written."""
+
+    def function(parameters, x):
+        for layer in range(2):
+            for k in range(4):
+                qml.Rot(*(x[:3] * parameters["omega"][layer, k] + parameters["theta"][layer, k]), wires=k)
+            for k in range(layer, 3, 2):
+                qml.CZ([k, k + 1])
+        return [qml.expval(qml.Z(k)) for k in range(4)]
+
+    results = []
+    for node in both(function, interface="jax"):
+        forward = jax.vmap(jax.jit(node), (None, 0))
+        loss = jax.jit(jax.value_and_grad(lambda own, f=forward: (jax.numpy.array(f(own, X)) ** 2).mean()))
+        results.append(loss({"omega": W, "theta": W[::-1]}))
+    assert_same(*results)
+
+
+@pytest.mark.parametrize("wires", [None, ["b", 7, "spare", "a", 0]])
+@pytest.mark.parametrize("labels", [["a", 0, "b", 7], [3, 1, 0, 2]])
+def test_any_wire_labels(wires, labels):
+    def function():
+        qml.IQPEmbedding(X, labels, pattern=[labels[2:0:-1]])
+        layers(X, W, labels)
+        qml.QubitUnitary(U, [*labels, "spare"])
+        return qml.state(), qml.probs(labels[::-2]), qml.expval(qml.X(labels[0]))
+
+    ours, theirs = both(function, wires and [*dict.fromkeys([*wires, *labels])])
+    assert_same(ours(), theirs())
+
+
+def test_a_cached_circuit_is_only_for_its_own_tape(backend):
+    a, b = torch.tensor(0.3, dtype=torch.float64), torch.tensor(1.1, dtype=torch.float64)
+    variants = [
+        *(lambda wire=wire: qml.RX(0.3, wire) for wire in (0, 1)),
+        *(
+            lambda pair=pair: (qml.RX(pair[0], 0), qml.RY(pair[1], 1))
+            for pair in [(a, a), (a, b), (b, a), (0.3, b), (1, 1)]
+        ),
+        *(lambda axis=axis: qml.AngleEmbedding(X[0], range(4), axis) for axis in "XY"),
+        *(lambda word=word: qml.PauliRot(0.4, word, [0, 1]) for word in ("XY", "YX")),
+        *(lambda bit=bit: qml.ctrl(qml.RY(0.4, 0), 1, [bit]) for bit in (0, 1)),
+        *(lambda seed=seed: qml.QubitUnitary(unitary_group.rvs(2, random_state=seed), 0) for seed in (0, 1)),
+        *(lambda step=step: qml.StronglyEntanglingLayers(W, range(4), [step, 1]) for step in (1, 2)),
+        *(
+            lambda own=own: qml.BasicEntanglerLayers(W[0].T, range(4), own)
+            for own in (qml.RX, qml.RY, lambda t, wires: qml.RY(2 * t, wires))
+        ),
+        *(lambda power=power: qml.pow(qml.X(0), power) for power in (0.5, 0.25)),
+    ]
+    observables = [
+        lambda: qml.Z(0),
+        lambda: qml.X(0),
+        lambda: qml.X(1),
+        lambda: 2 * qml.X(1),
+        lambda: b * qml.X(1),
+    ]
+    ours, theirs = both(
+        lambda gates, seen: (layers(X[0], W), gates(), qml.expval(seen()))[2], backend=backend
+    )
+    for gates in variants:
+        for seen in observables:
+            assert_same(ours(gates, seen), theirs(gates, seen))
+
+
+@pytest.mark.parametrize("shots", [50, (20, 30)])
+def test_a_seed_gives_the_samples_of_default_qubit(backend, shots):
+    function = lambda x: (layers(x, W), (qml.sample(wires=[2, 0]), qml.expval(qml.X(1)), qml.probs(3)))[1]  # noqa: E731
+    ours, theirs = (qml.set_shots(node, shots) for node in both(function, backend=backend))
+    for x in (X, torch.tensor(X[0])):
+        assert_same(ours(x), theirs(x))
+
+
+def test_single_precision(backend, place):
+    device = qml.device("qdp.qubit", 4, precision="float32", backend=backend)
+    function = lambda x, w: (layers(x, w), qml.probs())[1]  # noqa: E731
+    result = qml.QNode(function, device)(x := place(X), place(W))
+    assert (result.dtype, result.device) == (torch.float32, x.device)
+    assert np.allclose(result.tolist(), both(function)[1](X, W), atol=1e-5)
+    assert qml.set_shots(qml.QNode(function, device), 10)(X, W).shape == (5, 16)
+    ours, theirs = both(
+        lambda x: (qml.AmplitudeEmbedding(x, [0, 1], normalize=True), qml.RY(x[0, 0], 0), qml.probs())[2], 2
+    )
+    assert_same(ours(torch.tensor(X).float()), theirs(torch.tensor(X).float()), 1e-6)
+
+
+def test_snapshots_trackers_and_measurements_in_mid_circuit():
+    def function():
+        qml.RX(0.4, 0), qml.Snapshot("a"), qml.RY(0.2, 1)
+        return qml.expval(qml.Z(0))
+
+    def collapsing():
+        layers(X[0], W)
+        qml.cond(qml.measure(0, postselect=1), qml.RY)(0.3, 1)
+        return qml.probs(1)
+
+    ours, theirs = both(function)
+    assert_same(qml.snapshots(ours)(), qml.snapshots(theirs)())
+    with qml.Tracker(ours.device) as tracker:
+        assert_same(ours(), theirs())
+    assert tracker.totals["simulations"] == 1
+    assert_same(*(node() for node in both(collapsing, None)))
+
+
+def test_second_derivatives_need_max_diff():
+    function = lambda angle: (qml.RX(angle, 0), qml.expval(qml.Z(0)))[1]  # noqa: E731
+    for second, angle in [
+        (lambda node: qml.grad(qml.grad(node)), qml.numpy.array(0.3)),
+        (jax.hessian, 0.3),
+        (lambda node: lambda at: torch.autograd.functional.hessian(node, at), torch.tensor(0.3)),
+    ]:
+        assert float(second(both(function, max_diff=2)[0])(angle)) == pytest.approx(-np.cos(0.3))
+        with pytest.raises(NotImplementedError, match="max_diff=2"):
+            second(both(function)[0])(angle)
+
+
+def test_what_cannot_work_is_named():
+    with pytest.raises(qml.exceptions.DeviceError, match=r"DepolarizingChannel.*qdp\.qubit"):
+        both(lambda: (qml.DepolarizingChannel(0.1, 0), qml.state())[1])[0]()
+    with pytest.raises(qml.exceptions.WireError, match=r"qdp\.qubit"):
+        both(lambda: qml.expval(qml.Z(9)))[0]()
+    for options in ({"precision": "half"}, {"backend": "tpu"}):
+        with pytest.raises(qdp.InvalidInputError, match=next(iter(options))):
+            qml.device("qdp.qubit", **options)
+
+
+def test_a_copy_goes_on_with_the_same_draws():
+    device = qml.device("qdp.qubit", ["a"], seed=3, precision="float32")
+    tape = qml.tape.QuantumScript([qml.H("a")], [qml.sample(wires="a")], 40)
+    assert b"qdp._" not in pickle.dumps(device)
+    copies = pickle.loads(pickle.dumps(device)), copy.deepcopy(device)
+    expected = device.execute(tape)
+    for each in copies:
+        assert (each.precision, each.wires) == ("float32", device.wires)
+        assert np.array_equal(each.execute(tape), expected)
+
+
+def test_it_needs_neither_pytorch_nor_jax(run_python):
+    program = """
+        import sys
+        from importlib.machinery import PathFinder
+        class Without(PathFinder):
+            def find_spec(name, *arguments):
+                return None if name in ("torch", "jax") else PathFinder.find_spec(name, *arguments)
+        sys.meta_path[sys.meta_path.index(PathFinder)] = Without
+        import pennylane as qml
+        assert "qdp" not in sys.modules
+        node = qml.QNode(lambda t: (qml.RX(t, 0), qml.expval(qml.Z(0)))[1], qml.device("qdp.qubit"))
+        print(qml.grad(node)(qml.numpy.array(0.3)))
+    """
+    assert float(run_python(program)) == pytest.approx(-np.sin(0.3))
