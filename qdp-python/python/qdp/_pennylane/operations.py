@@ -83,7 +83,7 @@ def native(operation: Any) -> Native | None:
             options = tuple(map(_frozen, operation.hyperparameters.values()))
         except TypeError:
             return None
-        key: Hashable = type(operation), operation.wires.labels, options
+        key: Any = type(operation), operation.wires.labels, options
         return Native(key, axes) if all(map(_is_real, operation.data)) else None
     if _is_wrapper(operation):
         if (base := native(operation.base)) is None:
