@@ -3,6 +3,7 @@
 import http.server
 import re
 import threading
+import time
 import zlib
 
 
@@ -25,6 +26,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return self.answer(302, b"", {"Location": server.moved[self.path]})
         start, last = map(int, re.findall(r"\d+", self.headers.get("Range", "0-0")))
         fault = server.fault(start, last + 1)
+        if isinstance(fault, tuple):
+            return self.answer(fault[0], b"", fault[1])
         if data is None or isinstance(fault, int):
             # Real stores quote the request in their answer.
             return self.answer(fault or 404, f"{self.path} {self.headers}".encode())
@@ -34,12 +37,18 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         body = data[start : last + 1]
         server.served.append((start, start + len(body)))
         headers["Content-Range"] = f"bytes {start}-{start + len(body) - 1}/{len(data)}"
+        if fault == "slow":
+            self.answer(206, body, headers, 0)
+            for at in range(0, len(body), step := len(body) // 8 + 1):
+                time.sleep(0.25)
+                self.wfile.write(body[at : at + step])
+            return None
         self.close_connection = fault == "drop"
         return self.answer(206, body, headers, len(body) // 2 if fault == "drop" else None)
 
 
 class WebServer(http.server.ThreadingHTTPServer):
-    """`fault(start, stop)` gives None, a status, "drop" or "no ranges"."""
+    """`fault(start, stop)` gives None, a status, a status with its headers, "drop", "slow" or "no ranges"."""
 
     request_queue_size = 128
 

@@ -196,7 +196,6 @@ def test_ragged_rows(cpu):
         np.array(["1"]),
         np.array(["2020-01-01"], "datetime64[D]"),
         np.ones(2, np.longdouble),
-        torch.eye(2).to_sparse(),
         torch.ones(2, dtype=torch.float8_e5m2),
     ],
     ids=lambda data: type(data).__name__,

@@ -94,7 +94,6 @@ def test_a_tensor_without_memory_gives_its_values_or_an_error(run_python, name):
             FakeTensorMode().from_tensor(plain),
             distribute_tensor(plain, init_device_mesh("cpu", (1,)), [Replicate()]),
             torch.nested.nested_tensor(list(plain), layout=torch.jagged),
-            plain.to_sparse(),
             torch._efficientzerotensor(2, 2),
         ]
         calls = [
@@ -104,7 +103,7 @@ def test_a_tensor_without_memory_gives_its_values_or_an_error(run_python, name):
             lambda x: next(iter(qdp.QuantumDataLoader().source(x))),
             lambda x: qdp.fidelity_kernel(x),
             lambda x: engine.encode(plain, out=x),
-            lambda x: engine.encode([x[0], x[1]] if type(x) is torch.Tensor and not x.is_sparse else x),
+            lambda x: engine.encode([x[0], x[1]] if type(x) is torch.Tensor else x),
         ]
         for kind, x in enumerate(kinds):
             for call, run in enumerate(calls[: None if kind > 1 else -1]):

@@ -50,6 +50,12 @@ def test_the_hybrid_classifier_learns(backend, run_python, tmp_path):
     assert (tmp_path / "learning_curve.png").exists()
 
 
+def test_the_image_classifier_learns(backend, monkeypatch, capsys):
+    monkeypatch.setattr("qdp._backend._forced", qdp.Backend(backend))
+    runpy.run_path(str(ROOT / "examples" / "image_folder.py"), run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) > 0.9
+
+
 def test_the_reuploading_classifier_learns(capsys):
     pytest.importorskip("jax")
     runpy.run_path(str(ROOT / "examples" / "reuploading_jax.py"))

@@ -86,9 +86,9 @@ def test_paths_that_lead_to_no_data(cpu, tmp_path):
     for path in (tmp_path / "absent.npy", tmp_path / "*.npy"):
         with pytest.raises(FileNotFoundError, match=r"\.npy"):
             cpu.encode(path)
-    (tmp_path / "a.txt").write_text("1,2")
+    (tmp_path / "a.xlsx").write_text("1,2")
     os.mkfifo(tmp_path / "pipe.npy")
-    for path, message in [("a.txt", r"use one of \.parquet"), ("pipe.npy", "not a regular file")]:
+    for path, message in [("a.xlsx", r"use one of \.parquet"), ("pipe.npy", "not a regular file")]:
         with pytest.raises(qdp.FileFormatError, match=message):
             cpu.encode(tmp_path / path)
 

@@ -79,10 +79,13 @@ def test_the_public_interface_is_as_pinned(module):
         ("pennylane", "pennylane", "import qdp.pennylane"),
         ("qiskit_machine_learning", "qiskit", "import qdp.qiskit"),
         ("pyarrow", "csv", "engine.encode('a.csv')"),
+        ("h5py", "hdf5", "engine.encode('a.h5')"),
+        ("scipy", "matlab", "engine.encode('a.mat')"),
+        ("PIL", "images", "engine.encode('a.png')"),
     ],
 )
 def test_a_missing_dependency_is_named_with_its_install_command(run_python, tmp_path, missing, extra, code):
-    for name in ("a.pt", "a.csv"):
+    for name in ("a.pt", "a.csv", "a.h5", "a.mat", "a.png"):
         (tmp_path / name).write_text("1,2\n")
     program = f"""
         import sys

@@ -5,6 +5,7 @@ import json
 import os
 import ssl
 import threading
+import time
 import traceback
 
 import numpy as np
@@ -150,6 +151,61 @@ def test_a_dropped_connection_is_taken_up_again(web, cpu):
     web.fault = lambda start, stop: drops.pop() if drops and stop - start > 1 << 20 else None
     assert_states(cpu.encode(f"{web.url}/a.parquet"), "amplitude", ROWS)
     assert not drops
+
+
+@pytest.fixture
+def bucket(web, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", web.url)
+    web.objects["/data/a.parquet"] = web.objects["/a.parquet"]
+    return "s3://data/a.parquet"
+
+
+def test_only_silence_is_a_time_out(web, bucket, cpu, monkeypatch):
+    monkeypatch.setenv("AWS_READ_TIMEOUT", "1500ms")
+    web.fault = lambda start, stop: "slow" if stop - start > 1 << 20 else None
+    assert_states(cpu.encode(bucket), "amplitude", ROWS)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_throttled_request_waits_as_it_is_told(web, bucket, cpu, status):
+    asked = []
+
+    def throttle(start, stop):
+        asked.append(time.monotonic())
+        return (status, {"Retry-After": 1}) if len(asked) == 1 else None
+
+    web.fault = throttle
+    assert_states(cpu.encode(bucket), "amplitude", ROWS)
+    assert asked[1] - asked[0] >= 0.99
+
+
+def test_a_server_that_takes_one_request_at_a_time(web, cpu):
+    busy = threading.Lock()
+
+    def throttle(start, stop):
+        if not busy.acquire(blocking=False):
+            return 503
+        time.sleep(0.05)
+        return busy.release()
+
+    web.fault = throttle
+    assert_states(cpu.encode(f"{web.url}/a.parquet"), "amplitude", ROWS)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ((429, {"Retry-After": 3600}), "429.*try again later"),
+        ((503, {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}), "503.*try again later"),
+        ((301, {"x-amz-bucket-region": "eu-west-1"}), "set AWS_REGION=eu-west-1"),
+        ((400, {"x-amz-bucket-region": "eu-west-1"}), "set AWS_REGION=eu-west-1"),
+        ((301, {}), "AWS_REGION"),
+    ],
+)
+def test_a_server_that_sends_us_away(web, bucket, cpu, fault, message):
+    web.fault = lambda start, stop: fault
+    with pytest.raises(OSError, match=message):
+        cpu.encode(bucket)
 
 
 @pytest.mark.parametrize("scheme", ["http", "s3"])

@@ -83,7 +83,10 @@ def qnode(device: str, qubits: int, is_amplitude: bool, **options: Any) -> Any:
             qml.StronglyEntanglingLayers(weights[layer : layer + 1], range(qubits), ranges=[1])
         return [qml.expval(qml.Z(k)) for k in range(qubits)]
 
-    single: dict[str, dict[str, Any]] = {"lightning.qubit": {"c_dtype": np.complex64}, "qdp.qubit": {"precision": "float32"}}
+    single: dict[str, dict[str, Any]] = {
+        "lightning.qubit": {"c_dtype": np.complex64},
+        "qdp.qubit": {"precision": "float32"},
+    }
     return qml.QNode(circuit, qml.device(device, wires=qubits, **single.get(device, {})), **options)
 
 

@@ -1,6 +1,7 @@
 //! Tables and files, and the choice among the kinds of data.
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +12,10 @@ use arrow_schema::FieldRef;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyIterator};
 use qdp_core::sync::Mutex;
-use qdp_core::{ArrowData, Data, Description, Dtype, Error, FileSet, Nulls, Opener, Selection, Stored};
+use qdp_core::{
+    ArrowData, Data, Description, Dtype, Encoded, Error, FileSet, Nulls, Opener, Reader, Selection, Stated,
+    Stored, Stretch,
+};
 
 use crate::array::Array;
 use crate::callback;
@@ -82,8 +86,43 @@ impl Picked {
     }
 }
 
-/// An object with the methods of [`Opener`]. `open` gives an `Array` or a `Table`, and `find` the fields of a
+/// A function from a start and a stop to an `Array` or a list of strings.
+struct PythonReader(Py<PyAny>);
+
+impl Reader for PythonReader {
+    fn read(&self, rows: Range<usize>) -> qdp_core::Result<Stretch> {
+        callback::python(|py| {
+            let values = self.0.bind(py).call1((rows.start, rows.end))?;
+            match values.cast::<Array>() {
+                Ok(array) => Ok(Stretch::Numbers(array.get().0.clone())),
+                Err(_) => values.extract().map(Stretch::Texts),
+            }
+        })
+    }
+}
+
+/// Rows that Python reads. The arguments are the fields of the core's `Lent`.
+#[pyclass(frozen, module = "qdp._native")]
+pub struct Lent(qdp_core::Lent);
+
+#[pymethods]
+impl Lent {
+    #[new]
+    fn new(
+        read: Py<PyAny>,
+        shape: Vec<usize>,
+        dtype: Option<&str>,
+        chunk_rows: usize,
+        is_bound: bool,
+    ) -> PyResult<Self> {
+        let dtype = dtype.map(Dtype::named).transpose().map_err(to_python)?;
+        Ok(Self(qdp_core::Lent { reader: Arc::new(PythonReader(read)), shape, dtype, chunk_rows, is_bound }))
+    }
+}
+
+/// An object with the methods of [`Opener`]. `open` gives an `Array`, a `Lent` or a `Table`, and `find` the fields of a
 /// [`Stored`] or None. Both take the format, the path, the columns, what is excluded, and whether labels are wanted.
+#[derive(Debug)]
 struct PythonOpener(Py<PyAny>);
 
 impl PythonOpener {
@@ -117,6 +156,20 @@ impl Opener for PythonOpener {
             .transpose()
     }
 
+    fn decode(&self, image: Encoded) -> qdp_core::Result<Result<(qdp_core::Array, String), String>> {
+        callback::python(|py| {
+            let decoded = match image {
+                Encoded::File(path) => self.0.bind(py).call_method1("decode", (path.as_os_str(),)),
+                Encoded::Bytes(bytes) => self.0.bind(py).call_method1("decode", (bytes,)),
+            };
+            let (pixels, text): (Option<Bound<Array>>, String) = decoded?.extract()?;
+            Ok(match pixels {
+                Some(pixels) => Ok((pixels.get().0.clone(), text)),
+                None => Err(text),
+            })
+        })
+    }
+
     fn warn(&self, message: &str) -> qdp_core::Result<()> {
         callback::python(|py| self.0.call_method1(py, "warn", (message,)).map(drop))
     }
@@ -128,8 +181,9 @@ pub struct Files(FileSet);
 #[pymethods]
 impl Files {
     #[new]
-    fn new(path: PathBuf, base: PathBuf, is_csv: bool, opener: Py<PyAny>) -> Self {
-        Self(FileSet { path, base, is_csv, opener: Some(Arc::new(PythonOpener(opener))) })
+    fn new(path: PathBuf, base: PathBuf, is_csv: bool, are_images: bool, opener: Py<PyAny>) -> Self {
+        let stated = is_csv.then_some(Stated::Csv).or(are_images.then_some(Stated::Images));
+        Self(FileSet { path, base, stated, opener: Some(Arc::new(PythonOpener(opener))) })
     }
 }
 
@@ -155,6 +209,8 @@ pub fn extract(data: &Bound<PyAny>) -> PyResult<Data> {
         Ok(Data::Array(array.get().0.clone()))
     } else if let Ok(picked) = data.cast::<Picked>() {
         Ok(Data::Picked { array: picked.get().0.clone(), rows: picked.get().1.clone() })
+    } else if let Ok(lent) = data.cast::<Lent>() {
+        Ok(Data::Lent(lent.get().0.clone()))
     } else if let Ok(table) = data.cast::<Table>() {
         table.get().0.lock().take().map(Data::Arrow).ok_or_else(|| unreadable("it has been read already"))
     } else {

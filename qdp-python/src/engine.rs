@@ -144,13 +144,13 @@ impl Engine {
     fn feed(
         &self,
         py: Python,
-        options: Options,
+        options: Option<Options>,
         batch_size: usize,
         prefetch: usize,
         from_files: bool,
     ) -> PyResult<Feed> {
-        let request = request(options);
-        detached(py, || qdp_core::Feed::start(&self.0, &request, batch_size, prefetch, from_files))
+        let request = options.map(request);
+        detached(py, || qdp_core::Feed::start(&self.0, request.as_ref(), batch_size, prefetch, from_files))
             .map(Exclusive::new)
             .map(Feed)
     }

@@ -29,7 +29,7 @@ mod _native {
         array::Array,
         callback::{after_fork, before_exit},
         capture::CaptureGuard,
-        data::{Files, Picked, Table},
+        data::{Files, Lent, Picked, Table},
         dataset::{Dataset, Feed},
         engine::{Engine, Threads},
         pages::Pages,

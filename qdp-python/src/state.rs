@@ -9,7 +9,7 @@ use qdp_core::dlpack::abi::{Legacy, Versioned};
 use qdp_core::dlpack::{self, Managed};
 use qdp_core::{CudaStream, Device};
 
-use crate::array::Exchange;
+use crate::array::{Array, Exchange};
 use crate::errors::{detached, to_python};
 
 /// Releases the tensor, unless a consumer took it and renamed the capsule.
@@ -60,6 +60,21 @@ impl State {
     #[getter]
     fn gpu(&self) -> Option<u32> {
         if let Device::Cuda(ordinal) = self.0.device() { Some(ordinal) } else { None }
+    }
+
+    /// A copy of a dense host array, on this GPU or on the host.
+    #[staticmethod]
+    fn of(py: Python, array: &Array, gpu: Option<u32>) -> PyResult<Self> {
+        detached(py, || qdp_core::State::of(array.0.clone(), gpu.map_or(Device::Cpu, Device::Cuda))).map(Self)
+    }
+
+    fn slice(&self, py: Python, start: usize, stop: usize) -> PyResult<Self> {
+        detached(py, || Ok(self.0.slice(start..stop))).map(Self)
+    }
+
+    /// `rows` are the bytes of 64-bit row numbers.
+    fn pick(&self, py: Python, rows: &[u8]) -> PyResult<Self> {
+        detached(py, || self.0.pick(&bytemuck::pod_collect_to_vec(rows))).map(Self)
     }
 
     fn copy(&self, py: Python, to_host: bool) -> PyResult<Self> {

@@ -15,6 +15,7 @@ use crate::io::picked::Picked;
 use crate::io::selection::{Nulls, Reading, Selection};
 use crate::io::sink::starts;
 use crate::io::source::{Access, Description, Layout, Lookup, Source};
+use crate::io::spill::Spill;
 use crate::io::vocabulary::Vocabulary;
 use crate::memory::array::{Array, Device};
 
@@ -59,7 +60,7 @@ impl RandomAccess {
 
 /// The features or the labels.
 struct Part {
-    source: Mutex<Box<dyn Source>>,
+    source: Mutex<(Box<dyn Source>, Spill)>,
     /// All rows, if any of them can be reached at once.
     all: Option<RandomAccess>,
     /// All rows of a file, once a window has held them all.
@@ -73,8 +74,8 @@ impl Part {
     fn open(data: Data, reading: Reading, workers: &Workers, interrupt: Interrupt) -> Result<Self> {
         let is_picked = matches!(data, Data::Picked { .. });
         let in_memory = is_picked || matches!(data, Data::Arrow(_));
-        // Opening and counting anything but an array may take any time.
-        let effort = if matches!(data, Data::Array(_) | Data::Picked { .. }) { 0 } else { usize::MAX };
+        // Opening and counting tables and files may take any time.
+        let effort = if matches!(data, Data::Arrow(_) | Data::Files(_)) { usize::MAX } else { 0 };
         let input = workers.run(effort, interrupt, |cancel| Input::open(data, reading, cancel))?;
         let mut array = if let Input::Array(array) = &input { Some(array.clone()) } else { None };
         if input.device() != Device::Cpu {
@@ -95,7 +96,14 @@ impl Part {
         let lookup = workers.run(effort, interrupt, |_| source.lookup())?;
         let all = lookup.map(|lookup| RandomAccess { lookup, array, layout: layout.clone() });
         let access = if all.is_some() { Access::Random } else { source.access() };
-        Ok(Self { source: Mutex::new(source), all, loaded: BriefMutex::default(), layout, access, rows })
+        Ok(Self {
+            source: Mutex::new((source, Spill::default())),
+            all,
+            loaded: BriefMutex::default(),
+            layout,
+            access,
+            rows,
+        })
     }
 
     fn is_stored(&self) -> bool {
@@ -115,7 +123,9 @@ impl Part {
         if let Some(loaded) = self.loaded.lock().clone().filter(|_| whole) {
             return Ok(loaded);
         }
-        let array = load(&mut **self.source.lock(), blocks, self.layout.dtype, workers, interrupt)?;
+        let (source, spill) = &mut *self.source.lock();
+        let source = spill.source_for(&mut **source, blocks, self.rows, workers, interrupt)?;
+        let array = load(source, blocks, self.layout.dtype, workers, interrupt)?;
         let rows = RandomAccess::of(array, &self.layout);
         if whole {
             *self.loaded.lock() = Some(rows.clone());
@@ -153,7 +163,7 @@ pub struct Dataset {
 /// The same data twice. A table may be readable only once, so its chunks are kept and shared.
 fn twice(data: Data, interrupt: Interrupt) -> Result<[Data; 2]> {
     Ok(match data {
-        Data::Array(_) | Data::Picked { .. } => {
+        Data::Array(_) | Data::Picked { .. } | Data::Lent(_) => {
             return Err(Error::invalid(
                 "labels names a column, but this is a plain array; give an array of labels",
             ));
@@ -195,7 +205,7 @@ impl Dataset {
             label: Some(label.clone()),
             vocabulary: Some(vocabulary.clone()),
             beside: Some(Box::new(selection.clone())),
-            excluded: Vec::new(),
+            ..Selection::default()
         };
         let [data, again] = twice(data, interrupt)?;
         let (labels, features) = (open(again, &of_labels)?, open(data, selection)?);
@@ -301,6 +311,6 @@ impl Dataset {
 
     /// Adds the file that an error's row is in.
     pub(crate) fn locate(&self, error: Error) -> Error {
-        if self.is_stored() { self.features.source.lock().locate(error) } else { error }
+        if self.is_stored() { self.features.source.lock().0.locate(error) } else { error }
     }
 }

@@ -10,6 +10,8 @@ use super::prefetch::{Prefetcher, receive};
 use super::request::Request;
 use crate::base::error::{Error, Result};
 use crate::base::workers::{Interrupt, pieces};
+use crate::io::input::{Input, load};
+use crate::memory::array::Device;
 use crate::memory::state::State;
 
 /// Threads that take turns at the batches, so that one uploads while another waits for its kernels.
@@ -32,14 +34,26 @@ fn windows(orders: mpsc::Receiver<(Arc<Dataset>, Order)>, read_ahead: bool) -> R
     Ok(Box::new(move |interrupt| reader.next(interrupt)))
 }
 
-fn encode(engine: &Engine, window: &Window, batch: Range<usize>, request: &Request) -> Result<Labelled> {
+/// The rows themselves, on the host and in the engine's precision.
+fn gather(engine: &Engine, input: Input, interrupt: Interrupt) -> Result<State> {
+    let (complex, mut source) = (engine.precision.dtype(), input.into_source());
+    let dtype = if source.layout().dtype.is_complex() { complex } else { complex.real() };
+    let all = 0..source.rows(usize::MAX)?;
+    State::of(load(&mut *source, &[all], dtype, &engine.workers, interrupt)?, Device::Cpu)
+}
+
+fn make(
+    window: &Window,
+    batch: Range<usize>,
+    work: impl FnOnce(Input) -> Result<State>,
+    interrupt: Interrupt,
+) -> Result<Labelled> {
     let (dataset, places) = (&window.dataset, &window.places[batch.clone()]);
-    let states =
-        engine.encode_input(window.features.pick(places), request).map_err(|error| match error.row {
-            Some(row) => dataset.locate(error.at_row(window.rows[batch.start + row])),
-            None => error,
-        })?;
-    let labels = window.labels.as_ref().map(|labels| dataset.values(labels, places, request.interrupt));
+    let states = work(window.features.pick(places)).map_err(|error| match error.row {
+        Some(row) => dataset.locate(error.at_row(window.rows[batch.start + row])),
+        None => error,
+    })?;
+    let labels = window.labels.as_ref().map(|labels| dataset.values(labels, places, interrupt));
     Ok((states, labels.transpose()?))
 }
 
@@ -51,12 +65,13 @@ pub struct Feed {
 }
 
 impl Feed {
-    /// Only the encoding and the qubits of `request` are used. `prefetch` batches are made or being made, counting
-    /// from the one that was last asked for. With two, their input and the caller's last batch take the memory of four.
+    /// Only the encoding and the qubits of `request` are used, and without one a batch is the rows themselves.
+    /// `prefetch` batches are made or being made, counting from the one that was last asked for. With two, their
+    /// input and the caller's last batch take the memory of four.
     /// `from_files` tells that the data sets will be stored ones.
     pub fn start(
         engine: &Engine,
-        request: &Request,
+        request: Option<&Request>,
         batch_size: usize,
         prefetch: usize,
         from_files: bool,
@@ -73,9 +88,16 @@ impl Feed {
             Ok(left.next())
         };
         let encoders = ENCODERS.min(engine.workers().threads);
-        let (engine, method, qubits) = (engine.clone(), request.method.clone(), request.qubits);
+        let (engine, encoding) =
+            (engine.clone(), request.map(|request| (request.method.clone(), request.qubits)));
         let make = move |(window, batch): (Arc<Window>, _), interrupt: Interrupt| {
-            encode(&engine, &window, batch, &Request { qubits, interrupt, ..Request::new(method.clone()) })
+            let work = |input| match encoding.clone() {
+                Some((method, qubits)) => {
+                    engine.encode_input(input, &Request { qubits, interrupt, ..Request::new(method) })
+                }
+                None => gather(&engine, input, interrupt),
+            };
+            make(&window, batch, work, interrupt)
         };
         let batches = Prefetcher::parallel(encoders, prefetch, claim, make)?;
         Ok(Self { orders: Some(orders), batches, process: std::process::id() })

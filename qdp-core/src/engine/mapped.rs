@@ -59,6 +59,10 @@ impl Source for Mapped {
         self.features.is_forward_only()
     }
 
+    fn is_bound(&self) -> bool {
+        self.features.is_bound()
+    }
+
     fn is_stored(&self) -> bool {
         self.features.is_stored()
     }

@@ -6,7 +6,6 @@ use crate::base::error::{Error, Result};
 use crate::base::workers::Interrupt;
 use crate::io::input::Input;
 use crate::io::read_ahead::ReadAhead;
-use crate::memory::array::Device;
 use crate::memory::state::State;
 use crate::program::family::Family;
 use crate::program::plan::Plan;
@@ -46,7 +45,7 @@ impl Batches {
 }
 
 enum Mode {
-    /// Device input is encoded on the caller's thread, to keep it in order with the caller's stream.
+    /// On the caller's thread.
     Direct(Box<Batches>),
     Prefetched(Prefetcher<State>),
     Ended,
@@ -76,9 +75,9 @@ impl StateStream {
             }
             other => other,
         };
-        let on_host = input.device() == Device::Cpu;
+        let is_free = !input.is_bound();
         let mut batches = Box::new(Batches { engine, input, plan, size, done: 0, validate });
-        Ok(Self(match on_host {
+        Ok(Self(match is_free {
             true => Mode::Prefetched(Prefetcher::serial(move |interrupt| batches.next(interrupt))?),
             false => Mode::Direct(batches),
         }))

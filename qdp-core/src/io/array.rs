@@ -55,6 +55,11 @@ impl ArrayRows {
     pub fn new(array: Array) -> Self {
         Self { layout: Layout::plain(array.dtype(), array.width()), array }
     }
+
+    /// The values are numbers in a vocabulary.
+    pub(super) fn of_texts(array: Array) -> Self {
+        Self { layout: Layout { is_text: true, ..Layout::plain(array.dtype(), array.width()) }, array }
+    }
 }
 
 impl Source for ArrayRows {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::arrow::ArrowData;
+use super::lent::Lent;
 use super::selection::Selection;
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
@@ -19,6 +20,21 @@ pub enum Data {
         rows: Vec<usize>,
     },
     Files(FileSet),
+    Lent(Lent),
+}
+
+/// What the caller says that files hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stated {
+    /// Whatever their names.
+    Csv,
+    /// They are image files, or Parquet with a column of images.
+    Images,
+}
+
+pub enum Encoded<'a> {
+    File(&'a Path),
+    Bytes(&'a [u8]),
 }
 
 #[derive(Clone, Default)]
@@ -27,14 +43,13 @@ pub struct FileSet {
     pub path: PathBuf,
     /// Where a relative path starts. It is never read as a pattern.
     pub base: PathBuf,
-    /// The files are CSV, whatever their names.
-    pub is_csv: bool,
+    pub stated: Option<Stated>,
     pub opener: Option<Arc<dyn Opener>>,
 }
 
-/// Reads the formats that need a library outside Rust: `"CSV"` and `"PyTorch"`.
-pub trait Opener: Send + Sync {
-    /// An array or a table of the file's contents, without what is excluded. An array has been chosen already.
+/// Reads the formats that need a library outside Rust: `"CSV"`, `"PyTorch"`, `"HDF5"`, `"MATLAB"` and images.
+pub trait Opener: std::fmt::Debug + Send + Sync {
+    /// The file's contents, without what is excluded. Of anything but a table, the array has been chosen already.
     fn open(&self, format: &str, path: &Path, selection: &Selection) -> Result<Data>;
 
     /// Where the chosen tensor is, if it lies in the file as it would in memory. It is then read from there, a
@@ -42,6 +57,9 @@ pub trait Opener: Send + Sync {
     fn find(&self, _format: &str, _path: &Path, _selection: &Selection) -> Result<Option<Stored>> {
         Ok(None)
     }
+
+    /// An image's pixels, flat, with words for its size and mode; or why it has none.
+    fn decode(&self, image: Encoded) -> Result<Result<(Array, String), String>>;
 
     /// Tells the user of something that is no error.
     fn warn(&self, message: &str) -> Result<()>;

@@ -29,7 +29,10 @@ impl OpenFile {
         if !path.metadata()?.is_file() {
             return Err(Error::format("this is not a regular file; save the data to one"));
         }
-        let file = File::open(path)?;
+        Self::local(File::open(path)?)
+    }
+
+    pub fn local(file: File) -> Result<Self> {
         Ok(Self { len: file.metadata()?.len(), handle: Handle::Local(Arc::new(file)) })
     }
 

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::data::{FileSet, Opener};
+use super::data::{FileSet, Opener, Stated};
 use super::file::OpenFile;
 use super::formats::Format;
+use super::images;
 use super::partitions::Partitions;
 use super::paths;
 use super::remote::Store;
@@ -44,6 +45,7 @@ struct File {
     /// Unknown until the end of a file that is counted by reading it.
     rows: Option<usize>,
     access: Access,
+    detour: usize,
     /// Where the last read started.
     position: usize,
     /// Only files that are being read are open, since a folder may have more than a process may open.
@@ -87,6 +89,7 @@ impl Recipe {
             layout: source.layout().clone(),
             rows,
             access: source.access(),
+            detour: source.detour(),
             position: 0,
             source: keep_open.then_some(source),
         })
@@ -122,7 +125,7 @@ impl File {
     }
 }
 
-pub(super) struct Files {
+struct Files {
     /// Those without rows too.
     paths: Vec<PathBuf>,
     recipe: Recipe,
@@ -133,24 +136,50 @@ pub(super) struct Files {
     layout: Layout,
 }
 
+pub(super) fn open(set: FileSet, reading: Reading, cancel: &Cancel) -> Result<Box<dyn Source>> {
+    let store = Store::at(&set, cancel)?;
+    let path = store.as_ref().map_or(&*set.path, |store| store.name());
+    let found = match &store {
+        Some(store) => store.expand().map(|paths| (paths, Format::parquet())),
+        None => paths::expand(&set),
+    };
+    let (paths, format) = found.map_err(|error| error.in_file(path, 0))?;
+    let must_be_images = set.stated == Some(Stated::Images) && reading.selection.vocabulary.is_none();
+    if let Some(opener) = set.opener.clone().filter(|_| format == Format::image()) {
+        return images::open(&set.base.join(path), paths, opener, reading.selection);
+    } else if must_be_images && format != Format::parquet() {
+        let message = format_args!(
+            "qdp.Images takes image files, or Parquet with a column of them, not {}",
+            format.name
+        );
+        return Err(Error::invalid(message).in_file(path, 0));
+    }
+    let images = set.opener.clone().filter(|_| format == Format::parquet()).map(|own| (own, must_be_images));
+    let recipe = Recipe {
+        format,
+        store: store.clone(),
+        opener: set.opener.clone(),
+        partitions: Partitions::of(&paths),
+        selection: Selection { images, ..reading.selection.clone() },
+        batch: reading.batch,
+    };
+    let whole = if store.is_some() { path.into() } else { set.base.join(path) };
+    let files = Files::open(path, paths, recipe, cancel)?;
+    let unused = files.recipe.partitions.unused(&whole, reading.selection, &files.layout.columns);
+    set.opener.zip(unused).map_or(Ok(()), |(opener, message)| opener.warn(&message))?;
+    Ok(Box::new(files))
+}
+
 impl Files {
-    pub fn open(set: FileSet, reading: Reading, cancel: &Cancel) -> Result<Self> {
-        let store = Store::at(&set, cancel)?;
-        let path = store.as_ref().map_or(&*set.path, |store| store.name());
-        let found = match &store {
-            Some(store) => store.expand().map(|paths| (paths, Format::parquet())),
-            None => paths::expand(&set),
+    fn open(path: &Path, paths: Vec<PathBuf>, recipe: Recipe, cancel: &Cancel) -> Result<Self> {
+        let inspect = |index: usize| recipe.inspect(&paths[index], index == 0);
+        // Threads that call into Python only take turns, and lose time at each.
+        let inspected = match recipe.format == Format::csv() {
+            true => (0..paths.len())
+                .map(|index| cancel.check().map(|()| inspect(index)))
+                .collect::<Result<_>>()?,
+            false => collect(paths.len(), |index| cancel.check().map(|()| inspect(index)))?,
         };
-        let (paths, format) = found.map_err(|error| error.in_file(path, 0))?;
-        let recipe = Recipe {
-            format,
-            store: store.clone(),
-            opener: set.opener.clone(),
-            partitions: Partitions::of(&paths),
-            selection: reading.selection.clone(),
-            batch: reading.batch,
-        };
-        let inspected = collect(paths.len(), |index| Ok(recipe.inspect(&paths[index], index == 0)))?;
         let (mut files, mut before) = (Vec::new(), 0_usize);
         for (file, path) in inspected.into_iter().zip(&paths) {
             let file = file.map_err(|error| error.after_rows(before).in_file(path, before))?;
@@ -161,7 +190,11 @@ impl Files {
         let first = files.first().ok_or_else(|| Error::no_rows().in_file(path, 0))?;
         let mut layout = Layout { is_flat: first.layout.is_flat && files.len() == 1, ..first.layout.clone() };
         for file in &files[1..] {
-            if file.describe() != first.describe() {
+            if let Some((form, usual)) =
+                file.layout.form.as_ref().zip(layout.form.as_ref()).filter(|(a, b)| a != b)
+            {
+                return Err(images::unlike(form, usual).in_file(&file.path, 0));
+            } else if file.describe() != first.describe() {
                 let message = format_args!(
                     "the files' schemas disagree: this has {}, but {} has {}",
                     file.describe(),
@@ -171,12 +204,6 @@ impl Files {
                 return Err(Error::format(message).in_file(&file.path, 0));
             }
             layout.dtype = layout.dtype.common(file.layout.dtype);
-        }
-        let whole = if store.is_some() { path.into() } else { set.base.join(path) };
-        if let Some((opener, message)) =
-            set.opener.zip(recipe.partitions.unused(&whole, reading.selection, &layout.columns))
-        {
-            opener.warn(&message)?;
         }
         Ok(Self { paths, recipe, files, starts: vec![0], visited: Visited::default(), layout })
     }
@@ -280,6 +307,10 @@ impl Source for Files {
 
     fn access(&self) -> Access {
         self.files.iter().map(|file| file.access).min().expect("there are files")
+    }
+
+    fn detour(&self) -> usize {
+        self.files.iter().map(|file| file.detour).max().unwrap_or(0)
     }
 
     fn is_forward_only(&self) -> bool {

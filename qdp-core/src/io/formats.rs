@@ -15,48 +15,84 @@ use crate::base::workers::Cancel;
 
 type Open = fn(OpenFile, Reading) -> Result<Box<dyn Source>>;
 
+/// In a folder or a pattern, only the files of the first rank that is there count.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    Data,
+    /// What may lie beside data, such as a plot or a model.
+    Companion,
+    /// What may lie beside anything, such as a README.
+    Text,
+}
+
 pub(super) struct Format {
     pub name: &'static str,
     extensions: &'static [&'static str],
+    rank: Rank,
     /// What a file of this format, and of hardly any other, starts with.
     signature: Option<&'static [u8]>,
     /// Without one, the format is read through the caller's [`Opener`].
     open: Option<Open>,
 }
 
-const ZIP: &[u8] = b"PK\x03\x04";
+impl PartialEq for Format {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
 
-static FORMATS: [Format; 7] = [
-    Format { name: "Parquet", extensions: &["parquet"], signature: Some(b"PAR1"), open: Some(parquet::open) },
-    Format {
-        name: "Arrow IPC",
-        extensions: &["arrow", "feather", "ipc", "arrows"],
-        signature: Some(ipc::MAGIC),
-        open: Some(ipc::open),
-    },
-    Format {
-        name: "NumPy",
-        extensions: &["npy"],
-        signature: Some(b"\x93NUMPY"),
-        open: Some(numpy::open_npy),
-    },
-    Format { name: "NumPy zip", extensions: &["npz"], signature: Some(ZIP), open: Some(numpy::open_npz) },
-    Format {
-        name: "safetensors",
-        extensions: &["safetensors"],
-        signature: None,
-        open: Some(safetensors::open),
-    },
-    Format { name: "PyTorch", extensions: &["pt", "pth"], signature: Some(ZIP), open: None },
-    Format { name: "CSV", extensions: &["csv", "tsv"], signature: None, open: None },
+const ZIP: &[u8] = b"PK\x03\x04";
+/// Further extensions of CSV, and those that may follow any of its own.
+const TEXT: [&str; 4] = ["txt", "data", "dat", "tab"];
+const PACKED: [&str; 2] = ["gz", "zst"];
+
+const fn data(
+    name: &'static str,
+    extensions: &'static [&'static str],
+    signature: Option<&'static [u8]>,
+    open: Option<Open>,
+) -> Format {
+    Format { name, extensions, rank: Rank::Data, signature, open }
+}
+
+const fn companion(name: &'static str, extensions: &'static [&'static str]) -> Format {
+    Format { name, extensions, rank: Rank::Companion, signature: None, open: None }
+}
+
+static FORMATS: [Format; 10] = [
+    data("Parquet", &["parquet"], Some(b"PAR1"), Some(parquet::open)),
+    data("CSV", &["csv", "tsv"], None, None),
+    companion("an image", &["png", "jpg", "jpeg", "bmp", "gif", "tif", "tiff", "webp", "pgm", "ppm"]),
+    data("Arrow IPC", &["arrow", "feather", "ipc", "arrows"], Some(ipc::MAGIC), Some(ipc::open)),
+    data("NumPy", &["npy"], Some(b"\x93NUMPY"), Some(numpy::open_npy)),
+    data("NumPy zip", &["npz"], Some(ZIP), Some(numpy::open_npz)),
+    data("safetensors", &["safetensors"], None, Some(safetensors::open)),
+    data("PyTorch", &["pt", "pth"], Some(ZIP), None),
+    companion("HDF5", &["h5", "hdf5"]),
+    companion("MATLAB", &["mat"]),
 ];
 
+pub(super) fn has_extension(path: &Path, among: &[&str]) -> bool {
+    path.extension().is_some_and(|own| among.iter().any(|known| own.eq_ignore_ascii_case(known)))
+}
+
 impl Format {
-    pub fn of(path: &Path) -> Option<&'static Self> {
-        let extension = path.extension()?;
+    pub fn ranked(path: &Path) -> Option<(&'static Self, Rank)> {
+        let unpacked = has_extension(path, &PACKED).then(|| path.with_extension(""));
+        if has_extension(unpacked.as_deref().unwrap_or(path), &TEXT)
+            || unpacked.is_some_and(|inner| has_extension(&inner, Self::csv().extensions))
+        {
+            return Some((Self::csv(), Rank::Text));
+        }
         FORMATS
             .iter()
-            .find(|format| format.extensions.iter().any(|known| extension.eq_ignore_ascii_case(known)))
+            .find(|format| has_extension(path, format.extensions))
+            .map(|format| (format, format.rank))
+    }
+
+    /// The format, where the name leaves no doubt that the file is data.
+    pub fn of(path: &Path) -> Option<&'static Self> {
+        Self::ranked(path).filter(|(_, rank)| *rank == Rank::Data).map(|(format, _)| format)
     }
 
     pub fn parquet() -> &'static Self {
@@ -64,12 +100,20 @@ impl Format {
     }
 
     pub fn csv() -> &'static Self {
-        &FORMATS[FORMATS.len() - 1]
+        &FORMATS[1]
+    }
+
+    pub fn image() -> &'static Self {
+        &FORMATS[2]
     }
 
     pub fn unknown() -> Error {
-        let known: Vec<_> =
-            FORMATS.iter().flat_map(|format| format.extensions).map(|name| format!(".{name}")).collect();
+        let known: Vec<_> = FORMATS
+            .iter()
+            .flat_map(|format| format.extensions)
+            .chain(&TEXT)
+            .map(|name| format!(".{name}"))
+            .collect();
         Error::format(format_args!(
             "the format is not known from the name; use one of {}, or qdp.CsvFile for text",
             known.join(", ")
@@ -115,7 +159,7 @@ impl Format {
         let data = opener.open(self.name, path, reading.selection)?;
         let chosen = Selection { excluded: Vec::new(), ..reading.selection.clone() };
         let selection =
-            &Selection { columns: chosen.columns.filter(|_| !matches!(data, Data::Array(_))), ..chosen };
+            &Selection { columns: chosen.columns.filter(|_| matches!(data, Data::Arrow(_))), ..chosen };
         Ok(Input::open(data, Reading { selection, ..reading }, &Cancel::default())?.into_source())
     }
 }

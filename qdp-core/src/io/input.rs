@@ -54,7 +54,8 @@ impl Input {
             Data::Array(array) => Self::array(array, reading),
             Data::Arrow(data) => arrow::open(data, reading).map(Self::Source),
             Data::Picked { array, rows } => Self::picked(array, rows),
-            Data::Files(set) => Ok(Self::Source(Box::new(files::Files::open(set, reading, cancel)?))),
+            Data::Files(set) => files::open(set, reading, cancel).map(Self::Source),
+            Data::Lent(lent) => lent.open(reading).map(Self::Source),
         }
     }
 
@@ -97,6 +98,11 @@ impl Input {
 
     pub fn is_forward_only(&self) -> bool {
         matches!(self, Self::Source(source) if source.is_forward_only())
+    }
+
+    /// Whether it must be read on the caller's thread: a device's array is in order with the caller's stream.
+    pub fn is_bound(&self) -> bool {
+        self.device() != Device::Cpu || matches!(self, Self::Source(source) if source.is_bound())
     }
 
     pub fn locate(&self, error: Error) -> Error {

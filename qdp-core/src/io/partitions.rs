@@ -89,10 +89,12 @@ impl Partitions {
             ..selection.clone()
         };
         // Labels that the file lacks still need its number of rows.
-        let inner = selection
-            .beside
-            .as_ref()
-            .map_or_else(|| open(&of_file), |beside| self.open(file, beside, open))?;
+        let inner = selection.beside.as_ref().map_or_else(
+            || open(&of_file),
+            |beside| {
+                self.open(file, &Selection { images: selection.images.clone(), ..(**beside).clone() }, open)
+            },
+        )?;
         if names.is_empty() {
             return Ok(inner);
         } else if !own.is_empty() && inner.layout().width != own.len() {
@@ -171,6 +173,10 @@ impl Source for Partitioned {
 
     fn access(&self) -> Access {
         self.inner.access()
+    }
+
+    fn detour(&self) -> usize {
+        self.inner.detour()
     }
 
     fn is_forward_only(&self) -> bool {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use glob::Pattern;
 
-use super::data::FileSet;
-use super::formats::Format;
+use super::data::{FileSet, Stated};
+use super::formats::{Format, Rank, has_extension};
 use crate::base::error::{Error, ErrorKind, Result};
 
 /// Endings under which a data file would be overlooked in a folder.
@@ -21,11 +21,28 @@ pub(super) fn is_hidden(path: &Path) -> bool {
     path.file_name().is_some_and(|name| matches!(name.as_encoded_bytes(), [b'.' | b'_', ..]))
 }
 
-fn is_data(path: &Path) -> bool {
-    let compressed = path
-        .extension()
-        .is_some_and(|ending| COMPRESSED.iter().any(|known| ending.eq_ignore_ascii_case(known)));
-    Format::of(path).is_some() || (compressed && Format::of(&path.with_extension("")).is_some())
+/// The format of a data file that has been compressed as a whole.
+fn inside(path: &Path) -> Option<&'static Format> {
+    Format::of(&path.with_extension("")).filter(|_| has_extension(path, &COMPRESSED))
+}
+
+/// Keeps the data files: those of the first rank that is there.
+fn choose(files: &mut Vec<PathBuf>, stated: Option<Stated>) {
+    let is = |file: &Path, format: &Format| Format::ranked(file).is_some_and(|(own, _)| own == format);
+    let wanted = stated.map(|stated| if stated == Stated::Csv { Format::csv() } else { Format::image() });
+    if let Some(format) = wanted.filter(|format| files.iter().any(|file| is(file, format))) {
+        files.retain(|file| is(file, format));
+    } else if stated == Some(Stated::Csv) {
+        return;
+    }
+    // Compressed CSV would be lost beside plain CSV, and ranks with it there.
+    let has_csv = files.iter().any(|file| Format::of(file) == Some(Format::csv()));
+    let rank = |file: &PathBuf| match (Format::ranked(file), inside(file)) {
+        (Some((_, rank)), inner) if inner.is_none() || !has_csv => Some(rank),
+        (_, inner) => inner.map(|_| Rank::Data),
+    };
+    let first = files.iter().filter_map(rank).min();
+    files.retain(|file| first.is_some() && rank(file) == first);
 }
 
 fn entries(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
@@ -76,21 +93,18 @@ fn gather(at: PathBuf, parts: &[&OsStr], depth: usize, files: &mut Vec<PathBuf>)
 /// The files in sorted order, and their one format.
 pub(super) fn expand(set: &FileSet) -> Result<(Vec<PathBuf>, &'static Format)> {
     let (path, mut files) = (set.base.join(&set.path), Vec::new());
+    let is_csv = set.stated == Some(Stated::Csv);
     match path.metadata() {
         Ok(metadata) if metadata.is_dir() => {
             gather(path, &[], 0, &mut files)?;
-            let is_csv =
-                |file: &PathBuf| Format::of(file).is_some_and(|format| format.name == Format::csv().name);
-            match set.is_csv {
-                true if files.iter().any(is_csv) => files.retain(is_csv),
-                true => {}
-                false => files.retain(|file| is_data(file)),
-            }
+            choose(&mut files, set.stated);
         }
         Ok(_) => files.push(path),
         Err(_) if set.path.to_string_lossy().contains(WILDCARDS) => {
             gather(set.base.clone(), &set.path.iter().collect::<Vec<_>>(), 0, &mut files)?;
-            files.retain(|file| set.is_csv || is_data(file));
+            if !is_csv {
+                choose(&mut files, set.stated);
+            }
             if files.is_empty() {
                 return Err(Error::new(ErrorKind::Os(libc::ENOENT), "no file matches"));
             }
@@ -100,9 +114,11 @@ pub(super) fn expand(set: &FileSet) -> Result<(Vec<PathBuf>, &'static Format)> {
     files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     files.dedup();
 
-    let format_of = |file: &PathBuf| match set.is_csv {
+    let format_of = |file: &PathBuf| match is_csv {
         true => Ok(Format::csv()),
-        false => Format::of(file).ok_or_else(|| Format::unknown().in_file(file, 0)),
+        false => {
+            Format::ranked(file).map(|(format, _)| format).ok_or_else(|| Format::unknown().in_file(file, 0))
+        }
     };
     let first = files
         .first()
@@ -116,6 +132,13 @@ pub(super) fn expand(set: &FileSet) -> Result<(Vec<PathBuf>, &'static Format)> {
                 first.display(),
                 format.name
             );
+            return Err(Error::format(message).in_file(file, 0));
+        }
+        let plain = file.with_extension("");
+        if has_extension(file, &COMPRESSED)
+            && files.binary_search_by(|other| other.as_os_str().cmp(plain.as_os_str())).is_ok()
+        {
+            let message = "this is also there uncompressed; choose one of the two with a glob pattern";
             return Err(Error::format(message).in_file(file, 0));
         }
     }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use super::sink::{Sink, Writer, parts};
 use super::source::{Layout, Lookup, Source};
-use crate::base::error::Result;
-use crate::base::workers::each_item;
+use crate::base::error::{Error, Result};
+use crate::base::workers::{available_threads, each, each_item, pieces};
 use crate::memory::array::Array;
+
+const GATHERED_BYTES: usize = 4 << 20;
 
 impl Lookup for Array {
     fn push(&self, row: usize, columns: Range<usize>, writer: &mut Writer) -> Result<()> {
@@ -38,8 +40,42 @@ impl Source for Picked {
     }
 
     fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {
-        write(&*self.lookup, &self.layout, rows.len(), |row| self.rows[rows.start + row], sink)
+        let pick = |row: usize| self.rows[rows.start + row];
+        if !self.lookup.is_slow() {
+            return write(&*self.lookup, &self.layout, rows.len(), pick, sink);
+        }
+        let push =
+            |row: usize, writer: &mut Writer| self.lookup.push(pick(row), 0..self.layout.width, writer);
+        // The caller does not know these rows by their place here.
+        write_singly(&self.layout, rows.len(), &push, sink).map_err(|error| Error { row: None, ..error })
     }
+
+    fn is_stored(&self) -> bool {
+        self.lookup.is_slow()
+    }
+}
+
+/// Writes `count` rows that are slow to make, each in a task of its own. They are gathered on the host, since
+/// a GPU's staging takes one upload for each writer.
+pub(super) fn write_singly(
+    layout: &Layout,
+    count: usize,
+    push: &(dyn Fn(usize, &mut Writer) -> Result<()> + Sync),
+    sink: Sink,
+) -> Result<()> {
+    let Layout { dtype, width, .. } = *layout;
+    pieces(0..count, (GATHERED_BYTES / layout.row_bytes().max(1)).max(available_threads())).try_for_each(
+        |rows| {
+            let (made, result) = sink.capture(dtype, [rows.len(), width], rows.start, |sink| {
+                each(rows.len(), &|index| {
+                    let written =
+                        sink.skip(index * width).write(width, |writer| push(rows.start + index, writer));
+                    written.map_err(|error| error.at_row(rows.start + index))
+                })
+            })?;
+            sink.skip(rows.start * width).push(dtype, made.bytes().unwrap_or_default()).and(result)
+        },
+    )
 }
 
 /// Writes the rows `pick(0)` to `pick(count - 1)`.

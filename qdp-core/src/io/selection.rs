@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::data::Opener;
 use super::vocabulary::Vocabulary;
 use crate::base::error::{Error, Result};
 
@@ -26,6 +27,8 @@ pub struct Selection {
     pub vocabulary: Option<Arc<Vocabulary>>,
     /// Where this selects the labels, what selects their features.
     pub beside: Option<Box<Selection>>,
+    /// What decodes a column of images, and whether the column must be one.
+    pub images: Option<(Arc<dyn Opener>, bool)>,
 }
 
 impl Selection {

@@ -29,16 +29,21 @@ pub(crate) struct Layout {
     pub is_text: bool,
     /// The data has one axis, so its rows are single values or it is a single row.
     pub is_flat: bool,
+    /// The size and mode of the images, if the rows are their pixels.
+    pub form: Option<String>,
 }
 
 impl Layout {
     pub fn plain(dtype: Dtype, width: usize) -> Self {
-        Self { dtype, width, columns: Vec::new(), is_text: false, is_flat: false }
+        Self { dtype, width, columns: Vec::new(), is_text: false, is_flat: false, form: None }
     }
 
     pub fn describe(&self, files: Vec<PathBuf>) -> Description {
-        let columns =
-            if self.columns.len() == self.width && !self.is_flat { self.columns.clone() } else { Vec::new() };
+        let columns = if self.columns.len() == self.width && !self.is_flat && self.form.is_none() {
+            self.columns.clone()
+        } else {
+            Vec::new()
+        };
         Description { columns, is_flat: self.is_flat, files }
     }
 
@@ -83,6 +88,16 @@ pub(crate) trait Source: Send {
         if self.is_forward_only() { Access::Sequential } else { Access::Blocks }
     }
 
+    /// About how many other rows are decoded in order to jump to one.
+    fn detour(&self) -> usize {
+        0
+    }
+
+    /// It may be read only on the caller's thread, during a call.
+    fn is_bound(&self) -> bool {
+        false
+    }
+
     /// Rows can only be counted by taking them into memory.
     fn is_forward_only(&self) -> bool {
         false
@@ -96,7 +111,11 @@ pub(crate) trait Source: Send {
     /// What reading so many bytes counts for in [`Workers::run`](crate::base::workers::Workers::run). A stored byte
     /// may take any time to come, so the caller stays free to interrupt.
     fn effort(&self, bytes: usize) -> usize {
-        if self.is_stored() { usize::MAX } else { bytes }
+        match (self.is_bound(), self.is_stored()) {
+            (true, _) => 0,
+            (_, true) => usize::MAX,
+            _ => bytes,
+        }
     }
 
     fn files(&self) -> Vec<PathBuf> {
@@ -113,6 +132,11 @@ pub(crate) trait Source: Send {
 pub(crate) trait Lookup: Send + Sync {
     /// Pushes some columns of one row.
     fn push(&self, row: usize, columns: Range<usize>, writer: &mut Writer) -> Result<()>;
+
+    /// A row takes long enough to be worth a thread of its own.
+    fn is_slow(&self) -> bool {
+        false
+    }
 
     /// Fails if these rows may have changed since they were opened. It is asked after they have been read.
     fn verify(&self, _rows: &mut dyn Iterator<Item = usize>) -> Result<()> {

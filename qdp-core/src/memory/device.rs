@@ -202,6 +202,28 @@ pub(crate) fn duplicate(array: &Array, stream: Stream) -> Result<Array> {
     stream.synchronize().map(|()| copy)
 }
 
+/// As [`duplicate`], of some rows of a two-dimensional array. Evenly spaced ones share a launch.
+pub(super) fn picked(array: &Array, rows: &[usize], stream: Stream) -> Result<Array> {
+    let context = context_of(array)?;
+    let _scope = context.enter()?;
+    let size = array.width() * array.dtype.size();
+    let (block, _) = Pool::new(DeviceMemory(context), Some(0)).take(rows.len().saturating_mul(size))?;
+    let copy = array_in(block, array.place.device, &[rows.len(), array.width()], array.dtype);
+    let (mut done, mut launched) = (0, Ok(()));
+    while done < rows.len() && launched.is_ok() {
+        let mut steps = rows[done..].windows(2).map(|pair| pair[1].wrapping_sub(pair[0]) as isize).peekable();
+        let step = steps.peek().copied().unwrap_or(0);
+        let count = 1 + steps.take_while(|&next| next == step).count();
+        let (from, axes) =
+            (array.slice(rows[done]..rows[done] + 1), [(count, step * array.axes[0].1), array.axes[1]]);
+        // SAFETY: the rows are the array's, the copy has room for them, and both outlive the wait below.
+        launched =
+            unsafe { gather(context, stream, from.address, array.dtype, &axes, copy.address + done * size) };
+        done += count;
+    }
+    stream.synchronize().and(launched).map(|()| copy)
+}
+
 /// Copies a device array of samples to `out` in row-major order, after what is queued on `stream`.
 pub(crate) fn download(array: &Array, stream: Stream, out: &mut [u8]) -> Result<()> {
     if !array.is_dense() {

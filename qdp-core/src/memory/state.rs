@@ -1,5 +1,6 @@
 //! A batch of state vectors.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -11,6 +12,7 @@ use super::host::HostMemory;
 use super::pool::{Block, Memory, Pool};
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
+use crate::driver::context::Context;
 use crate::driver::stream::{Pending, Stream};
 
 /// States in row-major order. Clones share the memory, which lives until the last one is dropped.
@@ -37,6 +39,43 @@ pub(crate) fn array_in<M: Memory>(block: Block<M>, device: Device, shape: &[usiz
 }
 
 impl State {
+    /// A copy of a host array of samples, on `device` and in memory of its own.
+    pub fn of(array: Array, device: Device) -> Result<Self> {
+        let array = array.into_samples(false)?;
+        let bytes = array.bytes().ok_or_else(|| Error::invalid("states are made from a dense host array"))?;
+        let Device::Cuda(ordinal) = device else { return Self { array, pending: None }.copy_to_host() };
+        let context = Context::get(ordinal)?;
+        let _scope = context.enter()?;
+        let shape = [array.rows(), array.width()];
+        Ok(Self {
+            array: array_in(device::upload_lasting(context, bytes)?, device, &shape, array.dtype),
+            pending: None,
+        })
+    }
+
+    /// Consecutive rows, in the same memory.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        Self { array: self.array.slice(rows), pending: self.pending.clone() }
+    }
+
+    /// A copy of some rows, on the same device.
+    pub fn pick(&self, rows: &[usize]) -> Result<Self> {
+        assert!(rows.iter().all(|&row| row < self.array.rows()));
+        if self.device() != Device::Cpu {
+            self.order_before(Stream::LEGACY)?;
+            return Ok(Self { array: device::picked(&self.array, rows, Stream::LEGACY)?, pending: None });
+        }
+        let (shape, size) = ([rows.len(), self.array.width()], self.array.width() * self.dtype().size());
+        let (block, _) = Pool::new(HostMemory, Some(0)).take(rows.len().saturating_mul(size))?;
+        let mut array = array_in(block, Device::Cpu, &shape, self.dtype());
+        // SAFETY: the array is new.
+        let copy = unsafe { array.bytes_mut() }.expect("a new host array");
+        for (out, &row) in copy.chunks_mut(size).zip(rows) {
+            out.copy_from_slice(self.array.row_bytes(row).expect("states are dense"));
+        }
+        Ok(Self { array, pending: None })
+    }
+
     /// Samples, and amplitudes in each.
     pub fn shape(&self) -> [usize; 2] {
         [self.array.rows(), self.array.width()]

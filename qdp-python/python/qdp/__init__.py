@@ -16,6 +16,7 @@ from qdp._errors import (
     QdpError,
     UnsupportedTypeError,
 )
+from qdp._inputs.images import Images
 from qdp._inputs.paths import CsvFile
 from qdp._tensor import QuantumTensor
 
@@ -30,6 +31,7 @@ __all__ = [
     "CsvFile",
     "DeviceError",
     "FileFormatError",
+    "Images",
     "InvalidInputError",
     "LatencyResult",
     "MemoryStats",

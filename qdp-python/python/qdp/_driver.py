@@ -14,9 +14,7 @@ from qdp._errors import InvalidInputError, renumbering
 from qdp._extension import native
 from qdp._inputs import arrays, tensors
 from qdp._inputs.borrowing import borrow_data, borrow_out
-from qdp._inputs.paths import is_path
 from qdp._inputs.selection import EVERYTHING, Selection
-from qdp._inputs.tables import is_table
 from qdp._program.lowering import compiled
 from qdp._program.program import Program
 from qdp._program.readings import Readout
@@ -78,7 +76,7 @@ class NativeDriver:
         options = program, qubits, None if selection is EVERYTHING else selection.for_core()
         data = (
             tensors.borrow(data)
-            if type(data) in tensors.PLAIN
+            if type(data) in tensors.PLAIN and data.layout is tensors.STRIDED
             else borrow_data(data, selection, form != SAMPLE)
         )
         if out is None:
@@ -89,7 +87,7 @@ class NativeDriver:
     def stream(self, data: Any, request: Request, size: int | None) -> Generator[QuantumTensor, None, None]:
         method, qubits, selection = request
         options = lower(method), qubits, selection.for_core()
-        if tensors.is_torch(type(data)):
+        if tensors.is_dense(data):
             tensor = tensors.kept(data)
             tensor = tensor if tensor.ndim else tensor[None]
             default = self._core.default_batch_size(tensors.borrow(tensor[:1]), options)
@@ -115,7 +113,7 @@ class NativeDriver:
         method, qubits, selection = request
         options = compiled(_methods.program_of(method), readout, qubits), None, selection.for_core()
         borrowed = borrow_data(data, selection, False)
-        if weights is None and (is_path(data) or is_table(type(data))):
+        if weights is None and not isinstance(borrowed, native.Array):
             _streams.add(stream := self._core.stream(borrowed, options, None, False, validate))
             yield from _batches(stream)
         else:
@@ -129,7 +127,7 @@ class NativeDriver:
                 f"{program.name} cannot be made in pages, since its gates need whole states"
             )
         options = lower(method), qubits, selection.for_core()
-        tensor = tensors.kept(data) if tensors.is_torch(type(data)) else None
+        tensor = tensors.kept(data) if tensors.is_dense(data) else None
 
         @functools.lru_cache(maxsize=1)
         def opened(address: int) -> native.Pages:
@@ -144,9 +142,12 @@ class NativeDriver:
         return current().count, lambda number: QuantumTensor(current().page(number))
 
     def feed(
-        self, method: EncodingMethod, qubits: int | None, size: int, prefetch: int, from_files: bool
+        self, method: EncodingMethod | None, qubits: int | None, size: int, prefetch: int, from_files: bool
     ) -> native.Feed:
-        feed = self._core.feed((lower(method), qubits, None), size, prefetch, from_files)
+        """Without a method, it gives the rows themselves."""
+        feed = self._core.feed(
+            None if method is None else (lower(method), qubits, None), size, prefetch, from_files
+        )
         _streams.add(feed)
         return feed
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from qdp import _backend, _measure, _methods
@@ -15,8 +15,9 @@ from qdp._arguments import (
     qubit_count,
 )
 from qdp._driver import BATCH, SAMPLE, TENSOR_CORES, NativeDriver, Request, lower
-from qdp._errors import InvalidInputError
+from qdp._errors import InvalidInputError, renumbering
 from qdp._extension import native
+from qdp._inputs import iterators
 from qdp._inputs.selection import EVERYTHING, Columns, Selection, column_names
 from qdp._inputs.sources import new_threads
 from qdp.encodings import EncodingMethod
@@ -51,6 +52,11 @@ def _request(qubits: object, method: EncodingMethod, columns: Columns, null_hand
         and (qubits is None or (type(qubits) is int and 0 < qubits <= MAX_QUBITS))
     ):
         return method, qubits, EVERYTHING  # The full checks would be a tenth of a small call.
+    if qubits is not None and _methods.is_method(qubits):
+        raise InvalidInputError(
+            f"the second argument is num_qubits; name the encoding, as in "
+            f"encode(data, encoding_method={qubits!r:.60})"
+        )
     return method, qubit_count(qubits), checked_selection(columns, null_handling)
 
 
@@ -198,12 +204,28 @@ class QdpEngine:
     ) -> Generator[QuantumTensor, None, None]:
         """Yields the states of `encode_batch` in order, a batch at a time and in bounded memory.
 
-        Without `batch_size`, a batch is about 64 MiB. Closing or dropping the iterator stops its threads.
+        Without `batch_size`, a batch is about 64 MiB, or one array of `data` if that is an iterator. Closing
+        or dropping the result stops its threads.
         """
         request = _request(num_qubits, encoding_method, columns, null_handling)
         size = None if batch_size is None else integer_in_range("batch_size", batch_size, 1)
         # A circuit is taken as it stands now.
-        return self._driver.stream(data, (_methods.program_of(encoding_method), *request[1:]), size)
+        request = _methods.program_of(encoding_method), *request[1:]
+        if iterators.is_iterator(data):
+            return self._stream_once(data, request, size)
+        return self._driver.stream(data, request, size)
+
+    def _numbered(self, data: Any, request: Request, size: int | None) -> Iterator[tuple[int, Any]]:
+        takes_flat = request[1] == 1 or _methods.program_of(request[0]).takes_indices
+        return iterators.numbered(data, request[2], size, takes_flat, self._threads)
+
+    def _stream_once(
+        self, data: Any, request: Request, size: int | None
+    ) -> Generator[QuantumTensor, None, None]:
+        for start, rows in self._numbered(data, request, size):
+            with renumbering(start.__add__):
+                made = [self._driver.encode(rows, (*request[:2], EVERYTHING), BATCH, None, True)]
+            yield made.pop()
 
     def measure(
         self,
@@ -231,6 +253,8 @@ class QdpEngine:
             seed: Of the draws.
         """
         request = _request(num_qubits, encoding_method, columns, null_handling)
+        if iterators.is_iterator(data):
+            data, request = _measure.Batches(self._numbered(data, request, None)), (*request[:2], EVERYTHING)
         return _measure.measure(
             self._driver, data, request, readout, weights, (shots, seed), bool(validate), progress
         )

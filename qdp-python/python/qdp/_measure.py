@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,28 @@ if TYPE_CHECKING:
 
 #: A part has at most so many values of the result and, where progress is shown, so many amplitudes.
 _PART_VALUES, _WATCHED_AMPLITUDES = 1 << 23, 1 << 24
+
+
+class Batches(NamedTuple):
+    """An iterator's batches, each with the number of its first row."""
+
+    numbered: Iterator[tuple[int, Any]]
+
+    def read(
+        self, read: Callable[[Any, Any], Iterator[QuantumTensor]], weights: Any
+    ) -> Iterator[QuantumTensor]:
+        stop = 0
+        for start, rows in self.numbered:
+            stop = start + len(rows)
+            if weights is not None and stop > len(weights):
+                break
+            with renumbering(start.__add__):
+                yield from read(rows, None if weights is None else weights[start:stop])
+        if weights is not None and stop != len(weights):
+            count = "more" if stop > len(weights) else stop
+            raise InvalidInputError(
+                f"there are weights for {len(weights)} rows, but the iterator has {count}"
+            )
 
 
 def _with_weights(program: Program, given: Any) -> tuple[Program, Any]:
@@ -90,12 +112,16 @@ def measure(
     if shots is not None:
         exact, estimate = _shots.sampled(exact, integer_in_range("shots", shots, 1), seed)
     is_tensor = tensors.is_torch(type(data))
-    rows = len(data) if (is_tensor or type(data) in (np.ndarray, np.memmap)) and data.ndim == 2 else None
+    rows = (
+        len(data)
+        if (tensors.is_dense(data) or type(data) in (np.ndarray, np.memmap)) and data.ndim == 2
+        else None
+    )
 
     def read(part: Any, own: Any) -> Iterator[QuantumTensor]:
         return driver.measure(part, (program, qubits, selection), exact, own, validate)
 
-    parts = read(data, weights)
+    parts = data.read(read, weights) if isinstance(data, Batches) else read(data, weights)
     if rows:
         job = job_for(program, exact, data.shape[1], qubits)
         job.check_weights(None if weights is None else weights.shape, rows)

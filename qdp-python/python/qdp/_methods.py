@@ -49,6 +49,12 @@ def checked(method: object) -> EncodingMethod:
     )
 
 
+def is_method(value: object) -> bool:
+    """For the message of a call that has its encoding in the wrong place."""
+    kinds = Method, getattr(sys.modules.get("qiskit"), "QuantumCircuit", ())
+    return value.lower() in NAMES if isinstance(value, str) else isinstance(value, kinds)
+
+
 def kept(method: object) -> EncodingMethod:
     """As `checked`, but safe from the gates that a circuit gets later."""
     method = checked(method)

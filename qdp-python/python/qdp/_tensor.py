@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qdp._arguments import optional_module
+from qdp._arguments import check_version, optional_module
 from qdp._capture import watch_pytorch
-from qdp._inputs.tensors import check_storage
+from qdp._errors import UnsupportedTypeError
+from qdp._extension import FAILURE, native
+from qdp._inputs import arrays
+from qdp._inputs.tensors import check_storage, on_host
 
 if TYPE_CHECKING:
     import torch
     from numpy.typing import DTypeLike, NDArray
 
-    from qdp._extension import native
-
+_PICKLE_VERSION = 1
 _HOST = (1, 0)
 _CUDA = 2
 _LEGACY_STREAM = 1
@@ -32,6 +34,26 @@ def _torch_exchange(on_gpu: bool) -> object | None:
         torch.cuda.init()
         watch_pytorch()
     return getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+
+
+def _chosen(rows: Any, count: int) -> range | NDArray[np.int64]:
+    if isinstance(rows, slice):
+        return range(count)[rows]
+    if isinstance(rows, tuple | bool) or rows is None or rows is Ellipsis:
+        raise UnsupportedTypeError(
+            "a QuantumTensor is indexed by its rows alone; use to_torch() or to_numpy()"
+        )
+    places = on_host(rows)
+    if places.dtype == bool and places.shape == (count,):
+        return np.flatnonzero(places)
+    if places.ndim > 1 or (places.size and places.dtype.kind not in "iu"):
+        raise IndexError(
+            f"rows are chosen by a number, a slice, a list of numbers or a mask of {count}, not {rows!r:.60}"
+        )
+    if places.size and not -count <= int(places.min()) <= int(places.max()) < count:
+        raise IndexError(f"{rows!r:.60} is out of range for {count} rows")
+    places = places.astype(np.int64) % max(count, 1)
+    return places if places.ndim else range(places, places + 1)
 
 
 class QuantumTensor:
@@ -69,6 +91,34 @@ class QuantumTensor:
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> QuantumTensor:
+        """Some states, still in two dimensions. A row or consecutive rows are a view, and others a copy."""
+        chosen = _chosen(rows, len(self))
+        if isinstance(chosen, range) and chosen.step == 1 and chosen:
+            return self._slice(chosen.start, chosen.stop)
+        return self._pick(np.asarray(chosen, np.int64)) if len(chosen) else self._slice(0, 0)
+
+    def _slice(self, start: int, stop: int) -> QuantumTensor:
+        return QuantumTensor(self._state.slice(start, stop))
+
+    def _pick(self, rows: NDArray[np.int64]) -> QuantumTensor:
+        return QuantumTensor(self._state.pick(rows.tobytes()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {"version": _PICKLE_VERSION, "values": self.to_numpy(), "device": self.device}
+        return QuantumTensor._restored, (state,)
+
+    @classmethod
+    def _restored(cls, state: dict[str, Any]) -> QuantumTensor:
+        """On the same GPU if there is one, and else on the host."""
+        check_version("QuantumTensor", state, _PICKLE_VERSION)
+        values, (kind, _, number) = np.ascontiguousarray(state["values"]), state["device"].partition(":")
+        if FAILURE:
+            return TorchStates(optional_module("torch", "torch").tensor(values))
+        gpu = int(number) if kind == "cuda" and int(number) < native.cuda_status()[0] else None
+        padded = values if len(values) else np.zeros((1, values.shape[1]), values.dtype)
+        return cls(native.State.of(arrays.from_numpy(padded), gpu).slice(0, len(values)))
 
     def __repr__(self) -> str:
         return (
@@ -143,6 +193,13 @@ class TorchStates(QuantumTensor):
     @property
     def device(self) -> str:
         return str(self._tensor.device)
+
+    def _slice(self, start: int, stop: int) -> QuantumTensor:
+        check_storage(self._tensor)
+        return TorchStates(self._tensor[start:stop], self._pending and self._pending.slice(start, stop))
+
+    def _pick(self, rows: NDArray[np.int64]) -> QuantumTensor:
+        return TorchStates(self.to_torch()[rows])
 
     def to_torch(self) -> torch.Tensor:
         check_storage(self._tensor)

@@ -25,6 +25,7 @@ from qdp._gram.device import Device
 from qdp._gram.sides import aligned, features_for
 from qdp._inputs import sources
 from qdp._inputs.selection import EVERYTHING, Columns, column_names
+from qdp._inputs.tensors import on_host
 from qdp._progress import progress_bar
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ class _Encoder:
         for states in self._batches(features):
             given = self._fn(states)
             named = given if isinstance(given, Mapping) else {"value": given}
-            made = {name: sources.on_host(values) for name, values in named.items()}
+            made = {name: on_host(values) for name, values in named.items()}
             kept = table.select(self._keep).slice(done, len(states))
             if self._keep and any(
                 name in self._keep or values.shape[:1] != (len(states),) for name, values in made.items()
@@ -261,7 +262,7 @@ def fidelity_kernel(
     result = results.allocated((len(sides[0]), len(sides[-1])), precision)
     blocks = [
         {
-            at: ray.put(sources.on_host(side.stretch(at, min(at + step, len(side)))))
+            at: ray.put(on_host(side.stretch(at, min(at + step, len(side)))))
             for at in range(0, len(side), step)
         }
         for side in sides

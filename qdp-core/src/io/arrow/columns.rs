@@ -9,6 +9,8 @@ use serde_json::Value;
 use super::leaf;
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
+use crate::io::data::Opener;
+use crate::io::images::is_encoded;
 use crate::io::selection::{Nulls, Selection};
 use crate::io::vocabulary::{Vocabulary, is_text};
 
@@ -28,6 +30,8 @@ pub(in crate::io) struct Columns {
     pub nulls: Nulls,
     /// Present if there is one column, and it holds text.
     pub vocabulary: Option<Arc<Vocabulary>>,
+    /// Present if there is one column, and it holds images.
+    pub images: Option<Arc<dyn Opener>>,
 }
 
 /// The type of a list's items.
@@ -108,7 +112,11 @@ fn by_default(schema: &Schema, selection: &Selection) -> Result<Vec<usize>> {
     candidates.retain(|&index| !selection.leaves_out(schema.field(index).name()));
     let lists: Vec<_> = candidates.iter().copied().filter(|&index| is_list(schema.field(index))).collect();
     let numeric = |&index: &usize| dtype_of(schema.field(index).data_type()).is_some();
+    let images: Vec<_> =
+        candidates.iter().copied().filter(|&index| is_encoded(schema.field(index).data_type())).collect();
+    let takes_images = selection.images.as_ref().is_some_and(|(_, must)| *must || lists.is_empty());
     match lists.len() {
+        _ if takes_images && images.len() == 1 => Ok(images),
         1 => Ok(lists),
         0 if !candidates.is_empty() && (candidates.iter().all(numeric) || schema.fields().len() == 1) => {
             Ok(candidates)
@@ -156,14 +164,30 @@ impl Columns {
             .vocabulary
             .clone()
             .filter(|_| matches!(&fields[..], [only] if is_text(only.data_type())));
+        let are_images =
+            selection.vocabulary.is_none() && matches!(&fields[..], [only] if is_encoded(only.data_type()));
+        if !are_images
+            && selection.images.as_ref().is_some_and(|(_, must)| *must)
+            && selection.vocabulary.is_none()
+        {
+            return Err(Error::invalid(format_args!(
+                "qdp.Images needs one column of encoded images; {}",
+                listing(schema)
+            )));
+        }
+        let images = selection.images.clone().filter(|_| are_images).map(|(opener, _)| opener);
+        let other = vocabulary.as_ref().map(|_| Dtype::U32).or(images.as_ref().map(|_| Dtype::U8));
         let dtypes = fields.iter().map(|field| {
-            dtype_of(field.data_type()).or(vocabulary.as_ref().map(|_| Dtype::U32)).ok_or_else(|| {
+            dtype_of(field.data_type()).or(other).ok_or_else(|| {
                 let (name, data_type) = (field.name(), field.data_type());
-                Error::unsupported(format_args!("column {name:?} holds {data_type}, not numbers; convert it, or choose others with columns"))
+                let remedy = if are_images { "give images as qdp.Images(table)" } else { "convert it" };
+                Error::unsupported(format_args!(
+                    "column {name:?} holds {data_type}, not numbers; {remedy}, or choose others with columns"
+                ))
             })
         });
         let dtype =
             dtypes.collect::<Result<Vec<_>>>()?.into_iter().reduce(Dtype::common).expect("there are columns");
-        Ok(Self { indices, fields, needs_cast, is_list, dtype, nulls: selection.nulls, vocabulary })
+        Ok(Self { indices, fields, needs_cast, is_list, dtype, nulls: selection.nulls, vocabulary, images })
     }
 }

@@ -10,10 +10,11 @@ use super::{lists, scalars};
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use crate::base::workers::each_item;
-use crate::io::array;
+use crate::io::images::{self, Decoder};
 use crate::io::selection::Nulls;
-use crate::io::sink::{Sink, parts};
+use crate::io::sink::{Sink, Writer, parts};
 use crate::io::source::Layout;
+use crate::io::{array, picked};
 use crate::memory::array::{Axis, element_count, row_major};
 
 pub(in crate::io) struct Features {
@@ -23,6 +24,7 @@ pub(in crate::io) struct Features {
     pub lengths: Vec<usize>,
     /// A row's axes, where a tensor column stores them in another order than it means them.
     pub permuted: Option<Vec<Axis>>,
+    pub decoder: Option<Decoder>,
 }
 
 /// The logical axes of a fixed-shape tensor column, if it has a permutation.
@@ -48,6 +50,9 @@ fn permuted_axes(field: &Field, dtype: Dtype, width: usize) -> Result<Option<Vec
 impl Features {
     /// `next` gives a list column's rows in order. It is asked until one of them shows the row width.
     pub fn new(columns: Columns, mut next: impl FnMut() -> Result<Option<ArrayRef>>) -> Result<Self> {
+        if columns.images.is_some() {
+            return Self::of_images(columns, next);
+        }
         let field = &columns.fields[0];
         let (mut lengths, mut seen) = (lists::declared_lengths(field.data_type()), 0);
         while lengths.is_none() {
@@ -87,15 +92,46 @@ impl Features {
                 columns: names,
                 is_text: columns.vocabulary.is_some(),
                 is_flat: false,
+                form: None,
             },
             columns,
             lengths,
             permuted,
+            decoder: None,
         })
+    }
+
+    /// `next` gives single rows. The first image shows the row width.
+    fn of_images(columns: Columns, mut next: impl FnMut() -> Result<Option<ArrayRef>>) -> Result<Self> {
+        let (name, mut decoder, mut row) = (columns.fields[0].name(), None, 0);
+        while let Some(opener) = columns.images.as_ref().filter(|_| decoder.is_none())
+            && let Some(rows) = next()?
+        {
+            let first = images::in_column(&rows, 0).map(|image| Decoder::new(opener.clone(), image));
+            decoder = first.transpose().map_err(|error| error.at_row(row))?;
+            row += 1;
+        }
+        if decoder.is_none() && row > 0 {
+            let message =
+                format_args!("column {name:?} holds no image; if it has only their paths, give their folder");
+            return Err(Error::invalid(message).at_row(0));
+        }
+        let plain =
+            decoder.as_ref().map_or(Layout::plain(columns.dtype, 0), |decoder| decoder.layout.clone());
+        let layout = Layout { columns: vec![name.clone()], ..plain };
+        Ok(Self { columns, layout, lengths: Vec::new(), permuted: None, decoder })
     }
 
     /// Writes every row of these columns, counting rows from zero in errors.
     pub fn write(&self, columns: &[ArrayRef], sink: Sink) -> Result<()> {
+        if let Some(decoder) = &self.decoder {
+            let push = |row: usize, writer: &mut Writer| match images::in_column(&columns[0], row) {
+                Some(image) => decoder.push(image, 0..self.layout.width, writer),
+                None if self.columns.nulls == Nulls::FillZero => writer.push_zeros(self.layout.width),
+                None => Err(null_error(&self.layout.columns[0])),
+            };
+            return picked::write_singly(&self.layout, columns[0].len(), &push, sink);
+        }
         let cast = |(column, field): (_, &FieldRef)| {
             arrow_cast::cast(column, field.data_type()).map_err(Error::unsupported)
         };

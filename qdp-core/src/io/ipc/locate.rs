@@ -187,16 +187,21 @@ pub(super) fn columns(
             })
         };
         let (mut walker, mut next) = (start()?, 0);
-        let column = |&index: &usize| {
+        // The walk only goes forward, so the columns are taken in the file's order.
+        let mut order: Vec<_> = indices.iter().copied().zip(0..).collect();
+        order.sort_unstable();
+        let column = |(index, place): (usize, usize)| {
             if index < next {
                 (walker, next) = (start()?, 0);
             }
             schema.fields()[next..index].iter().try_for_each(|field| walker.skip(field.data_type()))?;
             next = index + 1;
             let column = walker.column(schema.field(index).name(), schema.field(index).data_type())?;
-            if column.len as i64 == batch.length() { Ok(column) } else { Err(mismatch()) }
+            if column.len as i64 == batch.length() { Ok((place, column)) } else { Err(mismatch()) }
         };
-        indices.iter().map(column).collect()
+        let mut found = order.into_iter().map(column).collect::<Result<Vec<_>>>()?;
+        found.sort_unstable_by_key(|(place, _)| *place);
+        Ok(found.into_iter().map(|(_, column)| column).collect())
     })
 }
 

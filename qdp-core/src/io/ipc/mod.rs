@@ -42,6 +42,7 @@ struct Ipc {
     features: Features,
     batches: Vec<Batch>,
     starts: Vec<usize>,
+    detour: usize,
     visited: Visited,
 }
 
@@ -52,7 +53,11 @@ pub(super) fn open(file: OpenFile, reading: Reading) -> Result<Box<dyn Source>> 
     let indices = columns.indices.clone();
     let locate = |message: &Message| locate::columns(&file, message, &schema, &dictionaries, &indices);
     // Locating the columns also shows that their buffers can hold the rows that each batch claims.
-    let rows = collect(messages.len(), |index| Ok(locate(&messages[index])?[0].len))?;
+    let located = collect(messages.len(), |index| {
+        locate(&messages[index]).map(|columns| (columns[0].len, columns.iter().any(Column::is_sequential)))
+    })?;
+    let detour =
+        located.iter().filter(|(_, is_packed)| *is_packed).map(|(rows, _)| rows / 2).max().unwrap_or(0);
 
     let mut first_rows = messages.iter().flat_map(|message| -> Box<dyn Iterator<Item = Result<ArrayRef>>> {
         match locate(message) {
@@ -69,7 +74,8 @@ pub(super) fn open(file: OpenFile, reading: Reading) -> Result<Box<dyn Source>> 
         dictionaries,
         features,
         batches,
-        starts: starts(rows),
+        starts: starts(located.iter().map(|(rows, _)| *rows)),
+        detour,
         visited: Visited::default(),
     }))
 }
@@ -105,6 +111,10 @@ impl Source for Ipc {
 
     fn rows(&mut self, limit: usize) -> Result<usize> {
         Ok(self.starts[self.batches.len()].min(limit))
+    }
+
+    fn detour(&self) -> usize {
+        self.detour
     }
 
     fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {

@@ -14,7 +14,7 @@ use super::Table;
 use super::headers::Walker;
 use crate::base::error::{Error, Result};
 use crate::base::sync::Mutex;
-use crate::base::workers::each_item;
+use crate::base::workers::{available_threads, each_item};
 use crate::io::arrow::batches::Batches;
 use crate::io::file::{FileReader, OpenFile};
 
@@ -48,13 +48,15 @@ impl ChunkReader for OpenFile {
 /// Column chunks of which a decoder gets no page before its header has been checked.
 struct Guarded {
     file: OpenFile,
-    /// With the bytes of each one's chunk.
-    walkers: Vec<(Range<u64>, Mutex<Walker>)>,
+    /// By their start, each with the bytes of its chunk and the furthest end of any chunk so far.
+    walkers: Vec<(Range<u64>, u64, Mutex<Walker>)>,
 }
 
 impl Guarded {
     fn check(&self, position: u64) -> Result<(), ParquetError> {
-        for (_, walker) in self.walkers.iter().filter(|(chunk, _)| chunk.contains(&position)) {
+        let begun = &self.walkers[..self.walkers.partition_point(|(chunk, ..)| chunk.start <= position)];
+        let near = begun.iter().rev().take_while(|(_, reach, _)| position < *reach);
+        for (.., walker) in near.filter(|(chunk, ..)| chunk.contains(&position)) {
             let mut walker = walker.lock();
             while walker.rest.start <= position {
                 walker.next().map_err(|error| ParquetError::External(Box::new(error)))?;
@@ -89,8 +91,13 @@ fn reader(
     first: usize,
     batch_rows: usize,
 ) -> Result<ParquetRecordBatchReader> {
-    let walkers = leaves.iter().map(|&leaf| table.walker(group, leaf));
-    let walkers = walkers.map(|walker| (walker.rest.clone(), Mutex::new(walker))).collect();
+    let mut walkers: Vec<_> = leaves.iter().map(|&leaf| table.walker(group, leaf)).collect();
+    walkers.sort_by_key(|walker| walker.rest.start);
+    let entry = |reach: &mut u64, walker: Walker| {
+        *reach = walker.rest.end.max(*reach);
+        Some((walker.rest.clone(), *reach, Mutex::new(walker)))
+    };
+    let walkers = walkers.into_iter().scan(0, entry).collect();
     let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
         Guarded { file: table.file.clone(), walkers },
         table.metadata.clone(),
@@ -119,7 +126,10 @@ pub(super) fn batches(table: &Table, group: usize, first: usize, batch_rows: usi
     sorted.dedup();
     let places: Vec<usize> =
         table.leaves.iter().map(|leaf| sorted.partition_point(|other| other < leaf)).collect();
-    let share = sorted.len().div_ceil(READERS).max(READER_VALUES.div_ceil(table.rows(group)));
+    let share = sorted
+        .len()
+        .div_ceil(READERS.min(2 * available_threads()))
+        .max(READER_VALUES.div_ceil(table.rows(group)));
     let readers = sorted.chunks(share).map(|leaves| reader(table, group, leaves, first, batch_rows));
     let mut readers = readers.collect::<Result<Vec<_>>>()?;
 

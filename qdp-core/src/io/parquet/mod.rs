@@ -28,6 +28,17 @@ pub use self::pages::fast_parquet_pages;
 
 /// The Arrow reader decodes about this much at a time.
 const BATCH_BYTES: usize = 8 << 20;
+/// Each batch costs something for each column, so a wide table's have so many rows, within so many bytes.
+const WIDE_ROWS: usize = 256;
+const WIDE_BYTES: usize = 48 << 20;
+/// An encoded image may be far larger than its row.
+const IMAGE_ROWS: usize = 32;
+
+fn batch_rows(features: &Features) -> usize {
+    let (bytes, is_wide) = (features.layout.row_bytes(), !features.columns.is_list);
+    let least = if is_wide { WIDE_ROWS.min(WIDE_BYTES / bytes) } else { 0 };
+    if features.decoder.is_some() { IMAGE_ROWS } else { (BATCH_BYTES / bytes).max(least).max(1) }
+}
 
 /// The chosen columns of a file.
 struct Table {
@@ -111,12 +122,7 @@ impl Group {
         };
         let batches = match slot.take().filter(|batches| batches.is_at(rows.start)) {
             Some(batches) => batches,
-            None => arrow_reader::batches(
-                table,
-                self.index,
-                rows.start,
-                (BATCH_BYTES / features.layout.row_bytes()).max(1),
-            )?,
+            None => arrow_reader::batches(table, self.index, rows.start, batch_rows(features))?,
         };
         let (batches, end) = (slot.insert(batches), rows.end);
         batches.read(rows, features, sink)?;
@@ -140,7 +146,11 @@ pub(super) fn open(file: OpenFile, reading: Reading) -> Result<Box<dyn Source>> 
     let columns = Columns::choose(metadata.schema(), reading.selection)?;
     let descriptor = metadata.parquet_schema();
     let mut leaf_of_root = vec![0; metadata.schema().fields().len()];
-    (0..descriptor.num_columns()).for_each(|leaf| leaf_of_root[descriptor.get_column_root_idx(leaf)] = leaf);
+    // Of a struct, only an image's bytes are ever read.
+    let is_bytes = |leaf: &usize| descriptor.column(*leaf).name() == "bytes";
+    for leaf in (0..descriptor.num_columns()).chain((0..descriptor.num_columns()).filter(is_bytes)) {
+        leaf_of_root[descriptor.get_column_root_idx(leaf)] = leaf;
+    }
     let leaves = columns.indices.iter().map(|&root| leaf_of_root[root]).collect();
     let group_count = metadata.metadata().num_row_groups();
     let table = Table { file, metadata, leaves };
@@ -167,6 +177,16 @@ impl Source for Parquet {
 
     fn rows(&mut self, limit: usize) -> Result<usize> {
         Ok(self.starts[self.groups.len()].min(limit))
+    }
+
+    fn detour(&self) -> usize {
+        let Self { table, features, .. } = self;
+        let is_paged = |group: &usize| {
+            Pages::new(&table.file, table.chunk(*group, table.leaves[0]), table.rows(*group), features)
+                .is_some()
+        };
+        let longest = (0..self.groups.len()).max_by_key(|&group| table.rows(group));
+        longest.filter(|group| !is_paged(group)).map_or(0, |group| table.rows(group) / 2)
     }
 
     fn read(&mut self, rows: Range<usize>, sink: Sink) -> Result<()> {

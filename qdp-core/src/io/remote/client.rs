@@ -13,6 +13,7 @@ use object_store::{ClientConfigKey, GetOptions, ObjectMeta, ObjectStore, RetryCo
 use tokio::runtime::Runtime;
 use url::{Position, Url};
 
+use super::patience::Patient;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::workers::{Cancel, POLL, available_threads};
 
@@ -55,7 +56,7 @@ pub(super) fn failure(error: object_store::Error) -> Error {
                 os(
                     libc::EIO,
                     &format!(
-                        "the request failed ({cause}); check the address, region, credentials and network"
+                        "the request failed ({cause}); check the address, the credentials, the network and, for S3, AWS_REGION"
                     ),
                 )
             }
@@ -85,18 +86,21 @@ fn connect(url: &Url) -> Result<Arc<dyn ObjectStore>> {
         "s3" => AmazonS3Builder::from_env()
             .with_bucket_name(bucket)
             .with_retry(retry)
+            .with_http_connector(Patient)
             .with_allow_http(true)
             .build()
             .map(|store| Arc::new(store) as _),
         "gs" => GoogleCloudStorageBuilder::from_env()
             .with_bucket_name(bucket)
             .with_retry(retry)
+            .with_http_connector(Patient)
             .with_config(object_store::gcp::GoogleConfigKey::Client(plain), "true")
             .build()
             .map(|store| Arc::new(store) as _),
         "http" | "https" => HttpBuilder::new()
             .with_url(url.as_str())
             .with_retry(retry)
+            .with_http_connector(Patient)
             .with_config(plain, (url.scheme() == "http").to_string())
             .build()
             .map(|store| Arc::new(store) as _),

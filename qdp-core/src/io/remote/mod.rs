@@ -2,6 +2,7 @@
 
 mod client;
 pub(super) mod object;
+mod patience;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use url::{Position, Url};
 
 use self::client::Client;
 use self::object::Object;
-use super::data::FileSet;
+use super::data::{FileSet, Stated};
 use super::formats::Format;
 use super::paths::{WILDCARDS, is_hidden};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -57,8 +58,7 @@ impl Store {
             }
         };
         let named = |error: Error| error.in_file(Path::new(&name), 0);
-        if let Some(format) = set
-            .is_csv
+        if let Some(format) = (set.stated == Some(Stated::Csv))
             .then(Format::csv)
             .or(Format::of(Path::new(&name)))
             .filter(|format| format.name != Format::parquet().name)

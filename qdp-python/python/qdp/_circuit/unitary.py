@@ -9,7 +9,7 @@ import numpy as np
 
 from qdp._arguments import refuse_trainable
 from qdp._errors import InvalidInputError, UnsupportedTypeError
-from qdp._inputs.sources import on_host
+from qdp._inputs.tensors import on_host
 from qdp._program.gates import Matrix
 
 MAX_UNITARY_QUBITS = 4

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Any
 
@@ -14,7 +15,7 @@ from qdp._gram.device import Device, default_engine
 from qdp._gram.sides import aligned, features_for, opened, rows_of
 from qdp._inputs import sources
 from qdp._inputs.selection import Columns
-from qdp._inputs.tensors import is_torch, refuse_freed
+from qdp._inputs.tensors import is_dense, is_sparse, is_torch, on_host, refuse_freed
 from qdp._inputs.weights import host_weights
 from qdp._program.program import Program
 from qdp.encodings import EncodingMethod
@@ -62,10 +63,12 @@ def _engine_for(engine: QdpEngine | None, precision: str | None, out: Any, first
 
 def _as_tensor(data: Any, side: sources.Source, device: Any) -> Any:
     """2-D rows that autograd can keep."""
-    if is_torch(type(data)):
+    if is_sparse(data):
+        return data.to_dense().reshape(len(side), -1)
+    if is_dense(data):
         refuse_freed(data)
         return data.reshape(len(side), -1)
-    return sys.modules["torch"].tensor(sources.on_host(rows_of(side, range(len(side)))), device=device)
+    return sys.modules["torch"].tensor(on_host(rows_of(side, range(len(side)))), device=device)
 
 
 def fidelity_kernel(
@@ -99,6 +102,10 @@ def fidelity_kernel(
         seed: Of the draws.
         out: A row-major host array, memory map or tensor, which is filled and returned.
     """
+    if y is not None and _methods.is_method(y) and not (isinstance(y, str) and os.path.exists(y)):
+        raise InvalidInputError(
+            f"the second argument is y; write fidelity_kernel(x, encoding_method={y!r:.60})"
+        )
     inputs, selection = [x] if y is None else [x, y], checked_selection(columns, null_handling)
     shots = None if shots is None else integer_in_range("shots", shots, 1)
     seed = None if seed is None else integer_in_range("seed", seed, 0, 2**64 - 1)

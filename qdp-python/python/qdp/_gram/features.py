@@ -15,8 +15,7 @@ from typing import Any, TypeAlias, assert_never
 import numpy as np
 
 from qdp._errors import InvalidInputError, UnsupportedTypeError, renumbering
-from qdp._inputs.sources import on_host
-from qdp._inputs.tensors import is_torch
+from qdp._inputs.tensors import is_torch, on_host
 from qdp._program.job import job_for
 from qdp._program.program import Normalise, OneHot, Program, Zero
 from qdp._program.readings import Readout

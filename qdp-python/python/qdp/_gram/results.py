@@ -13,10 +13,9 @@ from qdp._inputs import arrays, tensors
 
 #: Below this, it is quicker to try than to ask.
 _SMALL_BYTES = 64 << 20
-#: Up to this, a matrix for the host is quicker to make on the GPU and copy whole.
-WHOLE_BYTES = 2 << 20
-#: Up to this, PyTorch's allocator gives host memory that is in use already.
-REUSED_BYTES = 32 << 20
+#: Up to this, a matrix for the host is quicker to make on the GPU and copy whole. Beyond it, the C library
+#: gives only fresh pages.
+WHOLE_BYTES = 31 << 20
 
 
 def allocated(shape: tuple[int, int], dtype: str, device: Any = None) -> Any:
@@ -28,10 +27,6 @@ def allocated(shape: tuple[int, int], dtype: str, device: Any = None) -> Any:
     try:
         if is_host and size > _SMALL_BYTES and size > host_bytes():
             raise MemoryError
-        if is_host and size <= REUSED_BYTES and "torch" in sys.modules:
-            torch = sys.modules["torch"]
-            matrix = torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
-            return matrix.numpy() if device is None else matrix
         if is_host:  # NumPy asks for huge pages, which are much quicker to touch.
             matrix = np.empty(shape, dtype)
             return matrix if device is None else sys.modules["torch"].from_numpy(matrix)
@@ -87,7 +82,7 @@ def checked(out: Any, shape: tuple[int, int], dtype: str, inputs: list[Any]) -> 
         shape[0] > 1 and strides[0] < shape[1] * out.itemsize
     ):
         raise InvalidInputError("out must be row-major, with the values of each row side by side")
-    if any(_overlaps(plain, data) for data in inputs):
+    if any(_overlaps(plain, data) for data in inputs if not tensors.is_sparse(data)):
         raise InvalidInputError("out shares memory with the data; give it memory of its own")
     return plain
 

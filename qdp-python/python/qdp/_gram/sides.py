@@ -14,9 +14,10 @@ from qdp._errors import InvalidInputError, renumbering
 from qdp._extension import native
 from qdp._gram.features import Features, qubit_count
 from qdp._inputs import sources
+from qdp._inputs.readers import Blocks, Rows
 from qdp._inputs.selection import Selection
-from qdp._inputs.sources import Blocks, Rows, Source
-from qdp._inputs.tensors import is_torch
+from qdp._inputs.sources import Source
+from qdp._inputs.tensors import is_dense, is_torch
 from qdp._program.program import Program
 from qdp.encodings import EncodingMethod
 
@@ -49,7 +50,7 @@ class _Reordered(Source):
 
 def opened(data: Any, selection: Selection, threads: native.Threads | None) -> Source:
     """A kernel reads only stretches, during its call, so a plain array needs no copy."""
-    is_plain = is_torch(type(data)) or (type(data) is np.ndarray and data.dtype.kind in "biufc")
+    is_plain = is_dense(data) or (type(data) is np.ndarray and data.dtype.kind in "biufc")
     if is_plain and data.ndim and selection.columns is None:
         return sources.IndexedSource(data)
     return sources.opened(data, selection, threads)

@@ -39,6 +39,13 @@ class AnchoredPath:
     def __fspath__(self) -> str:
         return os.path.join(*self._parts)
 
+    @classmethod
+    def _restored(cls, state: dict[str, Any]) -> AnchoredPath:
+        """For a pickle that must not name this class."""
+        path = cls.__new__(cls)
+        path.__setstate__(state)
+        return path
+
     def __getstate__(self) -> dict[str, Any]:
         options = {field.name: getattr(self, field.name) for field in fields(self)}
         return {"version": _PICKLE_VERSION, "base": self._parts[0], **options}

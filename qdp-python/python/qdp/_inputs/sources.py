@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qdp._errors import InvalidInputError
 from qdp._extension import FAILURE, native
 from qdp._inputs import files, sequences, tensors
-from qdp._inputs.borrowing import borrow_data
+from qdp._inputs.borrowing import borrow_data, is_stored, reader_for, refuse_names
+from qdp._inputs.items import Items
 from qdp._inputs.paths import is_path
+from qdp._inputs.readers import Blocks, Reader, Rows, runs
 from qdp._inputs.selection import EVERYTHING, Selection
 from qdp._inputs.tables import is_table
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-
-Rows: TypeAlias = "NDArray[np.int64]"
-Blocks: TypeAlias = list[tuple[int, int]]
 
 #: DLPack's device types for ordinary and pinned host memory.
 _HOST_DEVICES = (1, 3)
@@ -39,16 +37,6 @@ def as_labels(values: Any) -> NDArray[Any]:
     return array[:, 0] if array.shape[1:] == (1,) else array
 
 
-def on_host(array: Any) -> NDArray[Any]:
-    """Any framework's array as NumPy's."""
-    if tensors.is_torch(type(array)):
-        tensors.check_storage(array)
-        array = (array.float() if "bfloat16" in str(array.dtype) else array).numpy(force=True)
-    return np.asarray(
-        array.get() if hasattr(array, "__cuda_array_interface__") and hasattr(array, "get") else array
-    )
-
-
 class Source:
     """Rows of equal width."""
 
@@ -62,6 +50,8 @@ class Source:
     names: tuple[str, ...] = ()
     #: The data has one axis, so each row is one value.
     is_flat = False
+    #: A row may differ from one read to the next, as under a random transform.
+    may_vary = False
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -157,15 +147,41 @@ class TensorSource(IndexedSource):
     stretch = Source.stretch
 
 
+class ReaderSource(Source):
+    """Rows that Python reads, on the caller's thread."""
+
+    def __init__(self, reader: Reader, threads: native.Threads | None) -> None:
+        if not reader.shape[0]:
+            raise InvalidInputError("the data has no rows; give at least one")
+        self._reader, self.is_flat = reader, len(reader.shape) == 1
+        self.row_bytes = math.prod(reader.shape[1:]) * reader.dtype.itemsize
+        self.names, self.may_vary = (reader.parser.names, True) if isinstance(reader, Items) else ((), False)
+        #: The core keeps a chunk from being decoded again and again.
+        self._chunks = (
+            NativeSource(reader, EVERYTHING, threads) if threads and reader.chunk_rows > 1 else None
+        )
+
+    def __len__(self) -> int:
+        return self._reader.shape[0]
+
+    def read(self, rows: Rows, blocks: Blocks | None) -> tuple[Any, NDArray[Any] | None]:
+        features, labels = (
+            self._reader.pick(rows) if self._chunks is None else self._chunks.read(rows, runs(rows))
+        )
+        return features.reshape(len(rows), -1), labels
+
+    def stretch(self, start: int, stop: int) -> Any:
+        return (self._chunks or self._reader).stretch(start, stop).reshape(stop - start, -1)
+
+
 def opened(data: Any, selection: Selection, threads: native.Threads | None) -> Source:
     """`threads` are those of the engine that the rows are for. Without the extension there are none."""
     if FAILURE and is_path(data) and selection.label is None:
         data, selection = files.load_without_extension(data, selection), selection._replace(columns=None)
-    if not (is_path(data) or is_table(type(data))):
-        if selection.columns is not None or selection.label is not None:
-            raise InvalidInputError(
-                "a plain array has no named columns; leave columns out, and give labels as an array"
-            )
+    if reader := reader_for(data, selection):
+        return ReaderSource(reader, threads)
+    if not (is_stored(data) or is_table(type(data))):
+        refuse_names(selection)
         if tensors.is_torch(type(data)):
             return TensorSource(data, threads) if threads and data.is_cpu else IndexedSource(data)
         if not hasattr(data, "__dlpack__") or isinstance(data, np.ndarray):

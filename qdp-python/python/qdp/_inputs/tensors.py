@@ -7,21 +7,25 @@ workers move it. So whatever outlives a call keeps the tensor, and borrows from 
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from qdp._errors import InvalidInputError, UnsupportedTypeError
 from qdp._extension import native
 from qdp._inputs import arrays
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
     from torch import Tensor
 
 GRADIENT_REFUSAL = (
     "the tensor requires grad, and the engine would drop its gradient; use qdp.torch.encode or "
     "qdp.torch.measure, or detach it"
 )
-#: `torch.Tensor`, once one has been seen. A small call is short enough for a lookup to matter.
+#: `torch.Tensor` and its usual layout, once one has been seen. In a small call, a lookup matters.
 PLAIN: set[type] = set()
+STRIDED: object = None
 
 
 def is_torch(kind: type) -> bool:
@@ -29,10 +33,21 @@ def is_torch(kind: type) -> bool:
     return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def is_sparse(data: Any) -> bool:
+    return is_torch(type(data)) and "sparse" in str(data.layout) and not is_wrapper(data)
+
+
+def is_dense(data: Any) -> bool:
+    """Whether it is a torch tensor, and no sparse one."""
+    return is_torch(type(data)) and (data.layout is sys.modules["torch"].strided or not is_sparse(data))
+
+
 def is_wrapper(tensor: Tensor) -> bool:
     """Whether it is of a subclass that gives its own meaning to every operation, as `DTensor` does."""
+    global STRIDED
     plain = sys.modules["torch"].Tensor
     if type(tensor) is plain:
+        STRIDED = sys.modules["torch"].strided
         PLAIN.add(plain)
     return type(tensor).__torch_dispatch__ is not plain.__torch_dispatch__
 
@@ -145,3 +160,13 @@ def check_out(out: Tensor) -> None:
         raise InvalidInputError("out is a conjugated or negated view; give a plain tensor")
     # Autograd then notices if it had saved the old values.
     torch.autograd.graph.increment_version(out)
+
+
+def on_host(array: Any) -> NDArray[Any]:
+    """Any framework's array as NumPy's."""
+    if is_torch(type(array)):
+        check_storage(array)
+        array = (array.float() if "bfloat16" in str(array.dtype) else array).numpy(force=True)
+    return np.asarray(
+        array.get() if hasattr(array, "__cuda_array_interface__") and hasattr(array, "get") else array
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import itertools
+import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
 
     from qdp._engine import QdpEngine
     from qdp._extension import native
-    from qdp._inputs.sources import Rows, Source
-    from qdp.encodings import EncodingMethod
+    from qdp._inputs.readers import Rows
+    from qdp._inputs.sources import Source
 
 #: The states, the source's labels if it has a column of them, and the row numbers.
 Batch: TypeAlias = "tuple[QuantumTensor, NDArray[Any] | None, Rows]"
@@ -98,12 +99,7 @@ def prefetched(
 
 
 def direct(
-    engine: QdpEngine,
-    source: Source,
-    qubits: int | None,
-    method: EncodingMethod,
-    windows: Iterator[Window],
-    size: int,
+    source: Source, windows: Iterator[Window], size: int, encode: Callable[[Any], Any] | None, is_lent: bool
 ) -> Generator[Batch, None, None]:
     """Batches that are made when they are asked for, on the caller's thread and CUDA stream."""
     for rows, blocks in windows:
@@ -113,12 +109,21 @@ def direct(
             if features is not None:
                 taken = features[batch], labels if labels is None else labels[batch]
             else:
-                taken = (
-                    source.read(rows[batch], None)
-                    if engine.backend == "pytorch"
-                    else source.lend(rows[batch])
-                )
+                taken = source.lend(rows[batch]) if is_lent else source.read(rows[batch], None)
             with renumbering(rows[batch].item):
-                made = [(engine.encode_batch(taken[0], qubits, method), taken[1], rows[batch])]
+                made = [(encode(taken[0]) if encode else taken[0], taken[1], rows[batch])]
             del taken
             yield made.pop()
+
+
+def as_tensor(engine: QdpEngine, rows: Any) -> Any:
+    """Flat rows in the engine's precision, on its device and in memory of their own."""
+    from qdp._pytorch.rows import as_tensor
+
+    torch, is_ours = sys.modules["torch"], isinstance(rows, QuantumTensor)
+    tensor = rows.to_torch() if is_ours else as_tensor(rows, False, True).reshape(len(rows), -1)
+    real = getattr(torch, engine.precision)
+    device = getattr(
+        engine._driver, "device", f"cuda:{engine.device_id}" if engine.backend == "cuda" else "cpu"
+    )
+    return tensor.to(device, real.to_complex() if tensor.is_complex() else real, copy=not is_ours)

@@ -9,7 +9,8 @@ import numpy as np
 
 from qdp._errors import InvalidInputError
 from qdp._inputs import tensors
-from qdp._inputs.sources import Rows, on_host
+from qdp._inputs.readers import Rows
+from qdp._inputs.tensors import on_host
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -28,7 +28,7 @@ from qdp._inputs.paths import AnchoredPath, anchored, is_path
 from qdp._inputs.selection import Columns, Name, Selection, column_name, column_names
 from qdp._loader import labels as label_arrays
 from qdp._loader import stored
-from qdp._loader.batches import COPIED_BYTES, Batch, direct, prefetched
+from qdp._loader.batches import COPIED_BYTES, Batch, as_tensor, direct, prefetched
 from qdp._loader.epochs import Epochs, Pass, Place, TrainerHook
 from qdp._loader.fingerprint import fingerprints
 from qdp._loader.order import Order, Window
@@ -79,7 +79,7 @@ class QuantumDataLoader:
         self._given: _Given | None = None
         self._backend: str = "auto"
         self._precision, self._fill_zero = "float32", False
-        self._shuffle, self._drop_last = False, False
+        self._shuffle, self._drop_last, self._yields_rows = False, False, False
         self._buffer_rows: int | None = None
         self._rank, self._world_size, self._prefetch = 0, 1, 2
         self._epochs, self._threads = Epochs(), sources.new_threads()
@@ -161,6 +161,12 @@ class QuantumDataLoader:
     def drop_last(self) -> Self:
         """Yields only full batches."""
         self._drop_last = True
+        return self
+
+    def rows(self) -> Self:
+        """Yields the rows in the place of states, as torch tensors of the loader's precision and device."""
+        optional_module("torch", "torch")
+        self._yields_rows = True
         return self
 
     def set_epoch(self, n: int) -> Self:
@@ -310,14 +316,23 @@ class QuantumDataLoader:
             and not is_large
         ):
             # Starting threads takes as long as several batches, so a whole pass leaves its own to the next.
-            settings = self._method, qubits, self._size, self._prefetch, source.is_stored
+            settings = (
+                None if self._yields_rows else self._method,
+                qubits,
+                self._size,
+                self._prefetch,
+                source.is_stored,
+            )
             feed = self._kept("feed", (engine, *settings), functools.partial(engine._driver.feed, *settings))
             keep = functools.partial(self._opened.update, feed=self._opened.pop("feed"))
             made = prefetched(feed, source, windows, self._size, copied, keep)
         else:
             self._kept("feed", (), lambda: None)  # An idle one would hold on to the former engine.
-            made = direct(engine, source, qubits, self._method, windows, self._size)
-        return _with_labels(made, self._given.labels if self._given else None)
+            encode = functools.partial(engine.encode_batch, num_qubits=qubits, encoding_method=self._method)
+            is_lent = engine.backend != "pytorch" and not self._yields_rows
+            made = direct(source, windows, self._size, None if self._yields_rows else encode, is_lent)
+        finish = functools.partial(as_tensor, engine) if self._yields_rows else None
+        return _with_labels(made, self._given.labels if self._given else None, finish)
 
     def _digests(self) -> list[str]:
         source, given = self._source(), self._given
@@ -390,21 +405,24 @@ class QuantumDataLoader:
         check_version("loader", state, stored.PICKLE_VERSION)
         QuantumDataLoader.__init__(self)
         self.__dict__.update(
-            {attribute: state[name] for name, attribute in stored.PICKLED.items()}, **state["added"]
+            {attribute: state[name] for name, attribute in stored.PICKLED.items() if name in state},
+            **state["added"],
         )
         if given := state["source"] and dict(state["source"]):
             if "path" in given:
-                given["data"] = AnchoredPath.__new__(AnchoredPath)
-                given["data"].__setstate__(given.pop("path"))
+                given["data"] = AnchoredPath._restored(given.pop("path"))
             self._given = _Given(**given)
         epochs = self._epochs
         epochs.epoch, epochs.start, epochs.is_set = state["epoch"], state["start"], state["epoch_is_set"]
         epochs.remember(Place(*state["place"]))
 
 
-def _with_labels(made: Generator[Batch, None, None], array: Any) -> Generator[Any, None, None]:
+def _with_labels(
+    made: Generator[Batch, None, None], array: Any, finish: Callable[[Any], Any] | None
+) -> Generator[Any, None, None]:
     def item(batch: Batch) -> Any:
         states, labels, rows = batch
+        states = finish(states) if finish else states
         labels = labels if array is None else label_arrays.taken(array, rows)
         return states if labels is None else (states, labels)
 

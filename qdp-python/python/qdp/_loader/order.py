@@ -17,7 +17,7 @@ import numpy as np
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from qdp._inputs.sources import Blocks, Rows
+    from qdp._inputs.readers import Blocks, Rows
 
 #: A permutation of up to this many is a sorted table. A longer one is computed for each place on its own.
 _TABLE = 1 << 20

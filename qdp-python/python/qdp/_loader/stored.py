@@ -31,6 +31,7 @@ PICKLED = {
     "rank": "_rank",
     "world_size": "_world_size",
     "prefetch": "_prefetch",
+    "yields_rows": "_yields_rows",
 }
 
 
@@ -40,7 +41,7 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
     if given and is_path(given["data"]):
         given["data"] = anchored(given["data"])
     position = {"epoch": old["_epoch"], "epoch_is_set": old["_epoch_is_set"], "start": old["_resume"]}
-    settings = {name: old[attribute] for name, attribute in PICKLED.items()}
+    settings = {name: old[attribute] for name, attribute in PICKLED.items() if attribute in old}
     added = {name: old[name] for name in old.keys() - _FORMER_ATTRIBUTES - {*PICKLED.values()}}
     return {
         "source": given,

@@ -49,7 +49,7 @@ class TorchDataset(IterableDataset[Any]):
         worker = get_worker_info()
         for batch in self._share(worker.id, worker.num_workers) if worker else self.loader:
             states, labels = batch if isinstance(batch, tuple) else (batch, None)
-            tensor = states.to_torch()
+            tensor = states if isinstance(states, torch.Tensor) else states.to_torch()
             if worker and tensor.is_cuda:  # PyTorch can send only its own GPU memory to another process.
                 tensor = tensor.clone()
             if labels is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
 import pennylane as qml
 from pennylane.devices.qubit import apply_operation, create_initial_state, measure_final_state
 
@@ -31,6 +32,12 @@ def _prepared(operation: Any, wires: tuple[Hashable, ...]) -> Any:
             wires, operation, qml.math.get_interface(*operation.data).replace("scipy", "numpy")
         )
     return qml.math.reshape(states, (-1, 1 << len(wires)))
+
+
+def _as_in_numpy(measurement: Any, value: Any) -> Any:
+    """`default.qubit` gives a Hamiltonian's expectation as an array without axes, and others as scalars."""
+    is_expectation = isinstance(measurement, qml.measurements.ExpectationMP)
+    return np.asarray(value) if is_expectation and isinstance(measurement.obs, qml.Hamiltonian) else value
 
 
 def simulate(tape: Any, wires: tuple[Hashable, ...], framework: Framework, **options: Any) -> Any:
@@ -76,6 +83,8 @@ def simulate(tape: Any, wires: tuple[Hashable, ...], framework: Framework, **opt
         if isinstance(found[0].readout, Probabilities):
             return framework.cast(values, precision) if precision else values
         columns = tuple(values.T if values.ndim == 2 else values)
+        if isinstance(columns[0], np.generic):
+            columns = tuple(map(_as_in_numpy, tape.measurements, columns))
         return columns if len(columns) > 1 else columns[0]
 
     final, is_broadcast = unfolded("float64" if tape.shots else precision), is_broadcast or run.is_broadcast

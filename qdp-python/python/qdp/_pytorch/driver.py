@@ -15,9 +15,10 @@ from qdp._driver import SAMPLE, TENSOR_CORES, NativeDriver
 from qdp._errors import DeviceError, InvalidInputError, OutOfMemoryError
 from qdp._extension import FAILURE, host_bytes, native
 from qdp._inputs import files, tensors
+from qdp._inputs.borrowing import is_stored, reader_for
 from qdp._inputs.paths import is_path
 from qdp._inputs.selection import Selection
-from qdp._inputs.sources import NativeSource
+from qdp._inputs.sources import NativeSource, ReaderSource, Source
 from qdp._inputs.tables import is_table
 from qdp._program.job import Job, job_for
 from qdp._program.readings import Readout
@@ -31,12 +32,20 @@ if TYPE_CHECKING:
 _CHUNK = 1 << 23
 
 
-def _opened(
-    data: Any, selection: Selection, threads: native.Threads | None, batch: bool
-) -> Tensor | NativeSource:
+def _opened(data: Any, selection: Selection, threads: native.Threads | None, batch: bool) -> Tensor | Source:
     if FAILURE and is_path(data):
         data, selection = files.load_without_extension(data, selection), selection._replace(columns=None)
-    if is_path(data) or is_table(type(data)):
+    if reader := reader_for(data, selection):
+        if batch or len(reader.shape) == 2:
+            return ReaderSource(reader, threads)
+        # One sample, or too many axes, which a first row is enough to show.
+        is_flat = len(reader.shape) == 1
+        data = (
+            reader.stretch(0, reader.shape[0]).ravel()
+            if is_flat
+            else np.broadcast_to(0, reader.shape[1:])[None]
+        )
+    if is_stored(data) or is_table(type(data)):
         return NativeSource(data, selection, threads or native.Threads(None), batch)
     if selection.columns is not None:
         raise InvalidInputError(
@@ -47,11 +56,11 @@ def _opened(
     return tensor if batch and tensor.ndim > 2 and len(tensor) else rows.as_samples(tensor, batch)
 
 
-def _stretch(source: Tensor | NativeSource, start: int, count: int) -> Tensor:
+def _stretch(source: Tensor | Source, start: int, count: int) -> Tensor:
     if isinstance(source, Tensor):
         tensors.check_storage(source)
         return source[start : start + count].flatten(1)
-    return torch.from_numpy(source.stretch(start, min(start + count, len(source))))
+    return rows.as_tensor(source.stretch(start, min(start + count, len(source))), False, True)
 
 
 class TorchDriver:
@@ -137,7 +146,7 @@ class TorchDriver:
         """They are made on the CPU, by the core."""
         core = NativeDriver(None, self._dtype == torch.complex128, self._threads, None)
         count, page = core.pages(
-            tensors.kept(data).cpu() if isinstance(data, Tensor) else data, request, page_qubits
+            tensors.kept(data).cpu() if tensors.is_dense(data) else data, request, page_qubits
         )
         return count, lambda number: TorchStates(page(number).to_torch().to(self.device))
 

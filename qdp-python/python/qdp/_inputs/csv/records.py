@@ -7,7 +7,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from qdp._errors import FileFormatError
 
@@ -73,6 +73,6 @@ def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[pa.ListArr
             yield pa.array(_quoted_records(text, file, delimiter), pa.list_(pa.string()))
             continue
         text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
-        lines: Any = pc.ascii_trim(pa.array(text.split("\n"), pa.string()), _blanks(delimiter))
-        lines = pc.if_else(pc.equal(lines, ""), None, lines)
+        blanks = _blanks(delimiter)
+        lines = pa.array([line.strip(blanks) or None for line in text.split("\n")], pa.string())
         yield pc.ascii_split_whitespace(lines) if delimiter == " " else pc.split_pattern(lines, delimiter)

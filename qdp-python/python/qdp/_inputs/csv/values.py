@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import csv
 import decimal
+import io
 import itertools
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +23,7 @@ from qdp._inputs.selection import Selection
 
 #: The layout is found in at least this many lines and this many characters.
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 50, 1 << 16
+_CODECS = {".gz": "gzip", ".zst": "zstd"}
 _BLANK_LINE = (
     'it is a blank line, which in a single column is a null; remove it, or set null_handling="fill_zero"'
 )
@@ -33,12 +36,15 @@ def _among(cells: pa.Array, words: list[str]) -> Any:
 
 
 class Table:
-    """One file. It is opened anew for each pass."""
+    """One file. Unless it is small, it is opened anew for each pass."""
 
     def __init__(self, path: str, options: CsvFile, selection: Selection) -> None:
         self._path, self._options, self._selection = path, options, selection
-        with self._opened() as (_, head):
+        with self._opened() as (file, head):
             self._layout = layout.find(head, options, selection.names)
+            #: The sample was all of it, so its records are kept.
+            self.is_small = sum(map(len, head)) <= _SAMPLE_CHARACTERS or len(head) <= _SAMPLE_LINES
+            self._kept = [*self._blocks_of(file, head)] if self.is_small else []
         self._width = width = len(self._layout.kinds)
         if self._layout.has_spare and not any(
             pc.max(cells).as_py() for cells in self._cells([width - 1], True)
@@ -51,11 +57,17 @@ class Table:
             spellings = itertools.chain([name], (f"{name}_{count}" for count in itertools.count(1)))
             self._places[next(each for each in spellings if each not in self._places)] = place
 
+    @property
+    def kept_bytes(self) -> int:
+        return sum(block.nbytes for block in self._kept)
+
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, list[str]]]:
         """The file, and its first lines, which have been taken from it."""
+        codec = _CODECS.get(os.path.splitext(self._path)[1].lower())
         try:
-            with open(self._path, encoding=self._options.text_encoding, newline="") as file:
+            stream = pa.input_stream(self._path, codec) if codec else open(self._path, "rb")  # noqa: SIM115
+            with io.TextIOWrapper(stream, self._options.text_encoding, newline="") as file:
                 lines, head, size = iter(lambda: records.read_line(file), ""), list[str](), 0
                 for line in itertools.islice(lines, self._options.skip_rows or 0, None):
                     head.append(line if head else line.removeprefix("\ufeff"))
@@ -71,51 +83,65 @@ class Table:
             ) from None
         except (FileFormatError, csv.Error) as error:
             raise FileFormatError(f"{self._path}: {error}") from None
+        except OSError as error:
+            if error.errno:
+                raise
+            raise FileFormatError(f"{self._path}: the file is damaged or incomplete ({error})") from None
+
+    def _blocks_of(self, file: Any, head: list[str]) -> Iterator[pa.ListArray]:
+        return records.blocks(file, head[self._layout.top :], self._layout.delimiter)
+
+    def _blocks(self) -> Iterator[pa.ListArray]:
+        with self._opened() as (file, head):
+            yield from self._blocks_of(file, head)
 
     def _cells(self, places: list[int], may_lack_one: bool = False) -> Iterator[pa.Array]:
         """These columns, one after another, for many rows at a time."""
         width, done, blanks = self._width, 0, 0
-        with self._opened() as (file, head):
-            for block in records.blocks(file, head[self._layout.top :], self._layout.delimiter):
-                # The last cell is an empty one, for rows that lack a cell.
-                cells = pa.concat_arrays([block.values, pa.array([""])])
-                ends, filled = block.offsets.to_numpy(), np.flatnonzero(block.is_valid().to_numpy(False))
-                starts, lengths = ends[:-1][filled], np.diff(ends)[filled]
-                if width == 1 and not len(filled):
-                    blanks += len(block)
-                elif width == 1:  # Blank lines between its rows are nulls.
-                    starts, lengths = (
-                        np.full(blanks + filled[-1] + 1, len(cells) - 1),
-                        np.ones(blanks + filled[-1] + 1, int),
-                    )
-                    starts[blanks + filled], lengths[blanks + filled] = (
-                        ends[:-1][filled],
-                        np.diff(ends)[filled],
-                    )
-                    first = 0 if done else blanks + filled[0]
-                    starts, lengths, blanks = starts[first:], lengths[first:], len(block) - 1 - filled[-1]
-                has_spare = pc.equal(pc.utf8_trim_whitespace(cells.take(starts + lengths - 1)), "").to_numpy(
-                    False
+        for block in self._kept if self.is_small else self._blocks():
+            if width > 1 and not block.null_count and (np.diff(block.offsets.to_numpy()) == width).all():
+                yield block.values.take(np.add.outer(places, np.arange(len(block)) * width).ravel())
+                done += len(block)
+                continue
+            # The last cell is an empty one, for rows that lack a cell.
+            cells = pa.concat_arrays([block.values, pa.array([""])])
+            ends, filled = block.offsets.to_numpy(), np.flatnonzero(block.is_valid().to_numpy(False))
+            starts, lengths = ends[:-1][filled], np.diff(ends)[filled]
+            if width == 1 and not len(filled):
+                blanks += len(block)
+            elif width == 1:  # Blank lines between its rows are nulls.
+                starts, lengths = (
+                    np.full(blanks + filled[-1] + 1, len(cells) - 1),
+                    np.ones(blanks + filled[-1] + 1, int),
                 )
-                fits = (
-                    (lengths == width)
-                    | ((lengths == width + 1) & has_spare)
-                    | ((lengths == width - 1) & may_lack_one)
+                starts[blanks + filled], lengths[blanks + filled] = (
+                    ends[:-1][filled],
+                    np.diff(ends)[filled],
                 )
-                is_blank = (starts == len(cells) - 1) & (not self._selection.fill_zero)
-                good = min(np.flatnonzero(~fits | is_blank)[:1].tolist(), default=len(fits))
-                wanted = np.array(places)[:, None]
-                if good:
-                    yield cells.take(
-                        np.where(wanted < lengths[:good], wanted + starts[:good], len(cells) - 1).ravel()
-                    )
-                if good < len(fits):
-                    ragged = (
-                        f"it has {lengths[good]} cells where the first line has {width}; rows must be of "
-                        "equal length, so correct it, or check CsvFile's delimiter, decimal and skip_rows"
-                    )
-                    raise BadRow(_BLANK_LINE if is_blank[good] else ragged, done + good)
-                done += good
+                first = 0 if done else blanks + filled[0]
+                starts, lengths, blanks = starts[first:], lengths[first:], len(block) - 1 - filled[-1]
+            has_spare = pc.equal(pc.utf8_trim_whitespace(cells.take(starts + lengths - 1)), "").to_numpy(
+                False
+            )
+            fits = (
+                (lengths == width)
+                | ((lengths == width + 1) & has_spare)
+                | ((lengths == width - 1) & may_lack_one)
+            )
+            is_blank = (starts == len(cells) - 1) & (not self._selection.fill_zero)
+            good = min(np.flatnonzero(~fits | is_blank)[:1].tolist(), default=len(fits))
+            wanted = np.array(places)[:, None]
+            if good:
+                yield cells.take(
+                    np.where(wanted < lengths[:good], wanted + starts[:good], len(cells) - 1).ravel()
+                )
+            if good < len(fits):
+                ragged = (
+                    f"it has {lengths[good]} cells where the first line has {width}; rows must be of "
+                    "equal length, so correct it, or check CsvFile's delimiter, decimal and skip_rows"
+                )
+                raise BadRow(_BLANK_LINE if is_blank[good] else ragged, done + good)
+            done += good
 
     def _with_points(self, cells: pa.Array) -> pa.Array:
         if self._options.decimal == ",":  # A point may then part thousands, so it must not be read.
@@ -168,11 +194,11 @@ class Table:
                 f"{self._path}: it has only a column of text, {names}; if its cells are joined by some other "
                 "character, set CsvFile's delimiter"
             )
-        # The first batch has no rows. By its types, the core refuses a column of text and lists the others.
-        types = [pa.string() if kind == "text" else pa.float64() for kind in kinds]
-        yield pa.RecordBatch.from_arrays([pa.array([], each) for each in types], names)
         done = 0
-        for cells in self._cells(places):
+        # The first batch has no rows. By its types, the core refuses a column of text and lists the others.
+        texts, numbers = pa.nulls(0, pa.string()), pa.nulls(0, pa.float64())
+        yield pa.RecordBatch.from_arrays([texts if kind == "text" else numbers for kind in kinds], names)
+        for cells in self._cells(places) if places and "text" not in kinds else ():
             rows = len(cells) // len(places)
             values, bad = self._numbers(cells, np.repeat(kinds != "number", rows))
             good, column = (

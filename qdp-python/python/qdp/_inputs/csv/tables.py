@@ -1,0 +1,53 @@
+"""The CSV files of one source. The core opens each several times, so a small one is parsed only once."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+
+import pyarrow as pa
+
+from qdp._errors import BadRow
+from qdp._inputs.csv.values import Table
+from qdp._inputs.paths import CsvFile
+from qdp._inputs.selection import Selection
+
+#: The most that is kept of small files, and what Arrow takes for a column beside its values.
+_KEPT_BYTES, _COLUMN_BYTES = 64 << 20, 512
+
+
+class Tables:
+    """The core notices if a file changes."""
+
+    def __init__(self, options: CsvFile | None, selection: Selection) -> None:
+        self._options, self._selection = options, selection
+        #: Finding one takes a pass over the file.
+        self._label_types: dict[str, pa.DataType] = {}
+        self._kept: dict[tuple[object, ...], list[pa.RecordBatch]] = {}
+        #: Those whose labels have been read, and whose features come next.
+        self._small: dict[str, Table] = {}
+        self._room = _KEPT_BYTES
+
+    def batches(
+        self, path: str, columns: list[str] | None, excluded: list[str], as_labels: bool
+    ) -> Iterator[pa.RecordBatch]:
+        if kept := self._kept.get(key := (path, as_labels, columns and (*columns,), *excluded)):
+            return iter(kept)
+        table = self._small.pop(path, None) or Table(path, self._options or CsvFile(path), self._selection)
+        label = str(self._selection.label)
+        if as_labels and table.is_small and self._room > 0:
+            self._small[path] = table
+            self._room -= table.kept_bytes
+        read: Callable[[], Iterator[pa.RecordBatch]] = functools.partial(table.features, columns, excluded)
+        if as_labels:
+            if path not in self._label_types:
+                self._label_types[path] = table.label_type(label)
+            read = functools.partial(table.labels, label, self._label_types[path])
+        if table.is_small and self._room > 0:
+            with contextlib.suppress(BadRow):  # It is raised again when its turn comes.
+                types, *rest = read()
+                self._kept[key] = kept = rest if rest and rest[0].schema == types.schema else [types, *rest]
+                self._room -= sum((8 * len(batch) + _COLUMN_BYTES) * batch.num_columns for batch in kept)
+                return iter(kept)
+        return read()
