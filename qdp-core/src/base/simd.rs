@@ -54,6 +54,13 @@ pub(crate) fn dispatch<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// In a loop whose body fills vectors already, this keeps the compiler from also vectorising across its turns,
+/// which it would do with slow gathers.
+#[inline(always)]
+pub(crate) fn turn_by_turn() {
+    std::hint::black_box(());
+}
+
 /// Evaluates a call of an `#[inline(always)]` function with [`dispatch`].
 macro_rules! vectorised {
     ($call:expr) => {

@@ -8,7 +8,7 @@ use num_complex::Complex;
 use super::real::Real;
 use super::rows::TASK;
 use crate::base::error::Result;
-use crate::base::simd::vectorised;
+use crate::base::simd::{turn_by_turn, vectorised};
 use crate::base::workers::{Cancel, each_item};
 
 /// Bytes that are transformed at once in the first-level cache.
@@ -30,10 +30,16 @@ fn butterflies<T: Real, const COUNT: usize>(vectors: &mut [Vector<T>; COUNT]) {
     }
 }
 
+/// Minus one in the lanes that have this bit. Hidden from the compiler, which would cut the vectors up to save
+/// the multiplications.
+#[inline(always)]
+fn signs<T: Real>(bit: usize) -> Vector<T> {
+    std::hint::black_box(from_fn(|lane| if lane & bit == 0 { T::one() } else { -T::one() }))
+}
+
 /// Butterflies between lanes that are `APART` apart.
 #[inline(always)]
-fn across_lanes<T: Real, const APART: usize>(vector: Vector<T>) -> Vector<T> {
-    let signs: Vector<T> = from_fn(|lane| if lane & APART == 0 { T::one() } else { -T::one() });
+fn across_lanes<T: Real, const APART: usize>(vector: Vector<T>, signs: Vector<T>) -> Vector<T> {
     let others: Vector<T> = from_fn(|lane| vector[lane ^ APART]);
     from_fn(|lane| others[lane] + vector[lane] * signs[lane])
 }
@@ -45,6 +51,7 @@ fn mix<T: Real, const COUNT: usize>(strips: [&mut [Vector<T>]; COUNT]) {
     let length = strips[0].len();
     let strips = strips.map(|strip| &mut strip[..length]);
     for column in 0..length {
+        turn_by_turn();
         let mut vectors: [Vector<T>; COUNT] = from_fn(|strip| strips[strip][column]);
         butterflies(&mut vectors);
         for strip in 0..COUNT {
@@ -80,8 +87,10 @@ fn leaf<T: Real>(state: &mut [Complex<T>]) {
         return;
     }
     let vectors = vectors(state);
+    let (two, four, eight) = (signs(2), signs(4), signs(8));
     for vector in vectors.iter_mut() {
-        *vector = across_lanes::<T, 8>(across_lanes::<T, 4>(across_lanes::<T, 2>(*vector)));
+        turn_by_turn();
+        *vector = across_lanes::<T, 8>(across_lanes::<T, 4>(across_lanes::<T, 2>(*vector, two), four), eight);
     }
     let mut done = 1;
     while done < vectors.len() {

@@ -5,6 +5,7 @@ mod gates;
 mod gradient;
 pub(crate) mod gram;
 mod hadamard;
+mod lanes;
 mod layers;
 pub(crate) mod normalise;
 mod one_hot;
@@ -12,6 +13,7 @@ mod phase;
 mod product;
 mod real;
 mod rows;
+mod small;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -157,6 +159,7 @@ struct CpuJob<'a> {
 fn encode(task: &Task, rows: Range<usize>, dtype: Dtype, values: &[u8], out: &mut Array) -> Result<()> {
     fn fill<T: Real>(task: &Task, rows: &Rows, out: &mut [u8], kept: &mut [u8]) -> Result<()> {
         match &rows.plan.family {
+            _ if small::takes(rows.plan) => small::encode::<T>(rows, cast_slice_mut(out)),
             Family::Normalise(family) => normalise::encode::<T>(rows, family, cast_slice_mut(out)),
             Family::Product(family) => product::encode::<T>(rows, family, cast_slice_mut(out)),
             Family::OneHot { .. } => one_hot::encode::<T>(rows, cast_slice_mut(out)),

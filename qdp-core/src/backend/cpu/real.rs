@@ -24,23 +24,35 @@ pub(crate) trait Real: Float + NumAssign + Default + Pod + Send + Sync {
     fn of(value: f64) -> Self;
     fn wide(self) -> f64;
     fn turn(angle: f64) -> Self::Turn;
+    /// Free of conversions that do not vectorise.
+    fn turn_of_fraction(fraction: f64) -> Self::Turn;
     /// A whole number to multiply turns by.
     fn weight(factor: i32) -> Self::Turn;
     /// e^(i turn), free of branches so that it vectorises.
     fn rotation(turn: Self::Turn) -> Complex<Self>;
 }
 
-/// The angle in turns, from about −½ to ½.
-#[inline]
-fn fraction_of_turn(angle: f64) -> f64 {
+/// Beyond this, an angle needs the standard library's reduction.
+pub(super) const LARGE_ANGLE: f64 = 1e8;
+/// Adding it leaves the nearest whole number in a double's low bits.
+const ROUNDER: f64 = 6_755_399_441_055_744.0;
+
+#[inline(always)]
+pub(super) fn fraction_of_small_turn(angle: f64) -> f64 {
     // 2π in three parts. The first two end in enough zero bits to be multiplied exactly.
     const PARTS: [f64; 3] = [6.283_185_303_211_212, 3.968_374_073_792_802e-9, 2.449_293_598_294_706_4e-16];
-    const ROUNDER: f64 = 6_755_399_441_055_744.0;
-    if angle.abs() > 1e8 {
-        return angle.sin().atan2(angle.cos()) / TAU;
-    }
     let whole = (angle * (1.0 / TAU) + ROUNDER) - ROUNDER;
-    PARTS.iter().fold(angle, |rest, part| rest - whole * part) * (1.0 / TAU)
+    (angle - whole * PARTS[0] - whole * PARTS[1] - whole * PARTS[2]) * (1.0 / TAU)
+}
+
+/// The angle in turns, from about −½ to ½.
+#[inline]
+pub(super) fn fraction_of_turn(angle: f64) -> f64 {
+    if angle.abs() > LARGE_ANGLE {
+        angle.sin().atan2(angle.cos()) / TAU
+    } else {
+        fraction_of_small_turn(angle)
+    }
 }
 
 /// Taylor coefficients ±1/k! for k = first, first + 2, …, with alternating signs.
@@ -96,6 +108,18 @@ macro_rules! real {
                 Self::narrowed_turn(Wrapping(
                     ((fraction_of_turn(angle) * (1_u64 << 63) as f64) as i64 as u64) << 1,
                 ))
+            }
+
+            #[inline(always)]
+            fn turn_of_fraction(fraction: f64) -> Self::Turn {
+                const HALF_WORD: f64 = (1_u64 << 32) as f64;
+                let high = fraction * HALF_WORD + ROUNDER;
+                if <$unsigned>::BITS == 32 {
+                    return Wrapping(high.to_bits() as $unsigned);
+                }
+                let low = (fraction * HALF_WORD - (high - ROUNDER)) * HALF_WORD + ROUNDER;
+                Wrapping((high.to_bits() << 32).wrapping_add(low.to_bits().wrapping_sub(ROUNDER.to_bits()))
+                    as $unsigned)
             }
 
             #[inline(always)]

@@ -49,6 +49,23 @@ impl Rows<'_> {
         self.plan.check(value).or_else(|fault| self.reject(row, fault).map(|()| 0.0))
     }
 
+    /// As [`Self::value`] for consecutive angles.
+    #[inline]
+    pub fn values_into(&self, row: usize, first: usize, out: &mut [f64]) -> Result<()> {
+        let span = row * self.plan.width + first..row * self.plan.width + first + out.len();
+        match self.dtype {
+            Dtype::F32 => out
+                .iter_mut()
+                .zip(&cast_slice::<u8, f32>(self.values)[span])
+                .for_each(|(out, &value)| *out = value.into()),
+            _ => out.copy_from_slice(&cast_slice(self.values)[span]),
+        }
+        if out.iter().fold(true, |all, value| all & (value.abs() <= self.plan.limit)) {
+            return Ok(());
+        }
+        (first..).zip(out).try_for_each(|(column, out)| self.value(row, column).map(|value| *out = value))
+    }
+
     /// Calls `fill(first row, first index, amplitudes)` in parallel, for several small states at a time or for a
     /// piece of at most `piece` amplitudes of a large one.
     pub fn each_task<Z: Send>(

@@ -8,7 +8,7 @@ use bytemuck::cast_slice;
 use num_complex::Complex64;
 use qdp_kernels::gates::{Factor, factor};
 
-use super::lanes::{LANES, Lanes, Matrices, Overlaps, Pairs};
+use crate::backend::cpu::lanes::{LANES, Lanes, Matrices, Overlaps, Pairs};
 use crate::backend::cpu::real::Real;
 use crate::backend::cpu::rows::Rows;
 use crate::base::dtype::Dtype;

@@ -2,7 +2,6 @@
 
 pub(super) mod angles;
 mod backward;
-mod lanes;
 mod passes;
 mod readouts;
 mod stage;
@@ -13,10 +12,10 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use self::angles::{Angles, Weights, Wide};
-use self::lanes::{LANES, Matrices};
 use self::passes::{Memory, Passes, geometry};
 use self::readouts::{Marginal, ProductState};
 use self::stage::{Context, Tiles};
+use super::lanes::{LANES, Matrices};
 use super::normalise;
 use super::real::Real;
 use super::rows::Rows;

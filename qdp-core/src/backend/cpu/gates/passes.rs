@@ -4,8 +4,8 @@
 use qdp_kernels::gates::HELD;
 
 use super::angles::Wide;
-use super::lanes::{LANES, Lanes, Overlaps, Pairs};
 use super::stage::{Context, Emit, Tiles};
+use crate::backend::cpu::lanes::{LANES, Lanes, Overlaps, Pairs};
 use crate::backend::cpu::real::Real;
 use crate::backend::stages::Pass;
 use crate::backend::stages::tile::Geometry;

@@ -4,7 +4,7 @@ use bytemuck::cast_slice_mut;
 use num_complex::{Complex, Complex64};
 
 use super::angles::Wide;
-use super::lanes::{Matrices, Overlaps, Pairs, add_overlaps};
+use crate::backend::cpu::lanes::{Matrices, Overlaps, Pairs, add_overlaps};
 use crate::backend::cpu::real::Real;
 use crate::program::gates::list::bits;
 use crate::program::gates::readout::Word;

@@ -6,7 +6,7 @@ use std::ops::{Add, Neg};
 use qdp_kernels::gates::{HELD, NONE, Parity, Slot, Stage, flag, stage};
 
 use super::angles::{Angles, Wide};
-use super::lanes::{LANES, Lanes, Matrices, Overlaps, Pairs, add_overlaps, transform};
+use crate::backend::cpu::lanes::{LANES, Lanes, Matrices, Overlaps, Pairs, add_overlaps, transform};
 use crate::backend::cpu::real::Real;
 use crate::backend::stages::Schedule;
 use crate::base::simd::vectorised;

@@ -5,7 +5,7 @@ use std::ops::{Add, Mul, Neg, Sub};
 
 use qdp_kernels::gates::{HELD, SLOTS};
 
-use crate::backend::cpu::real::Real;
+use super::real::{LARGE_ANGLE, Real, fraction_of_small_turn, fraction_of_turn};
 
 pub(super) const LANES: usize = 16;
 
@@ -69,6 +69,18 @@ impl<T: Copy + Default + Neg<Output = T>> Neg for Lanes<T> {
     }
 }
 
+#[inline(always)]
+pub(super) fn turns<T: Real>(angles: Lanes<f64>) -> Lanes<T::Turn> {
+    // Magnitudes are in the order of their bits, and so many of those can be compared without a branch.
+    let mut beyond = 0;
+    for angle in angles.0 {
+        beyond |= LARGE_ANGLE.to_bits().wrapping_sub(angle.abs().to_bits());
+    }
+    let fractions =
+        if beyond >> 63 == 1 { angles.map(fraction_of_turn) } else { angles.map(fraction_of_small_turn) };
+    fractions.map(T::turn_of_fraction)
+}
+
 /// Complex lanes.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Pairs<T> {
@@ -85,6 +97,11 @@ impl<T: Real> Pairs<T> {
     #[inline(always)]
     pub fn plus(self, z: Self) -> Self {
         Self::new(self.re + z.re, self.im + z.im)
+    }
+
+    #[inline(always)]
+    pub fn minus(self, z: Self) -> Self {
+        Self::new(self.re - z.re, self.im - z.im)
     }
 
     #[inline(always)]
