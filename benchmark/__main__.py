@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 import qdp
-from benchmark import growth, hybrid, memory, report, runner, scaling, sweep
+from benchmark import growth, hybrid, job_sweep, memory, report, runner, scaling, sweep
 from benchmark.model import PEERS, Setup
 from benchmark.suites import SUITES
 
@@ -16,6 +16,7 @@ from benchmark.suites import SUITES
 TABLES = {
     "hybrid": hybrid.table,
     "sweep": sweep.table,
+    "job-sweep": job_sweep.table,
     "growth": growth.table,
     "ray": scaling.table,
     "memory": memory.table,

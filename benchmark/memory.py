@@ -59,6 +59,8 @@ def _measure(path: str, backend: str, reader: str) -> dict[str, float]:
 
 
 def table(setup: "Setup") -> list[str]:
+    if not Path("/proc/self/status").exists():
+        return ["### memory", "", "It is measured only on Linux."]
     titles = "| File | Read by | Peak anonymous host memory, MiB | Peak device memory, batches |"
     lines = ["### memory", "", titles, "|---|---|--:|--:|"]
     for suffix, blocks in itertools.product((".parquet", ".npy"), (2,) if setup.quick else (16, 160)):

@@ -34,6 +34,8 @@ class Contender:
     share: float = 1.0
     #: Run before each call, outside the timing.
     before: Callable[[], object] = lambda: None
+    #: With a share, the same on one row. That is taken for the cost of a call, which is not scaled.
+    smallest: Callable[[], Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import json
-import os
 import re
 from importlib import metadata
 from pathlib import Path
@@ -11,16 +10,18 @@ from pathlib import Path
 import torch
 
 from benchmark.model import OURS, OURS_IN_JAX, PEERS, STANDARD, Result, Setup, Timing
+from qdp._os import cores
 
 LEGEND = (
-    "Times are medians in ms. * marks a time scaled up from a subset of the rows, and - a peer that "
-    "cannot run the case (the JSON says why). The best peer is the fastest with a right result."
+    "Times are medians in ms. * marks a time scaled up from some rows, less the cost of a call, and - a "
+    "peer that cannot run the case (the JSON says why). The best peer is the fastest with a right result."
 )
 
 
 def machine(setup: Setup) -> dict[str, str]:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    facts = {"CPU": f"{len(os.sched_getaffinity(0))} cores" + (f" of {model[1]}" if model else "")}
+    listing = Path("/proc/cpuinfo")
+    model = listing.exists() and re.search(r"model name\s*: (.*)", listing.read_text())
+    facts = {"CPU": f"{cores()} cores" + (f" of {model[1]}" if model else "")}
     if setup.device == "cuda":
         facts["GPU"] = torch.cuda.get_device_name()
     installed = {package.name: package.version for package in metadata.distributions()}
@@ -40,7 +41,7 @@ def _cell(timing: Timing | None) -> str:
 
 
 def header(peers: tuple[str, ...]) -> str:
-    titles = ["Case", OURS, "floor", *peers, "× floor", "× faster than the best peer", "Must"]
+    titles = ["Case", OURS, "floor", *peers, "× floor", "× faster than the best peer", "Target"]
     return f"| {' | '.join(titles)} |\n|---{'|--:' * (len(titles) - 1)}|"
 
 

@@ -36,7 +36,10 @@ def _time(name: str, make: Callable[[], Contender], workload: Workload, setup: S
         contender = make()
         contender.before()
         error = workload.error(contender.call())  # This call is also the warm-up.
-        ms = median_ms(contender, setup) / contender.share
+        ms = median_ms(contender, setup)
+        if contender.share < 1:
+            fixed = min(median_ms(Contender(contender.smallest), setup), ms) if contender.smallest else ms
+            ms = fixed + (ms - fixed) / contender.share
     except Exception as refusal:
         return Timing(refusal=f"{type(refusal).__name__}: {refusal}"[:200])
     return Timing(

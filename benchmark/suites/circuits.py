@@ -153,13 +153,17 @@ def workload(
         if qubits > 16:
             raise TimeoutError("not run above 16 qubits")
         model = peers.pennylane(name, qubits, size.is_amplitude, interface="torch", **options)
-        call = with_torch(model, (x[:rows], arrays[1]), device, is_step)
 
-        def on_device() -> Any:
-            with torch.device(device):  # It makes tensors of its own.
-                return call()
+        def on_first(count: int) -> Callable[[], Any]:
+            call = with_torch(model, (x[:count], arrays[1]), device, is_step)
 
-        return Contender(on_device, min(rows / size.rows, 1))
+            def on_device() -> Any:
+                with torch.device(device):  # It makes tensors of its own.
+                    return call()
+
+            return on_device
+
+        return Contender(on_first(rows), min(rows / size.rows, 1), smallest=on_first(1))
 
     contenders: dict[str, Callable[[], Contender]] = {
         OURS: ours,

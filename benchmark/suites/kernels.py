@@ -59,10 +59,14 @@ def _checker(size: Size, x: Any, y: Any, device: str) -> Callable[[Any], float]:
     chosen = (
         np.r_[:8, np.linspace(8, count - 1, 8).astype(int)] if size.qubits <= 20 else np.r_[0, 1, count - 1]
     )
-    left, right = (oracle.states(size.method, side[chosen], size.qubits, device) for side in (x, y))
-    exact = ((left @ right.mH).abs() ** 2).cpu()
+
+    @functools.cache
+    def exact() -> Tensor:
+        left, right = (oracle.states(size.method, side[chosen], size.qubits, device) for side in (x, y))
+        return torch.square((left @ right.mH).abs()).cpu()
+
     return lambda matrix: float(
-        (torch.as_tensor(matrix)[chosen][:, chosen].cpu() - exact).abs().max().nan_to_num(1)
+        (torch.as_tensor(matrix)[chosen][:, chosen].cpu() - exact()).abs().max().nan_to_num(1)
     )
 
 
@@ -70,7 +74,7 @@ def _closed_form(x: Tensor, y: Tensor) -> Tensor:
     return (x[:, None] - y).cos().square().prod(2)
 
 
-def _against_pytorch(setup: Setup, size: Size, is_numpy: bool) -> Workload:
+def against_pytorch(setup: Setup, size: Size, is_numpy: bool) -> Workload:
     """The peer has our states, one matrix product, and the squared magnitude."""
     arrays = [_rows(size, count) for count in (size.rows, size.columns) if count]
     given = arrays if is_numpy else [torch.from_numpy(rows).to(setup.device) for rows in arrays]
@@ -136,7 +140,7 @@ def gram_matrices(setup: Setup) -> Iterator[Case]:
         for is_numpy in (False, True) if must or setup.quick else (False,):
             yield Case(
                 f"{size}, {'NumPy' if is_numpy else 'tensors'}",
-                functools.partial(_against_pytorch, setup, size, is_numpy),
+                functools.partial(against_pytorch, setup, size, is_numpy),
                 None if must is None else Target("peer", min(must, 1) if is_numpy else must),
             )
     for method, must in ((ZZ, 150), (IQPEmbedding(2), 10)):

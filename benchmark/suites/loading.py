@@ -1,7 +1,6 @@
 """Amplitude encoding of data that starts in host memory or in a file in the page cache."""
 
 import functools
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -20,6 +19,7 @@ import qdp
 from benchmark.model import OURS, Case, Contender, Setup, Target, Workload
 from benchmark.peers import mahout, pytorch, simulators
 from benchmark.verify import checker
+from qdp import _os
 from testing.oracle import TOLERANCE
 from testing.writers import list_table, scalar_table
 
@@ -91,13 +91,14 @@ def _random_rows(count: int, width: int, dtype: str) -> Rows:
 
 def _reading(path: Path) -> Callable[[], object]:
     """Reads the file's bytes on all cores, each into a small buffer of its own."""
-    cores, size, step = len(os.sched_getaffinity(0)), path.stat().st_size, 1 << 20
+    cores, size, step = _os.cores(), path.stat().st_size, 1 << 20
     threads, buffers = ThreadPoolExecutor(cores), [bytearray(step) for _ in range(cores)]
 
     def read(core: int) -> None:
         with path.open("rb", buffering=0) as file:
             for offset in range(core * step, size, cores * step):
-                os.preadv(file.fileno(), [buffers[core]], offset)
+                file.seek(offset)
+                file.readinto(buffers[core])
 
     return lambda: list(threads.map(read, range(cores)))
 

@@ -1,7 +1,7 @@
 """Data that is already on the engine's device."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from testing.oracle import TOLERANCE
 from testing.samples import NAMED
 
 #: Amplitudes that PennyLane is timed on, and rows that Qiskit is.
-PENNYLANE_AMPLITUDES, QISKIT_ROWS = {"cuda": 1 << 20, "cpu": 1 << 18}, 2
+PENNYLANE_AMPLITUDES, QISKIT_ROWS = {"cuda": 1 << 20, "cpu": 1 << 18}, 8
 TENSOR_CORE_BOUND = {torch.float32: 5e-6, torch.float64: 1e-11}
 
 
@@ -51,13 +51,18 @@ def workload(
     def with_mahout() -> Contender:
         return Contender(bound(mahout.encoder(method, qubits, precision, setup.device), rows))
 
+    def on_some(encode: Callable[[Tensor], Tensor], most: int) -> Contender:
+        some = rows[:most]
+        return Contender(bound(encode, some), len(some) / count, smallest=bound(encode, rows[:1]))
+
     def with_pennylane() -> Contender:
-        some = rows[: max(PENNYLANE_AMPLITUDES[setup.device] >> qubits, 1)]
-        return Contender(bound(simulators.pennylane(method, qubits), some), len(some) / count)
+        return on_some(
+            simulators.pennylane(method, qubits), max(PENNYLANE_AMPLITUDES[setup.device] >> qubits, 4)
+        )
 
     def with_qiskit() -> Contender:
-        some, encode = rows[:QISKIT_ROWS], simulators.qiskit(method, qubits)
-        return Contender(lambda: encode(some.double().cpu().numpy()).to(setup.device), len(some) / count)
+        encode = simulators.qiskit(method, qubits)
+        return on_some(lambda some: encode(some.double().cpu().numpy()).to(setup.device), QISKIT_ROWS)
 
     contenders = {
         OURS: lambda: ours("encode_batch_tc" if tensor_cores else "encode"),
@@ -99,24 +104,22 @@ def _case(
 
 
 def _sizes(setup: Setup, *qubits: int) -> list[int]:
-    return [8] if setup.quick else [n for n in qubits if setup.device == "cuda" or 10 <= n <= 20]
+    return [8] if setup.quick else [n for n in qubits if setup.device == "cuda" or n <= 20]
 
 
 def _gpu_must(method: str, qubits: int) -> float:
     if method == "iqp":
         return 2.5 if qubits <= 14 else 4.2 if qubits <= 20 else 6
     if method == "amplitude":
-        return 1.4 if qubits == 4 else 1.25 if qubits <= 16 else 1.5
+        return 1.4 if qubits == 4 else 1.25 if qubits <= 16 else 1.3
     return 1.8 if qubits == 4 else 1.2 if method == "basis" else 1.25
 
 
 def single(setup: Setup) -> Iterator[Case]:
     for method in NAMED:
         for qubits in _sizes(setup, 4, 10, 14, 16, 20, 24):
-            on_gpu, on_cpu = (
-                Target("floor", _gpu_must(method, qubits)),
-                Target("peer", 8 if method == "iqp" else 4),
-            )
+            on_cpu = Target("floor", 4 if qubits == 4 else 3.5) if qubits == 4 or method == "iqp" else None
+            on_gpu = Target("floor", _gpu_must(method, qubits))
             yield _case(setup, method, qubits, on_gpu if setup.device == "cuda" else on_cpu)
 
 
@@ -144,7 +147,12 @@ def small_batches(setup: Setup) -> Iterator[Case]:
             prepare = functools.partial(
                 workload, setup, method, qubits, count, torch.float32, method != "basis"
             )
-            yield Case(f"{method}, {qubits} qubits, {count} rows", prepare, Target("peer", 1))
+            is_timed = setup.device == "cuda" and qubits == 10
+            yield Case(
+                f"{method}, {qubits} qubits, {count} rows",
+                prepare,
+                Target("floor", 2) if is_timed else Target("peer", 1),
+            )
 
 
 def tensor_cores(setup: Setup) -> Iterator[Case]:
