@@ -15,23 +15,26 @@ unexport PYTHONDONTWRITEBYTECODE
 # A notebook sets this to a module of its own environment, and matplotlib does not load without it.
 unexport MPLBACKEND
 
-.PHONY: run test test-gpu test-pennylane sanitize benchmark lint wheel bundle fuzz build
+.PHONY: run test test-gpu test-pennylane test-arm test-install sanitize benchmark lint \
+	check-platforms wheel release bundle fuzz build
 
 ifeq ($(wildcard wheels),)
 
 VENV = $(CURDIR)/.venv
-BIN = $(VENV)/bin
+SYSTEM := $(shell uname -s)
+BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 RUN = $(BIN)/python
 READY = .venv/all build
 export VIRTUAL_ENV = $(VENV)
 export PYO3_PYTHON = $(RUN)
-export PATH := $(BIN):$(PATH)
+export PATH := $(BIN)$(if $(filter Windows_NT,$(OS)),;,:)$(PATH)
 
-$(BIN)/uv:
+.venv/uv:
 	$(PYTHON) -m venv $(VENV)
 	$(RUN) -m pip install --quiet uv
+	touch $@
 
-.venv/run .venv/all: pyproject.toml constraints.txt | $(BIN)/uv
+.venv/run .venv/all .venv/release: pyproject.toml constraints.txt | .venv/uv
 	$(BIN)/uv pip install --quiet --constraint constraints.txt --group $(@F)
 	touch $@
 
@@ -69,6 +72,49 @@ wheel: .venv/run
 	rm -rf dist
 	$(BIN)/maturin build --release --locked --out dist
 	$(BIN)/maturin sdist --out dist
+
+# Tools that PyPI lacks come from conda-forge.
+CONDA ?= $(or $(shell command -v micromamba mamba conda | head -1),$(error this target needs micromamba, mamba or conda))
+CREATE = rm -rf $@ && $(CONDA) create --quiet --yes --prefix $(CURDIR)/$@ --override-channels --channel conda-forge
+
+.tools/cuda:
+	$(CREATE) cuda-nvcc-impl=12.9
+
+# On Linux, nvcc 12 lets it run on driver 525, and zig on glibc 2.28.
+ifeq ($(SYSTEM),Linux)
+PORTABLE = --zig --compatibility manylinux_2_28
+release: export QDP_NVCC = $(CURDIR)/.tools/cuda/bin/nvcc
+release: $(if $(filter 1,$(QDP_CPU_ONLY)),,.tools/cuda)
+endif
+release: .venv/release
+	rm -rf dist
+	$(BIN)/maturin build --release --locked $(PORTABLE) --out dist
+	$(BIN)/maturin sdist --out dist
+	$(if $(PORTABLE),$(BIN)/auditwheel show dist/*.whl | tr '\n' ' ' | grep -E 'following +platform +tag: +"manylinux_2_(17|2[0-8])_')
+
+# What `make release` or `make wheel` left in dist, and the last commit.
+test-install: .venv/uv
+	$(RUN) tools/installs.py $(or $(ARGS),dist/* git+file://$(CURDIR))
+
+# The oldest Rust that we support, with the other systems' standard libraries.
+RUST = $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+ARM = aarch64-unknown-linux-gnu
+CARGO = PATH="$(CURDIR)/.tools/rust/bin:$$PATH" cargo
+
+.tools/rust:
+	$(CREATE) actionlint rust=$(RUST) $(foreach target,$(ARM) aarch64-apple-darwin x86_64-pc-windows-msvc,rust-std-$(target)=$(RUST))
+
+check-platforms: .tools/rust .venv/release
+	for pair in aarch64-apple-darwin:aarch64-macos x86_64-pc-windows-msvc:x86_64-windows-gnu; do \
+		ZIG_TARGET=$${pair#*:} TARGET_CC=$(CURDIR)/tools/zig-cc TARGET_CXX=$(CURDIR)/tools/zig-cc TARGET_AR=ar \
+		PYO3_CROSS_PYTHON_VERSION=3.11 $(CARGO) check --workspace --all-targets --locked --target $${pair%:*} || exit; done
+	.tools/rust/bin/actionlint
+
+# It needs Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
+test-arm: .tools/rust
+	QDP_CPU_ONLY=1 CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+		CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER='qemu-aarch64 -L /usr/aarch64-linux-gnu' \
+		$(CARGO) test --profile $(PROFILE) --package qdp-core --package qdp-kernels --locked --target $(ARM)
 
 bundle: wheel
 	rm -rf bundle
@@ -112,5 +158,6 @@ sanitize: $(READY)
 	$(SANITIZER) --tool memcheck $(RUN) -m pytest --require-gpu -m 'gpu and not large and not own_process' $(ARGS)
 	$(SANITIZER) --tool racecheck $(RUN) -m pytest --require-gpu testing/test_kernels.py $(ARGS)
 
+# With these, the C library keeps freed memory, so that the peers reuse theirs as qdp does.
 benchmark: $(READY)
-	$(RUN) -m benchmark $(ARGS)
+	MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=16000000000 $(RUN) -m benchmark $(ARGS)

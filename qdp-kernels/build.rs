@@ -1,15 +1,14 @@
-//! Compiles `cuda/all.cu` into the fatbin that the crate embeds.
+//! Compiles `cuda/all.cu` into the fatbin that the crate embeds, unless the build is for the CPU alone.
 
 use std::collections::BTreeSet;
-use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
-/// Machine code is shipped for each of these, and PTX for the first so that any other GPU can run.
-const ARCHITECTURES: &str = "75,80,90,100,120";
-const OLDEST: u32 = 75;
+/// Machine code is shipped for those of these that nvcc knows, and PTX for the first so that any other GPU can run.
+const ARCHITECTURES: [u32; 6] = [70, 75, 80, 90, 100, 120];
 /// What "native" means on a machine that has no GPU.
-const WITHOUT_GPU: &str = "90";
+const WITHOUT_GPU: u32 = 90;
 
 fn setting(name: &str) -> Option<String> {
     println!("cargo::rerun-if-env-changed={name}");
@@ -28,50 +27,94 @@ fn nvcc_of_wheel() -> Option<PathBuf> {
         .find(|nvcc| nvcc.is_file())
 }
 
-/// The architectures of this machine's GPUs, oldest first.
-fn native_architectures() -> Option<String> {
+/// The architectures of this machine's GPUs.
+fn native_architectures() -> BTreeSet<u32> {
     let query = ["--query-gpu=compute_cap", "--format=csv,noheader"];
-    let listing = Command::new("nvidia-smi").args(query).output().ok()?.stdout;
-    let found: BTreeSet<u32> = String::from_utf8_lossy(&listing)
+    let listing = Command::new("nvidia-smi").args(query).output().map(|done| done.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&listing)
         .lines()
         .filter_map(|line| line.trim().replace('.', "").parse().ok())
-        .collect();
-    let supported: Vec<_> = found.range(OLDEST..).map(u32::to_string).collect();
-    (!supported.is_empty()).then(|| supported.join(","))
+        .collect()
 }
 
-fn main() {
-    println!("cargo::rerun-if-changed=cuda");
+fn ask(nvcc: &Path, question: &str) -> String {
+    let done = Command::new(nvcc).arg(question).output().unwrap_or_else(|error| {
+        panic!(
+            "cannot run {}: {error}. Build through pip or make, set QDP_NVCC to nvcc 12.9 or 13.0, or set \
+             QDP_CPU_ONLY=1 to build without CUDA",
+            nvcc.display()
+        )
+    });
+    String::from_utf8_lossy(&done.stdout).into()
+}
+
+fn version_of(nvcc: &Path) -> Option<(u32, u32)> {
+    let answer = ask(nvcc, "--version");
+    let (major, minor) = answer.split_once("release ")?.1.split(',').next()?.split_once('.')?;
+    major.parse().ok().zip(minor.parse().ok())
+}
+
+/// Oldest first.
+fn architectures(nvcc: &Path) -> BTreeSet<u32> {
+    let listing = ask(nvcc, "--list-gpu-arch");
+    let is_known = |arch: &u32| {
+        *arch >= ARCHITECTURES[0] && listing.lines().any(|line| line == format!("compute_{arch}"))
+    };
+    match setting("QDP_CUDA_ARCHS").as_deref() {
+        None => ARCHITECTURES.into_iter().filter(is_known).collect(),
+        Some("native") => {
+            let found: BTreeSet<_> = native_architectures().into_iter().filter(is_known).collect();
+            if found.is_empty() { [WITHOUT_GPU].into() } else { found }
+        }
+        Some(list) => {
+            list.split(',').map(|arch| arch.parse().expect("QDP_CUDA_ARCHS is like 80,90")).collect()
+        }
+    }
+}
+
+/// Returns the Rust expression that describes the image.
+fn compile(image: &Path) -> String {
     let nvcc = setting("QDP_NVCC")
         .map(PathBuf::from)
         .or_else(nvcc_of_wheel)
         .or_else(|| setting("CUDA_HOME").map(|home| PathBuf::from(home).join("bin/nvcc")))
         .unwrap_or_else(|| "nvcc".into());
-    let architectures = match setting("QDP_CUDA_ARCHS") {
-        Some(chosen) if chosen == "native" => native_architectures().unwrap_or_else(|| WITHOUT_GPU.into()),
-        chosen => chosen.unwrap_or_else(|| ARCHITECTURES.into()),
-    };
+    let version = version_of(&nvcc).filter(|version| version.0 >= 12);
+    let version =
+        version.unwrap_or_else(|| panic!("{} is not nvcc 12 or later; set QDP_NVCC", nvcc.display()));
+    let architectures = Vec::from_iter(architectures(&nvcc));
 
     let mut command = Command::new(&nvcc);
-    command.args([
-        "-std=c++17",
-        "-O3",
-        "-fatbin",
-        "--threads=0",
-        "--compress-mode=size",
-        "cuda/all.cu",
-        "-o",
-    ]);
-    command.arg(PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR")).join("kernels.fatbin"));
-    for (position, arch) in architectures.split(',').enumerate() {
+    command.args(["-std=c++17", "-O3", "-fatbin", "--threads=0", "-Wno-deprecated-gpu-targets"]);
+    // Drivers before 550 cannot unpack this.
+    command.args((version.0 >= 13).then_some("--compress-mode=size"));
+    command.args(["cuda/all.cu", "-o"]).arg(image);
+    for (position, arch) in architectures.iter().enumerate() {
         let ptx = if position == 0 { format!(",compute_{arch}") } else { String::new() };
         command.arg(format!("-gencode=arch=compute_{arch},code=[sm_{arch}{ptx}]"));
     }
-    let status = command.status().unwrap_or_else(|error| {
-        panic!(
-            "cannot run {}: {error}. Build through pip or make, or set QDP_NVCC to nvcc 13.0",
-            nvcc.display()
-        )
-    });
-    assert!(status.success(), "{} could not compile the kernels", nvcc.display());
+    assert!(
+        command.status().is_ok_and(|status| status.success()),
+        "{} could not compile the kernels",
+        nvcc.display()
+    );
+    format!("Some(Build {{ toolkit: {version:?}, architectures: &{architectures:?} }})")
+}
+
+fn main() {
+    println!("cargo::rerun-if-changed=cuda");
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    let image = out.join("kernels.fatbin");
+    let is_asked = match setting("QDP_CPU_ONLY").as_deref() {
+        None | Some("0") => false,
+        Some("1") => true,
+        Some(other) => panic!("QDP_CPU_ONLY must be 0 or 1, not {other:?}"),
+    };
+    let build = if is_asked || env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system != "linux") {
+        fs::write(&image, []).expect("OUT_DIR is writable");
+        "None".into()
+    } else {
+        compile(&image)
+    };
+    fs::write(out.join("build.rs"), build).expect("OUT_DIR is writable");
 }

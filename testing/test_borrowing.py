@@ -75,6 +75,7 @@ def test_labels_and_out_follow_their_tensors(cpu):
 
 
 @pytest.mark.parametrize("name", ["cpu", "pytorch", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.linux
 def test_a_tensor_without_memory_gives_its_values_or_an_error(run_python, name):
     program = f"""
         import warnings, numpy as np, torch, qdp

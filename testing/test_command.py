@@ -1,8 +1,6 @@
 """The `qdp` command, in a process of its own."""
 
 import os
-import pty
-import resource
 import signal
 import subprocess
 import sys
@@ -65,8 +63,9 @@ def test_options(backend, command):
     assert np.allclose(np.load("out.npy"), expected, rtol=0, atol=1e-12)
 
 
+@pytest.mark.linux
 def test_several_batches_with_a_bar_on_a_terminal():
-    reader, terminal = pty.openpty()
+    reader, terminal = os.openpty()
     arguments = ["encode", "a.parquet", "-o", "out.npy", "--qubits", "18"]
     subprocess.run(
         [*COMMAND, *arguments],
@@ -90,7 +89,10 @@ def test_several_batches_with_a_bar_on_a_terminal():
         (["a.parquet"], "File too large: "),
     ],
 )
+@pytest.mark.linux
 def test_an_error_is_one_line_and_leaves_the_output(tmp_path, command, arguments, message):
+    import resource
+
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
@@ -101,7 +103,8 @@ def test_an_error_is_one_line_and_leaves_the_output(tmp_path, command, arguments
     assert_untouched(tmp_path)
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("sent", [getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP")])
+@pytest.mark.linux
 def test_an_interrupt_leaves_the_output(tmp_path, sent):
     np.save("bad.npy", np.ones((10_000, 18)))
     slow = ["encode", "bad.npy", "-o", "out.npy", "--backend", "cpu", "--encoding", "ZZFeatureMap(1000)"]

@@ -45,6 +45,7 @@ def test_each_vector_width_is_right_and_gives_the_same_bits(run_python, tmp_path
         )
 
 
+@pytest.mark.linux
 def test_threads_follow_the_setting_the_affinity_and_the_size(run_python):
     program = """
         import os, qdp

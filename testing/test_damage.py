@@ -55,6 +55,7 @@ def outcome(engine, path):
 
 @settings(max_examples=80)
 @given(patches=st.lists(st.tuples(st.integers(0, 10**6), PATCHES), min_size=1, max_size=3))
+@pytest.mark.linux
 def test_overwritten_bytes(cpu, sample, patches):
     path, whole = sample
     damaged = bytearray(whole)
@@ -65,6 +66,7 @@ def test_overwritten_bytes(cpu, sample, patches):
     outcome(cpu, path)
 
 
+@pytest.mark.linux
 def test_a_file_cut_short(cpu, sample):
     path, whole = sample
     for length in range(1, len(whole), len(whole) // 23):
@@ -74,6 +76,7 @@ def test_a_file_cut_short(cpu, sample):
         assert isinstance(result, Exception) or path.name.endswith("sv") or "stream" in path.name
 
 
+@pytest.mark.linux
 def test_a_greedy_reader_is_noticed_every_time(tmp_path):
     class Greedy:
         def encode(self, path):

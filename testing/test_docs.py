@@ -79,6 +79,7 @@ def test_every_contender_of_the_benchmark_is_right(tmp_path, monkeypatch):
     assert (tmp_path / "results" / "benchmark.png").exists()
 
 
+@pytest.mark.linux
 def test_make_can_plot_from_a_notebook(monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "module://matplotlib_inline.backend_inline")
     rule = f"plot: ; '{sys.executable}' -c 'import matplotlib; print(\"loaded\")'"

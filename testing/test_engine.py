@@ -177,6 +177,7 @@ def test_threads_share_an_engine(engine, place):
     assert engine.memory_stats().in_use_bytes == 0
 
 
+@pytest.mark.linux
 def test_importing_is_light(run_python):
     program = """
         import sys, qdp
@@ -186,6 +187,7 @@ def test_importing_is_light(run_python):
     assert run_python(program) == "set() False"
 
 
+@pytest.mark.linux
 def test_a_containers_memory_limit(tmp_path):
     """Made-up limit files stand in for the cgroup's, in a mount namespace that only the child sees."""
     if not shutil.which("unshare") or subprocess.run(["unshare", "-m", "true"]).returncode:

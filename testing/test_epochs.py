@@ -77,6 +77,7 @@ def test_a_checkpoint_has_the_newest_pass():
 @pytest.mark.parametrize(
     ("context", "persistent"), [("fork", False), ("fork", True), ("spawn", False), ("spawn", True)]
 )
+@pytest.mark.linux
 def test_workers_follow_the_epochs_and_resume_once(context, persistent):
     first = make()
     batches = iter(first)

@@ -23,6 +23,7 @@ CAP_MEMORY = """
 """
 
 
+@pytest.mark.linux
 def test_host_memory_runs_out_in_a_stream(run_python):
     program = """
         import numpy, qdp
@@ -192,6 +193,7 @@ def test_exit_with_live_tensors_pages_and_threads(run_python, backend):
 
 
 @pytest.mark.parametrize("used", [False, True])
+@pytest.mark.linux
 def test_fork(run_python, backend, used):
     program = f"""
         import os, sys, numpy, qdp
@@ -220,6 +222,7 @@ def test_fork(run_python, backend, used):
     ],
     ids=["repeats", "summed", "norm"],
 )
+@pytest.mark.linux
 def test_ctrl_c_ends_a_long_call(run_python, backend, call):
     """Each call would take from seconds to hours. The timer's thread runs only if the GIL is released."""
     program = f"""
@@ -297,6 +300,7 @@ qdp.fidelity_kernel(huge(2, 40), None, qdp.encodings.ZZFeatureMap(), engine=engi
 """
 
 
+@pytest.mark.linux
 def test_absurd_arguments_are_refused_under_a_cap_on_memory_and_time(run_python, backend):
     program = f"""
         import numpy, qdp{", torch" if backend == "cuda" else ""}
@@ -318,6 +322,7 @@ def test_absurd_arguments_are_refused_under_a_cap_on_memory_and_time(run_python,
     assert run_python(CAP_MEMORY + program) == "(1, 2)"
 
 
+@pytest.mark.linux
 def test_a_hundred_thousand_calls_leave_memory_and_threads_flat(run_python, backend):
     program = f"""
         import contextlib, os, random, numpy, qdp

@@ -82,6 +82,7 @@ def test_no_rows(cpu, tmp_path, name):
         cpu.encode(tmp_path / name)
 
 
+@pytest.mark.linux
 def test_paths_that_lead_to_no_data(cpu, tmp_path):
     for path in (tmp_path / "absent.npy", tmp_path / "*.npy"):
         with pytest.raises(FileNotFoundError, match=r"\.npy"):

@@ -399,6 +399,7 @@ def test_another_back_end_ends_the_idle_threads():
     assert any(stream_threads() <= before for _ in range(10_000))
 
 
+@pytest.mark.linux
 def test_an_epoch_in_a_child_that_was_forked_between_epochs(run_python):
     program = """
         import os, sys, numpy, qdp

@@ -30,6 +30,7 @@ def test_exit_while_a_daemon_thread_reads_csv(run_python, tmp_path):
     assert [run_python(program) for _ in range(4)] == ["done"] * 4
 
 
+@pytest.mark.linux
 def test_fork_while_other_threads_hold_locks(run_python):
     program = """
         import os, signal, threading, warnings, numpy as np, pyarrow as pa, qdp
@@ -78,6 +79,7 @@ def test_a_stream_that_is_collected_on_its_own_thread(run_python):
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@pytest.mark.linux
 def test_a_toolkits_stub_is_never_loaded(run_python, tmp_path):
     source = '#include <stdio.h>\n__attribute__((constructor)) void say(void) { puts("stub"); }'
     subprocess.run(
@@ -145,6 +147,7 @@ def test_a_cooperative_launch_that_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.linux
 def test_threads_bounds_all_that_work_for_an_engine(run_python, tmp_path, threads):
     np.save(tmp_path / "a.npy", rows_for("amplitude", 8, 3000))
     program = f"""

@@ -30,6 +30,7 @@ def found(states):
 
 
 @pytest.mark.parametrize("writer", ["a.csv", "c.npy", "tensor.pt", "list.parquet"])
+@pytest.mark.linux
 def test_a_path_through_a_link(cpu, writer):
     save(writer, f"far/{writer}", f"far/inner/{writer}", writer=writer)
     os.symlink("far/inner", "link")

@@ -100,3 +100,13 @@ def test_a_missing_dependency_is_named_with_its_install_command(run_python, tmp_
     message = run_python(program)
     assert extra in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert all(part in message for part in (missing, "`pip install ", f"`{extra}` extra"))
+
+
+def test_mahouts_names(run_python):
+    program = """
+        import qdp
+        qdp.force_backend("pytorch")
+        from qdp import BACKEND, QdpTensor
+        print(BACKEND, QdpTensor is qdp.QuantumTensor, qdp.__version__)
+    """
+    assert run_python(program) == "pytorch True 0.2.0"

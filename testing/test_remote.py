@@ -242,6 +242,7 @@ def test_an_object_that_is_replaced(web, cpu):
         cpu.encode(f"{web.url}/a.parquet")
 
 
+@pytest.mark.linux
 def test_ctrl_c_and_fork_while_a_server_is_in_use(web, run_python):
     released = threading.Event()
     url = f"{web.url}/a.parquet"

@@ -13,9 +13,7 @@ import qdp
 
 COUNT = 5000
 TABLE = pa.table({"a": np.arange(COUNT), "b": np.ones(COUNT), "y": [*map(str, range(COUNT))]})
-pytestmark = pytest.mark.skipif(
-    not Path("/proc/self/fd").exists(), reason="open files are found through /proc"
-)
+pytestmark = pytest.mark.linux
 
 
 @pytest.fixture(params=["parquet", "arrow"])

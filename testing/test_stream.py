@@ -59,6 +59,7 @@ def test_a_bad_row_comes_after_the_batches_before_it(engine, tmp_path, bad):
 
 
 @pytest.mark.parametrize("taken", [0, 2])
+@pytest.mark.linux
 def test_dropping_a_stream_stops_its_thread(engine, taken):
     before = stream_threads()
     batches = engine.stream(np.ones((1000, 4)), batch_size=1)

@@ -93,6 +93,8 @@ def test_only_this_paths_machine_code_has_tensor_core_instructions(tmp_path):
     path = os.pathsep.join([*(f"{folder}/nvidia/cu13/bin" for folder in sys.path), os.environ["PATH"]])
     if not (shutil.which("cuobjdump", path=path) and shutil.which("nvdisasm", path=path)):
         pytest.skip("needs cuobjdump and nvdisasm")
+    if 90 not in (qdp._native.cuda_build() or [[]])[-1]:
+        pytest.skip("this build has no code for sm_90")
     module = Path(qdp._native.__file__).read_bytes()
     start = module.index(struct.pack("<IHH", 0xBA55ED50, 1, 16))  # A fatbin's magic, version and header size.
     [size] = struct.unpack_from("<Q", module, start + 8)

@@ -9,6 +9,29 @@ struct Aligned<Bytes: ?Sized>(Bytes);
 
 static IMAGE: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin")));
 
+/// What the image was compiled with, and for.
+#[derive(Clone, Copy, Debug)]
+pub struct Build {
+    /// nvcc's version.
+    pub toolkit: (u32, u32),
+    /// Oldest first.
+    pub architectures: &'static [u32],
+}
+
+/// A build for the CPU alone has none, and an empty image.
+pub const BUILD: Option<Build> = include!(concat!(env!("OUT_DIR"), "/build.rs"));
+
+impl Build {
+    /// The oldest driver that loads it: machine code runs on any driver of its toolkit's major version.
+    pub fn driver(self) -> String {
+        match self.toolkit.0 {
+            12 => "525".into(),
+            13 => "580".into(),
+            major => format!("for CUDA {major}"),
+        }
+    }
+}
+
 /// The fatbin, aligned as the driver needs it.
 pub fn image() -> &'static [u8] {
     &IMAGE.0
@@ -194,7 +217,7 @@ mod tests {
     #[test]
     fn the_image_is_an_aligned_fatbin() {
         let image = super::image();
-        assert_eq!(image[..4], 0xba55_ed50_u32.to_le_bytes());
+        assert_eq!(image.first_chunk().copied(), super::BUILD.map(|_| 0xba55_ed50_u32.to_le_bytes()));
         assert_eq!(image.as_ptr() as usize % 16, 0);
     }
 }

@@ -48,6 +48,12 @@ mod _native {
         }
     }
 
+    /// nvcc's version, the oldest driver and the architectures, unless the build is for the CPU alone.
+    #[pyfunction]
+    fn cuda_build() -> Option<((u32, u32), String, Vec<u32>)> {
+        qdp_core::CUDA_BUILD.map(|build| (build.toolkit, build.driver(), build.architectures.into()))
+    }
+
     #[pyfunction]
     fn vector_bits() -> PyResult<usize> {
         qdp_core::vector_bits().map_err(super::errors::to_python)

@@ -119,7 +119,7 @@ impl std::error::Error for Error {}
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        match error.raw_os_error() {
+        match super::os::error_number(&error) {
             Some(number) => Self::new(ErrorKind::Os(number), error),
             None => Self::damaged(error),
         }

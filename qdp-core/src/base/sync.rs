@@ -69,7 +69,7 @@ impl NoFork {
         static WATCHING: Once = Once::new();
         WATCHING.call_once(|| {
             // SAFETY: the handlers touch one atomic word and nothing else.
-            _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) }
+            unsafe { super::os::at_fork(Some(before_fork), Some(after_fork), Some(after_fork)) }
         });
         while HOLDERS.fetch_update(SeqCst, SeqCst, |holders| holders.checked_add(1)).is_err() {
             std::thread::yield_now();

@@ -4,12 +4,12 @@
 pub(crate) struct Stage(());
 
 pub(crate) fn stage(name: &str) -> Stage {
-    nvtx::range_push!("qdp::{name}");
+    super::os::push_range(name);
     Stage(())
 }
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        nvtx::range_pop!();
+        super::os::pop_range();
     }
 }

@@ -9,6 +9,8 @@ use std::sync::LazyLock;
 use cudarc::driver::sys::*;
 use libloading::Library;
 
+use crate::base::environment::limit_from_env;
+
 /// Every driver has this name. The one without a number is only for linking.
 // SAFETY: the driver's initialisers ask nothing of the process.
 static DRIVER: LazyLock<Option<Library>> = LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.ok());
@@ -17,14 +19,24 @@ pub(crate) fn is_present() -> bool {
     DRIVER.is_some()
 }
 
-/// Each function is looked up at its first call. One that the driver lacks gives `CUDA_ERROR_NOT_FOUND`.
+/// The driver's version in which every function without a `since` is present.
+const BASELINE: usize = 12_000;
+
+/// Later functions are taken to be absent, so that a new driver can take an old one's paths.
+pub(crate) fn allowed_version() -> crate::base::error::Result<usize> {
+    limit_from_env(usize::MAX, "QDP_MAX_DRIVER_API", BASELINE)
+}
+
+/// Each function is looked up at its first call. One that the driver lacks gives `CUDA_ERROR_NOT_FOUND`, for
+/// which the caller of one with a `since` has a fallback.
 macro_rules! functions {
-    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
+    ($($(#[since = $since:literal])? $name:ident($($argument:ident: $type:ty),*);)*) => {$(
         /// # Safety
         /// As for the driver's function of this name.
         pub(crate) unsafe fn $name($($argument: $type),*) -> CUresult {
             type Function = unsafe extern "C" fn($($type),*) -> CUresult;
             static FUNCTION: LazyLock<Option<Function>> = LazyLock::new(|| {
+                $(allowed_version().ok().filter(|&allowed| allowed >= $since)?;)?
                 // SAFETY: this is the function's type, and the library is never closed.
                 unsafe { DRIVER.as_ref()?.get::<Function>(stringify!($name)) }.ok().map(|symbol| *symbol)
             });
@@ -36,8 +48,10 @@ macro_rules! functions {
 
 functions! {
     cuCtxGetCurrent(context: *mut CUcontext);
+    #[since = 12_050]
     cuCtxRecordEvent(context: CUcontext, event: CUevent);
     cuCtxSetCurrent(context: CUcontext);
+    cuCtxSynchronize();
     cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
     cuDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice);
     cuDeviceGetCount(count: *mut c_int);

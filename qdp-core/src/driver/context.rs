@@ -124,11 +124,7 @@ impl Context {
                     "there is no GPU {ordinal}; device_id must be below {devices}"
                 )));
             }
-            CudaStatus::NoDriver => {
-                return Err(Error::device(
-                    "no NVIDIA driver was found; install driver 580 or newer, or use backend=\"cpu\"",
-                ));
-            }
+            CudaStatus::NoDriver => return Err(status::without_driver()),
             CudaStatus::Unusable(cause) => return Err(Error::device(cause)),
         }
         let mut contexts = CONTEXTS.lock();

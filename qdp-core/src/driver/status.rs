@@ -5,13 +5,14 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cudarc::driver::sys::{CUdevice_attribute, CUresult};
+use qdp_kernels::{BUILD, Build};
 
 use super::api;
 use crate::base::error::{Error, ErrorKind, Result, catch_panic};
+use crate::base::os;
 
-/// The driver API that the kernels were compiled for: CUDA 13.0, which comes with driver 580.
-const MIN_DRIVER_API: i32 = 13_000;
-const MIN_CAPABILITY: (i32, i32) = (7, 5);
+const CPU_ONLY: &str = "this qdp was built for the CPU alone, as it always is on macOS and Windows; for CUDA, \
+    install it on Linux without QDP_CPU_ONLY";
 
 pub(crate) const AFTER_FORK: &str =
     "CUDA cannot be used in a process forked after CUDA started; start processes with the 'spawn' method";
@@ -67,26 +68,52 @@ pub(crate) fn attribute(device: i32, attribute: CUdevice_attribute) -> Result<i3
     unsafe { cuda!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value)
 }
 
+fn build() -> Result<Build> {
+    BUILD.ok_or_else(|| Error::device(CPU_ONLY))
+}
+
+/// Why there is no CUDA where there is no driver.
+pub(crate) fn without_driver() -> Error {
+    build().map_or_else(
+        |error| error,
+        |build| {
+            Error::device(format_args!(
+                "no NVIDIA driver was found; install driver {} or newer, or use backend=\"cpu\"",
+                build.driver()
+            ))
+        },
+    )
+}
+
 pub(crate) fn check_capability(device: i32) -> Result<()> {
     let major = attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
     let minor = attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-    if (major, minor) < MIN_CAPABILITY {
+    let oldest = build()?.architectures[0];
+    if 10 * major + minor < oldest as i32 {
         return Err(Error::device(format_args!(
-            "GPU {device} has compute capability {major}.{minor}; qdp needs 7.5 or later"
+            "GPU {device} has compute capability {major}.{minor}, but this build of qdp needs {}.{} or later; the \
+             release wheel serves 7.0 and later",
+            oldest / 10,
+            oldest % 10
         )));
     }
     Ok(())
 }
 
 fn count_devices() -> Result<u32> {
-    let (mut version, mut count) = (0, 0);
+    let (build, mut version, mut count) = (build()?, 0, 0);
+    api::allowed_version()?;
     // SAFETY: the library is present, and each call writes at most one integer.
     unsafe {
         cuda!(cuDriverGetVersion(&mut version))?;
-        if version < MIN_DRIVER_API {
-            let (major, minor) = (version / 1000, version % 1000 / 10);
+        let (major, minor) = (version / 1000, version % 1000 / 10);
+        if major < build.toolkit.0 as i32 {
+            let other = if major >= 12 { ", or qdp's release wheel, which needs only 525" } else { "" };
             return Err(Error::device(format_args!(
-                "the NVIDIA driver supports CUDA {major}.{minor}, but qdp needs 13.0; install driver 580 or newer"
+                "the NVIDIA driver supports CUDA {major}.{minor}, but this build of qdp needs {}.0; install driver {} \
+                 or newer{other}",
+                build.toolkit.0,
+                build.driver()
             )));
         }
         match api::cuInit(0) {
@@ -107,7 +134,7 @@ pub fn status() -> CudaStatus {
     }
     let status = PROBED.get_or_init(|| {
         // SAFETY: the handler only stores a flag.
-        unsafe { libc::pthread_atfork(None, None, Some(note_fork)) };
+        unsafe { os::at_fork(None, None, Some(note_fork)) };
         match api::is_present().then(|| catch_panic(count_devices)) {
             None => CudaStatus::NoDriver,
             Some(Ok(devices)) => CudaStatus::Usable { devices },

@@ -108,10 +108,15 @@ impl Event {
     }
 
     /// Records the work of every stream of the context. If one of them is capturing a graph, this fails and
-    /// invalidates the capture.
+    /// invalidates the capture. A driver before 555 cannot, so the work is waited for, and the event stays complete.
     pub(crate) fn record_all(&self) -> Result<()> {
         // SAFETY: both handles are live.
-        unsafe { cuda!(cuCtxRecordEvent(self.context.handle(), self.raw())) }
+        unsafe {
+            match api::cuCtxRecordEvent(self.context.handle(), self.raw()) {
+                CUresult::CUDA_ERROR_NOT_FOUND => cuda!(cuCtxSynchronize()),
+                result => check("cuCtxRecordEvent", result),
+            }
+        }
     }
 
     pub(crate) fn is_complete(&self) -> Result<bool> {

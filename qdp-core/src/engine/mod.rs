@@ -36,6 +36,8 @@ use crate::program::method::Method;
 use crate::program::plan::Plan;
 
 #[cfg(test)]
+mod loops;
+#[cfg(test)]
 mod tests;
 
 use std::ops::Range;

@@ -4,12 +4,12 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::remote::object::Object;
 use crate::base::error::{Error, Result};
+use crate::base::os;
 
 #[derive(Clone)]
 enum Handle {
@@ -62,7 +62,7 @@ impl OpenFile {
 
     pub fn read(&self, start: u64, out: &mut [u8]) -> Result<()> {
         match &self.handle {
-            Handle::Local(file) => Ok(file.read_exact_at(out, start)?),
+            Handle::Local(file) => Ok(os::read_exact_at(file, out, start)?),
             Handle::Remote(object) => object.read(start, out),
         }
     }
@@ -94,7 +94,7 @@ impl Read for FileReader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let wanted = out.len().min(self.range.end.saturating_sub(self.range.start) as usize);
         match &self.file.handle {
-            Handle::Local(file) => file.read_exact_at(&mut out[..wanted], self.range.start)?,
+            Handle::Local(file) => os::read_exact_at(file, &mut out[..wanted], self.range.start)?,
             Handle::Remote(object) => {
                 object.read(self.range.start, &mut out[..wanted]).map_err(io::Error::other)?
             }

@@ -46,13 +46,14 @@ fn choose(files: &mut Vec<PathBuf>, stated: Option<Stated>) {
 }
 
 fn entries(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
-    let entries = match depth {
-        MAX_DEPTH.. => Err(io::Error::from_raw_os_error(libc::ELOOP)),
-        _ => Path::new(".")
-            .join(folder)
-            .read_dir()
-            .and_then(|entries| entries.map(|entry| Ok(folder.join(entry?.file_name()))).collect()),
-    };
+    if depth >= MAX_DEPTH {
+        return Err(
+            Error::new(ErrorKind::Os(libc::ELOOP), "too many levels of symbolic links").in_file(folder, 0)
+        );
+    }
+    let listing = Path::new(".").join(folder).read_dir();
+    let entries: io::Result<_> =
+        listing.and_then(|entries| entries.map(|entry| Ok(folder.join(entry?.file_name()))).collect());
     entries.map_err(|error| Error::from(error).in_file(folder, 0))
 }
 
@@ -90,6 +91,11 @@ fn gather(at: PathBuf, parts: &[&OsStr], depth: usize, files: &mut Vec<PathBuf>)
     matched.into_iter().try_for_each(|entry| gather(entry, rest, depth, files))
 }
 
+fn sort_key(path: &Path) -> Vec<u8> {
+    let unified = |&byte: &u8| if std::path::is_separator(byte.into()) { b'/' } else { byte };
+    path.as_os_str().as_encoded_bytes().iter().map(unified).collect()
+}
+
 /// The files in sorted order, and their one format.
 pub(super) fn expand(set: &FileSet) -> Result<(Vec<PathBuf>, &'static Format)> {
     let (path, mut files) = (set.base.join(&set.path), Vec::new());
@@ -111,7 +117,8 @@ pub(super) fn expand(set: &FileSet) -> Result<(Vec<PathBuf>, &'static Format)> {
         }
         Err(error) => return Err(error.into()),
     }
-    files.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    // The order is the same on every system, whatever its separator.
+    files.sort_by_cached_key(|file| sort_key(file));
     files.dedup();
 
     let format_of = |file: &PathBuf| match is_csv {
@@ -136,7 +143,7 @@ pub(super) fn expand(set: &FileSet) -> Result<(Vec<PathBuf>, &'static Format)> {
         }
         let plain = file.with_extension("");
         if has_extension(file, &COMPRESSED)
-            && files.binary_search_by(|other| other.as_os_str().cmp(plain.as_os_str())).is_ok()
+            && files.binary_search_by_key(&sort_key(&plain), |other| sort_key(other)).is_ok()
         {
             let message = "this is also there uncompressed; choose one of the two with a glob pattern";
             return Err(Error::format(message).in_file(file, 0));

@@ -4,9 +4,9 @@ use std::alloc::{self, Layout};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use super::limits::HostLimits;
 use super::pool::{Block, Memory, Pool, out_of_memory};
 use crate::base::error::Result;
+use crate::base::os::{self, HostLimits};
 
 /// JAX copies what is aligned to less than 64 bytes, and CUDA consumers expect 256.
 const ALIGNMENT: usize = 256;
@@ -46,19 +46,8 @@ impl Memory for HostMemory {
             let address = unsafe { alloc::alloc_zeroed(small_layout(bytes)) };
             return Ok((!address.is_null()).then_some(address as usize));
         }
-        if !Self::has_room(bytes) {
-            return Ok(None);
-        }
-        let (access, private) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: a new anonymous mapping touches no existing memory, and the advice concerns only it.
-        unsafe {
-            let address = libc::mmap(std::ptr::null_mut(), bytes, access, private, -1, 0);
-            if address == libc::MAP_FAILED {
-                return Ok(None);
-            }
-            libc::madvise(address, bytes, libc::MADV_HUGEPAGE);
-            Ok(Some(address as usize))
-        }
+        let address = Self::has_room(bytes).then(|| os::map(bytes)).flatten();
+        Ok(address.inspect(|&address| os::advise_huge_pages(address, bytes)))
     }
 
     unsafe fn free(&self, address: usize, bytes: usize) {
@@ -67,7 +56,7 @@ impl Memory for HostMemory {
             if bytes < MAPPED_BYTES {
                 alloc::dealloc(address as *mut u8, small_layout(bytes));
             } else {
-                libc::munmap(address as *mut libc::c_void, bytes);
+                os::unmap(address, bytes);
             }
         }
     }

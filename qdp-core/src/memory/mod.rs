@@ -5,7 +5,6 @@ mod borrowed;
 pub(crate) mod device;
 pub mod dlpack;
 pub(crate) mod host;
-pub(crate) mod limits;
 pub(crate) mod pool;
 pub(crate) mod staging;
 pub(crate) mod state;

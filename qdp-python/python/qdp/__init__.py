@@ -25,6 +25,11 @@ if _typing.TYPE_CHECKING:
     from qdp._gram.call import fidelity_kernel
     from qdp._loader.loader import QuantumDataLoader
 
+    BACKEND: Backend
+
+#: Mahout's name for it.
+QdpTensor = QuantumTensor
+
 __all__ = [
     "Backend",
     "Circuit",
@@ -39,6 +44,7 @@ __all__ = [
     "QdpBenchmark",
     "QdpEngine",
     "QdpError",
+    "QdpTensor",
     "QuantumDataLoader",
     "QuantumTensor",
     "ThroughputResult",
@@ -71,6 +77,8 @@ def __getattr__(name: str) -> _typing.Any:
     """What is slow to import is imported when it is first used."""
     if name == "__version__":
         return _importlib.import_module("importlib.metadata").version(__name__)
+    if name == "BACKEND":  # It is not in `__all__`, since looking it up starts the driver.
+        return globals().setdefault(name, get_backend())
     if name in ("jax", "pennylane", "qiskit", "ray", "sklearn", "torch", "torch_ref"):
         return _importlib.import_module(f"{__name__}.{name}")
     if name in _LAZY:

@@ -27,6 +27,7 @@ from qdp._gram.sides import aligned, features_for
 from qdp._inputs import sources
 from qdp._inputs.borrowing import borrow_data
 from qdp._inputs.selection import Name, Selection
+from qdp._os import ENDING_SIGNALS, reserve
 from qdp._progress import progress_bar
 from qdp.encodings import EncodingMethod
 
@@ -45,7 +46,6 @@ _OTHER_FORMATS = [
     "tsv",
 ]
 _CSV_OPTIONS = ("header", "delimiter", "decimal", "skip_rows", "text_encoding")
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -182,10 +182,11 @@ def _kernel(options: argparse.Namespace) -> None:
         _write_header(file, shape, dtype)
         file.flush()
         # A mapped file that meets a full disk would kill the process, so the space is taken first.
-        os.posix_fallocate(file.fileno(), file.tell(), shape[0] * shape[1] * dtype.itemsize)
+        reserve(file, shape[0] * shape[1] * dtype.itemsize)
         result = np.memmap(file, dtype, "r+", file.tell(), shape)
         matrix.fill(np.asarray(result), sides, features, Device(engine), sys.stderr.isatty())
         result.flush()
+        del result  # Windows cannot rename a file that is mapped.
 
 
 def _info(_: argparse.Namespace) -> None:
@@ -200,8 +201,15 @@ def _info(_: argparse.Namespace) -> None:
     print(f"back ends: {', '.join(name for name in works if works[name])} (auto takes {qdp.get_backend()})")
     if works["cpu"]:
         print(f"CPU vectors: {native.vector_bits()} bits")
+    if build := works["cpu"] and native.cuda_build():
+        (major, minor), driver, architectures = build
+        targets = ", ".join(f"sm_{number}" for number in architectures)
+        print(f"build: CUDA {major}.{minor} for {targets}; it needs driver {driver} or later")
+    elif works["cpu"]:
+        print("build: CPU only")
     if not works["cuda"]:
-        print(f"CUDA is unavailable: {_backend.cuda_fault() or 'no NVIDIA driver was found'}")
+        usual = "no NVIDIA driver was found" if build else "this qdp was built without it"
+        print(f"CUDA is unavailable: {_backend.cuda_fault() or usual}")
     if shutil.which("nvidia-smi"):
         query = ["nvidia-smi", "--query-gpu=index,name,memory.total,driver_version", "--format=csv,noheader"]
         answer = subprocess.run(query, capture_output=True, text=True)
@@ -225,7 +233,7 @@ def _parser() -> argparse.ArgumentParser:
         add(
             "input",
             metavar="INPUT",
-            help="a Parquet, Arrow, NumPy, PyTorch or CSV file, a folder, a quoted glob, or a Parquet URL",
+            help="a data file or an image, a folder, a quoted glob, or a Parquet URL",
         )
         if name == "kernel":
             add(
@@ -287,7 +295,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _interrupt(*_: object) -> NoReturn:
-    for number in _SIGNALS:  # A second one must not cut the clean-up short.
+    for number in ENDING_SIGNALS:  # A second one must not cut the clean-up short.
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
 
@@ -296,7 +304,7 @@ def _interrupt(*_: object) -> NoReturn:
 def _as_a_command() -> Iterator[None]:
     """Signals that would end the process raise, and each warning is one line."""
     with contextlib.ExitStack() as stack:
-        for number in _SIGNALS:
+        for number in ENDING_SIGNALS:
             if (before := signal.getsignal(number)) not in (signal.SIG_IGN, None):  # As under nohup.
                 stack.callback(signal.signal, number, before)
                 signal.signal(number, _interrupt)

@@ -2,10 +2,10 @@
 
 import atexit
 import functools
-import os
 from typing import TYPE_CHECKING, NoReturn
 
 from qdp._errors import DeviceError
+from qdp._os import at_fork, physical_bytes
 
 __all__ = ["FAILURE", "host_bytes", "native"]
 
@@ -30,10 +30,10 @@ else:
 
 if FAILURE is None:
     atexit.register(native.before_exit)
-    os.register_at_fork(after_in_child=native.after_fork)
+    at_fork(after_in_child=native.after_fork)
 
 
 @functools.cache
 def host_bytes() -> int:
     """All host memory, within the limit of this process's container."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if FAILURE else native.host_bytes()
+    return physical_bytes() if FAILURE else native.host_bytes()

@@ -20,6 +20,7 @@ __all__ = [
     "Threads",
     "after_fork",
     "before_exit",
+    "cuda_build",
     "cuda_status",
     "fast_parquet_pages",
     "host_bytes",
@@ -36,6 +37,7 @@ _Arrays: TypeAlias = Sequence[Array | None]
 _Allocate: TypeAlias = Callable[[int], Array] | None
 _Map: TypeAlias = Callable[[bytes, int], bytes]
 
+def cuda_build() -> tuple[tuple[int, int], str, list[int]] | None: ...
 def cuda_status() -> tuple[int, str | None]: ...
 def after_fork() -> None: ...
 def before_exit() -> None: ...

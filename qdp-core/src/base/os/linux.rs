@@ -1,12 +1,21 @@
-//! How much host memory this process may have, within its container's limit.
+//! Linux: control groups, huge pages and NVTX.
 
 use std::fs::read_to_string;
 use std::path::Path;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct HostLimits {
-    pub total: usize,
-    pub free: usize,
+use super::HostLimits;
+
+pub(crate) fn advise_huge_pages(address: usize, bytes: usize) {
+    // SAFETY: this advice changes no contents, wherever it is given.
+    unsafe { libc::madvise(address as *mut _, bytes, libc::MADV_HUGEPAGE) };
+}
+
+pub(crate) fn push_range(name: &str) {
+    nvtx::range_push!("qdp::{name}");
+}
+
+pub(crate) fn pop_range() {
+    nvtx::range_pop!();
 }
 
 /// Where a version of Linux's control groups keeps its figures.

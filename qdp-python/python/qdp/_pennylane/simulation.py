@@ -35,9 +35,11 @@ def _prepared(operation: Any, wires: tuple[Hashable, ...]) -> Any:
 
 
 def _as_in_numpy(measurement: Any, value: Any) -> Any:
-    """`default.qubit` gives a Hamiltonian's expectation as an array without axes, and others as scalars."""
-    is_expectation = isinstance(measurement, qml.measurements.ExpectationMP)
-    return np.asarray(value) if is_expectation and isinstance(measurement.obs, qml.Hamiltonian) else value
+    """`default.qubit` squeezes a Hamiltonian's expectation, even to an array without axes."""
+    is_squeezed = isinstance(measurement, qml.measurements.ExpectationMP) and isinstance(
+        measurement.obs, qml.Hamiltonian
+    )
+    return np.asarray(value).squeeze() if is_squeezed else value
 
 
 def simulate(tape: Any, wires: tuple[Hashable, ...], framework: Framework, **options: Any) -> Any:
@@ -83,7 +85,7 @@ def simulate(tape: Any, wires: tuple[Hashable, ...], framework: Framework, **opt
         if isinstance(found[0].readout, Probabilities):
             return framework.cast(values, precision) if precision else values
         columns = tuple(values.T if values.ndim == 2 else values)
-        if isinstance(columns[0], np.generic):
+        if type(values) is np.ndarray:
             columns = tuple(map(_as_in_numpy, tape.measurements, columns))
         return columns if len(columns) > 1 else columns[0]
 

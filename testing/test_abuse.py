@@ -1,0 +1,136 @@
+"""Circuits, read-outs and training under threads, fork, Ctrl-C and lack of memory."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import qdp
+from testing.circuits import inputs, layered_spec
+
+
+def step(layer, x):
+    return torch.autograd.grad(layer(x).square().sum(), layer.weight)[0]
+
+
+@pytest.mark.parametrize("qubits", [5, 14])
+def test_eight_threads_on_a_circuit_that_has_never_run(engine, qubits):
+    spec = layered_spec(qubits, 2)
+    x, weights = inputs(spec, 24, "float32")
+
+    def work(circuit, number):
+        rows, own = x[number:], weights + number
+        layer = qdp.torch.QuantumLayer(circuit, weights=torch.tensor(own, device=engine.backend))
+        return (
+            engine.measure(rows, None, circuit, weights=own),
+            qdp.fidelity_kernel(rows, None, circuit, weights=own, engine=engine),
+            step(layer, torch.tensor(rows, device=engine.backend)).cpu(),
+        )
+
+    shared = spec.circuit()
+    with ThreadPoolExecutor(8) as threads:
+        found = [*threads.map(lambda number: work(shared, number % 8), range(24))]
+    expected = [work(spec.circuit(), number) for number in range(8)]
+    assert all(
+        np.array_equal(*pair)
+        for own, other in zip(found, expected * 3, strict=True)
+        for pair in zip(own, other, strict=True)
+    )
+
+
+@pytest.mark.linux
+def test_fork_while_other_threads_run_circuits(run_python):
+    program = """
+        import os, signal, threading, warnings, numpy as np, qdp
+        warnings.simplefilter("ignore")
+        engine, x = qdp.QdpEngine(backend="cpu"), np.ones((64, 1))
+        def make(angle):
+            circuit = qdp.Circuit(9, 1, 1)
+            for qubit in range(9):
+                circuit.ry(circuit.features[0] * angle + circuit.weights[0], qubit).cx(qubit, (qubit + 1) % 9)
+            return circuit
+        def use(circuit):
+            gram = qdp.fidelity_kernel(x, None, circuit, weights=[1.0], engine=engine)
+            return gram, engine.measure(x, None, circuit, weights=[1.0])
+        def spin(new):
+            while True:
+                use(make(np.random.random()) if new else shared)
+        expected = use(shared := make(0.5))
+        for new in (False, True, True):
+            threading.Thread(target=spin, args=[new], daemon=True).start()
+        for _ in range(40):
+            if not (child := os.fork()):
+                signal.alarm(60)
+                os._exit(not all(map(np.array_equal, use(shared) + use(make(0.5)), expected * 2)))
+            assert os.waitpid(child, 0)[1] == 0
+        print("done")
+    """
+    assert run_python(program) == "done"
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(("qubits", "rows"), [(12, 1 << 22), (24, 1 << 12)])
+def test_ctrl_c_in_a_measure_that_would_take_an_hour(run_python, backend, qubits, rows):
+    program = f"""
+        import os, signal, threading, numpy as np, qdp
+        engine, circuit = qdp.QdpEngine(backend="{backend}"), qdp.Circuit({qubits}, 1)
+        for place in range(60_000):
+            circuit.rx(circuit.features[0], qubit := place % {qubits}).cx(qubit, (qubit + 1) % {qubits})
+        x = np.ones(({rows}, 1), np.float32)
+        threading.Timer(3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        signal.alarm(120)
+        try:
+            engine.measure(x, None, circuit)
+        except KeyboardInterrupt:
+            print(engine.memory_stats().in_use_bytes, engine.measure([0.0], 1, "angle").round(5))
+    """
+    assert run_python(program) == "0 [[1.]]"
+
+
+@pytest.mark.linux
+def test_memory_runs_out_in_a_backward_pass(run_python, backend):
+    program = f"""
+        import resource, torch, qdp
+        circuit = qdp.Circuit(26, 1, 1)
+        for qubit in range(26):
+            circuit.ry(circuit.features[0] * circuit.weights[0], qubit).cx(qubit, (qubit + 1) % 26)
+        layer = qdp.torch.QuantumLayer(circuit).to("{backend}")
+        loss = layer(torch.ones(1, 1, device="{backend}")).square().sum()
+        def cap(is_low):
+            if "{backend}" == "cuda":
+                torch.cuda.empty_cache()
+                return torch.cuda.set_per_process_memory_fraction(1e-6 if is_low else 1.0)
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + (64 << 20) if is_low else -1, -1))
+        cap(True)
+        try:
+            loss.backward(retain_graph=True)
+        except (MemoryError, torch.OutOfMemoryError):
+            print("refused", layer.weight.grad)
+        cap(False)
+        loss.backward()
+        again = torch.autograd.grad(layer(torch.ones(1, 1, device="{backend}")).square().sum(), layer.weight)
+        assert torch.equal(layer.weight.grad, again[0])
+    """
+    assert run_python(program) == "refused None"
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_outlives_its_layer():
+    spec = layered_spec(8, 2)
+    x, weights = (torch.tensor(each, device="cuda") for each in inputs(spec, 32, "float32"))
+    layer = qdp.torch.QuantumLayer(spec.circuit(), weights=weights)
+    kept, expected = layer.weight, step(layer, x + 1)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = step(layer, x)
+    del layer
+    gc.collect()
+    for number in range(600):
+        circuit = spec.circuit().rz(0.1 * number, 0)
+        qdp.torch.measure(x, None, circuit, weights=weights)
+    x += 1
+    graph.replay()
+    assert torch.equal(result, expected)
+    assert torch.equal(kept, weights)
