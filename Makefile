@@ -16,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 unexport MPLBACKEND
 
 .PHONY: run test test-gpu test-pennylane test-arm test-install sanitize benchmark lint \
-	check-platforms wheel release bundle fuzz build
+	reference check-platforms wheel release bundle fuzz build
 
 ifeq ($(wildcard wheels),)
 
@@ -61,6 +61,9 @@ lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(RUN) -m mypy.stubtest qdp._native
+
+reference: $(READY)
+	$(RUN) tools/reference.py
 
 fuzz: .venv/run
 	$(NATIVE) RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/fuzz/instrument cargo build --release --workspace --bins
@@ -120,7 +123,7 @@ bundle: wheel
 	rm -rf bundle
 	mkdir -p bundle/wheels
 	cp dist/*.whl bundle/wheels
-	cp -r Makefile pyproject.toml README.md benchmark docs examples testing bundle
+	cp -r Makefile pyproject.toml README.md benchmark docs examples testing tools CONTRIBUTING.md bundle
 	$(RUN) -m pip download --quiet --no-deps --only-binary=:all: --python-version $(BUNDLE_PYTHON) \
 		$(foreach tag,2014 _2_17 _2_24 _2_28 _2_34 _2_35,--platform manylinux$(tag)_$(shell uname -m)) \
 		--constraint constraints.txt --dest bundle/wheels $(PEER_WHEELS)

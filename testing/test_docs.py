@@ -36,9 +36,19 @@ def test_links(page):
         assert (page.parent / target).exists()
 
 
+def test_the_reference_is_up_to_date():
+    for module in ("jax", "pennylane", "qiskit_machine_learning", "ray"):
+        pytest.importorskip(module)
+    from tools import reference
+
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "run `make reference`"
+
+
 def test_digits(capsys):
     runpy.run_path(str(ROOT / "examples" / "digits.py"))
-    assert "shape (1797, 64)" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "shape (1797, 64)" in printed
+    assert float(printed.split()[-1]) > 0.95
 
 
 def test_the_hybrid_classifier_learns(backend, run_python, tmp_path):
