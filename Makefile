@@ -109,7 +109,8 @@ CARGO = PATH="$(CURDIR)/.tools/rust/bin:$$PATH" cargo
 
 check-platforms: .tools/rust .venv/release
 	for pair in aarch64-apple-darwin:aarch64-macos x86_64-pc-windows-msvc:x86_64-windows-gnu; do \
-		ZIG_TARGET=$${pair#*:} TARGET_CC=$(CURDIR)/tools/zig-cc TARGET_CXX=$(CURDIR)/tools/zig-cc TARGET_AR=ar \
+		ZIG_TARGET=$${pair#*:} TARGET_CC=$(CURDIR)/tools/zig-cc TARGET_CXX=$(CURDIR)/tools/zig-cc \
+		AR_aarch64_apple_darwin='$(RUN) -m ziglang ar' AR_x86_64_pc_windows_msvc='$(RUN) -m ziglang lib' \
 		PYO3_CROSS_PYTHON_VERSION=3.11 $(CARGO) check --workspace --all-targets --locked --target $${pair%:*} || exit; done
 	.tools/rust/bin/actionlint
 
