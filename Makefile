@@ -99,15 +99,19 @@ release: .venv/release
 test-install: .venv/uv
 	$(RUN) tools/installs.py $(or $(ARGS),dist/* git+file://$(CURDIR))
 
-# The oldest Rust that we support, with the other systems' standard libraries.
-RUST = $(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+# conda-forge has this Rust's standard library for every target.
+RUST = 1.94
 ARM = aarch64-unknown-linux-gnu
 CARGO = PATH="$(CURDIR)/.tools/rust/bin:$$PATH" cargo
 
 .tools/rust:
 	$(CREATE) actionlint rust=$(RUST) $(foreach target,$(ARM) aarch64-apple-darwin x86_64-pc-windows-msvc,rust-std-$(target)=$(RUST))
 
-check-platforms: .tools/rust .venv/release
+.tools/oldest-rust:
+	$(CREATE) rust=$(shell sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+
+check-platforms: .tools/rust .tools/oldest-rust .venv/release
+	QDP_CPU_ONLY=1 PATH="$(CURDIR)/.tools/oldest-rust/bin:$$PATH" cargo check --workspace --all-targets --locked
 	for pair in aarch64-apple-darwin:aarch64-macos x86_64-pc-windows-msvc:x86_64-windows-gnu; do \
 		ZIG_TARGET=$${pair#*:} TARGET_CC=$(CURDIR)/tools/zig-cc TARGET_CXX=$(CURDIR)/tools/zig-cc \
 		AR_aarch64_apple_darwin='$(RUN) -m ziglang ar' AR_x86_64_pc_windows_msvc='$(RUN) -m ziglang lib' \

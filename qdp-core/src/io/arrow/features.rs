@@ -65,7 +65,7 @@ impl Features {
                 }
                 _ if columns.nulls == Nulls::Reject => return Err(null_error(field.name()).at_row(0)),
                 _ => {
-                    let message = format_args!(
+                    let message = format!(
                         "every row of column {:?} is null, so the row width is unknown",
                         field.name()
                     );
