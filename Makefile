@@ -21,7 +21,6 @@ unexport MPLBACKEND
 ifeq ($(wildcard wheels),)
 
 VENV = $(CURDIR)/.venv
-SYSTEM := $(shell uname -s)
 BIN = $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 RUN = $(BIN)/python
 READY = .venv/all build
@@ -83,11 +82,21 @@ CREATE = rm -rf $@ && $(CONDA) create --quiet --yes --prefix $(CURDIR)/$@ --over
 .tools/cuda:
 	$(CREATE) cuda-nvcc-impl=12.9
 
-# On Linux, nvcc 12 lets it run on driver 525, and zig on glibc 2.28.
-ifeq ($(SYSTEM),Linux)
-PORTABLE = --zig --compatibility manylinux_2_28
+# Its gcc would write its own folder into what it links. zig cannot take its place: with zig's unwinder, a daemon
+# thread that Python ends crashes the process.
+.tools/gcc:
+	$(CREATE) gcc_impl_$(SUBDIR)=13 sysroot_$(SUBDIR)=2.28
+	sed -i 's|-rpath $(CURDIR)/$@/lib||' $@/lib/gcc/*/*/specs
+
+# On Linux, nvcc 12 lets it run on driver 525, and the old sysroot on glibc 2.28.
+ifeq ($(shell uname -s),Linux)
+MACHINE := $(shell uname -m)
+SUBDIR = linux-$(MACHINE:x86_64=64)
+PORTABLE = --compatibility manylinux_2_28
 release: export QDP_NVCC = $(CURDIR)/.tools/cuda/bin/nvcc
-release: $(if $(filter 1,$(QDP_CPU_ONLY)),,.tools/cuda)
+release: export CC = $(CURDIR)/.tools/gcc/bin/$(MACHINE)-conda-linux-gnu-gcc
+release: export CARGO_TARGET_$(shell uname -m | tr a-z A-Z)_UNKNOWN_LINUX_GNU_LINKER = $(CC)
+release: .tools/gcc $(if $(filter 1,$(QDP_CPU_ONLY)),,.tools/cuda)
 endif
 release: .venv/release
 	rm -rf dist

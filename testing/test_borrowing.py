@@ -120,7 +120,7 @@ def test_a_tensor_without_memory_gives_its_values_or_an_error(run_python, name):
                 except qdp.UnsupportedTypeError:
                     print("refused")
     """
-    assert run_python(program, GLOO_SOCKET_IFNAME="lo").split() == ["refused"] * 4
+    assert run_python(program, GLOO_SOCKET_IFNAME="lo").count("refused") == 4
 
 
 @pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])

@@ -45,6 +45,7 @@ def test_the_last_export_releases_the_memory(engine):
     assert engine.memory_stats().in_use_bytes == 0
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="it uses keywords of NumPy 2.1")
 def test_numpy(engine, backend):
     result = engine.encode(ROWS)
     for array in (result.to_numpy(), np.asarray(result), np.from_dlpack(result, device="cpu")):

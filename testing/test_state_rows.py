@@ -44,6 +44,7 @@ def test_rows_are_chosen_as_in_numpy(states, rows):
     assert (chosen.shape, chosen.device, chosen.dtype) == (expected.shape, states.device, states.dtype)
     for values in (
         chosen.to_numpy(),
+        torch.from_dlpack(chosen.__dlpack__(copy=True)).cpu(),
         chosen.to_torch().cpu(),
         torch.from_dlpack(chosen).cpu(),
         pickle.loads(pickle.dumps(chosen)).to_numpy(),

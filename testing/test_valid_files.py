@@ -132,6 +132,8 @@ def test_an_extension_type_is_not_read_as_its_storage(cpu, tmp_path, save):
     for columns in (None, ["month", "x"]):
         with pytest.raises(qdp.QdpError, match="month"):
             cpu.encode(stored(periods), columns=columns)
+    if not hasattr(pa, "bool8"):
+        pytest.skip("this pyarrow cannot write bool8")
     flags = pa.ExtensionArray.from_storage(pa.bool8(), pa.array([0, 5, -1], pa.int8()))
     assert_states(
         cpu.encode(stored(pa.table({"x": flags})), None, "angle"), "angle", np.array([[0], [1], [1]])

@@ -112,6 +112,9 @@ impl State {
     pub fn copy_to_host(&self) -> Result<Self> {
         let (block, _) = Pool::new(HostMemory, Some(0)).take(self.bytes())?;
         let mut array = array_in(block, Device::Cpu, &self.shape(), self.dtype());
+        if self.bytes() == 0 {
+            return Ok(Self { array, pending: None });
+        }
         // SAFETY: the array is new.
         let copy = unsafe { array.bytes_mut() }.expect("a new host array");
         match self.array.bytes() {
@@ -126,7 +129,9 @@ impl State {
 
     /// A copy on the same device, in memory of its own.
     pub fn copy(&self) -> Result<Self> {
-        if self.device() == Device::Cpu {
+        if self.bytes() == 0 {
+            return Ok(self.clone());
+        } else if self.device() == Device::Cpu {
             return self.copy_to_host();
         }
         self.order_before(Stream::LEGACY)?;

@@ -36,6 +36,21 @@ def _torch_exchange(on_gpu: bool) -> object | None:
     return getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
 
 
+class _OnHost:
+    """Lends states to NumPy. Through DLPack, its older releases would make them read-only."""
+
+    __slots__ = ("__array_interface__", "_state")
+
+    def __init__(self, state: native.State) -> None:
+        self._state, typestr = state, np.dtype(state.dtype).str
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": state.shape,
+            "typestr": typestr,
+            "data": (state.address, False),
+        }
+
+
 def _chosen(rows: Any, count: int) -> range | NDArray[np.int64]:
     if isinstance(rows, slice):
         return range(count)[rows]
@@ -136,7 +151,7 @@ class QuantumTensor:
 
     def to_numpy(self) -> NDArray[Any]:
         """A NumPy array: over the same memory on the CPU, and a copy from a GPU."""
-        return np.from_dlpack(self if self._state.gpu is None else QuantumTensor(self._state.copy(True)))
+        return np.asarray(_OnHost(self._state if self._state.gpu is None else self._state.copy(True)))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         array = None if copy is False and self.device != "cpu" else self.to_numpy()

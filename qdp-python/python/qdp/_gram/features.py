@@ -42,14 +42,14 @@ class Features:
 
     def __init__(self, program: Program, width: int, stated: int | None, are_rows_real: bool) -> None:
         program = program if program.has_gates else program.fitted(width, stated)
-        self._width, self._qubits = width, qubit_count(program, width, stated)
+        job = job_for(program, None, width, stated) if program.is_entangled else None
+        self._width, self._qubits = width, job.qubits if job else qubit_count(program, width, stated)
         self._program, start = program, program.start
         self._make: Callable[[Simulate, Any], Any]
         # Two real amplitudes would be less than the GPU loads at once.
         self._is_real = are_rows_real and self._qubits > 1
         match start:
-            case _ if program.is_entangled:
-                job = job_for(program, None, width, stated)
+            case _ if job:
                 self._is_real &= job.has_real_gates
                 self._make, self.are_points = self._whole, job.has_product_gates
                 count = 3 * self._qubits if self.are_points else 1 << self._qubits

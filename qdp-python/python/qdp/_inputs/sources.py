@@ -100,18 +100,21 @@ class IndexedSource(Source):
 
     def __init__(self, data: Any) -> None:
         self._data = tensors.kept(data) if tensors.is_torch(type(data)) else data
-        if self._data.ndim == 0 or not len(self._data):
+        if self._data.ndim == 0 or not self._data.shape[0]:
             raise InvalidInputError("the data has no rows; give at least one")
-        self.is_flat = self._data.ndim == 1
+        self._rows, self.is_flat = self._data.shape[0], self._data.ndim == 1
 
     def __len__(self) -> int:
-        return len(self._data)
+        return self._rows
 
     def read(self, rows: Rows, blocks: Blocks | None) -> tuple[Any, None]:
         consecutive = bool((np.diff(rows) == 1).all())
         return self._picked(slice(int(rows[0]), int(rows[-1]) + 1) if consecutive else rows), None
 
     def stretch(self, start: int, stop: int) -> Any:
+        if stop - start == self._rows and tensors.is_torch(type(self._data)):
+            tensors.check_storage(self._data)
+            return self._data
         return self._picked(slice(start, stop))
 
     def sample(self) -> Any:

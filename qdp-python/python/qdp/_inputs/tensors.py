@@ -30,7 +30,7 @@ STRIDED: object = None
 
 def is_torch(kind: type) -> bool:
     """No framework is imported here: a tensor's own framework already has been."""
-    return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return kind in PLAIN or issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def is_sparse(data: Any) -> bool:
