@@ -25,8 +25,12 @@ weights = torch.randn(circuit.num_weights, requires_grad=True)
 
 @torch.no_grad()
 def accuracy() -> float:
-    model = SVC(kernel="precomputed").fit(qdp.fidelity_kernel(x, None, circuit, weights=weights), y)
-    return float(model.score(qdp.fidelity_kernel(x_test, x, circuit, weights=weights), y_test))
+    model = SVC(kernel="precomputed").fit(
+        qdp.fidelity_kernel(x, None, circuit, weights=weights).numpy(), y.numpy()
+    )
+    return float(
+        model.score(qdp.fidelity_kernel(x_test, x, circuit, weights=weights).numpy(), y_test.numpy())
+    )
 
 
 optimiser, history = torch.optim.Adam([weights], lr=0.1), []

@@ -139,3 +139,14 @@ def test_circuits(precision, qubits, start):
                 slopes = torch.autograd.grad(result[:, ::3].sum().mul(1 + 2j).imag, (x, weights))
                 found.append([each.cpu() for each in (result, *slopes)])
             assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-3) for a, b in zip(*found, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("method", "qubits"), [("angle", 5), ("amplitude", 5), ("amplitude", 15), (MAPS[2], 4), (MAPS[2], 14)]
+)
+def test_kernel_matrices(method, qubits):
+    rows = rows_for(method, qubits, 131 if qubits < 10 else 5, "float32")
+    x, cpu = torch.tensor(rows, device="cuda"), qdp.QdpEngine(backend="cpu")
+    expected = qdp.fidelity_kernel(rows, None, method, engine=cpu)
+    assert np.allclose(qdp.fidelity_kernel(x, None, method).cpu(), expected, atol=1e-5)
+    assert np.allclose(qdp.fidelity_kernel(x, x[:3], method).cpu(), expected[:, :3], atol=1e-5)

@@ -18,7 +18,7 @@ BLOCK = 4
 def _ring(qubits: int) -> Any:
     """The index that each amplitude has before the ring of CNOTs."""
     index = np.arange(1 << qubits)
-    for k in reversed(range(qubits)):
+    for k in reversed(range(qubits * (qubits > 1))):
         index = index ^ (index >> qubits - 1 - k & 1) << qubits - 1 - (k + 1) % qubits
     return index
 
