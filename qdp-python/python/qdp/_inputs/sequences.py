@@ -88,6 +88,8 @@ def _convert(data: Any, fill_zero: bool, batch: bool, row: int | None) -> NDArra
         data = data.filled(0)
     if (array := _regular(data)) is not None:
         return array
+    if getattr(data, "dtype", None) is np.dtype(object):  # Before version 3, a pandas Series is no table.
+        data = np.asarray(data)
     if isinstance(data, np.ndarray) and data.ndim == 0:
         return _convert(data.item(), fill_zero, batch, row)
     if not isinstance(data, Sequence | np.ndarray) or not _is_nested(data):
