@@ -63,6 +63,7 @@ lint: $(READY)
 
 reference: $(READY)
 	$(RUN) tools/reference.py
+	$(RUN) tools/charts.py
 
 fuzz: .venv/run
 	$(NATIVE) RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/fuzz/instrument cargo build --release --workspace --bins

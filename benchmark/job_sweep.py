@@ -27,12 +27,14 @@ def _jobs(setup: Setup) -> dict[str, Callable[[int, int], Workload]]:
 
 
 def _cell(setup: Setup, workload: Workload) -> str:
-    """The oracle would take far longer than the sweep, so the two contenders only check each other."""
+    """The oracle would take far longer than the sweep, so it is asked only where the contenders differ."""
     ours, peer = (workload.contenders[name]() for name in (OURS, "pytorch"))
-    is_right = _agree(ours, peer)
+    mark = ""
+    if not _agree(ours, peer):
+        mark = " wrong" if workload.error(ours.call()) > workload.tolerance else ", the peer is wrong"
     own, other = (runner.median_ms(each, setup) for each in (ours, peer))
-    text = f"{own:.3g} ({other / own:.2g}×)" if other < 99.5 * own else f"{own:.3g} ({other / own:.0f}×)"
-    return (f"**{text}**" if other < own else text) + " wrong" * (not is_right)
+    text = f"{own:.3g} ({other / own:.{2 if other < 10 * own else 0}f}×)"
+    return (f"**{text}**" if other < own else text) + mark
 
 
 def _agree(ours: Contender, peer: Contender) -> bool:

@@ -58,7 +58,7 @@ def _checker(size: Size, x: Any, y: Any, device: str) -> Callable[[Any], float]:
     count = min(len(x), len(y))
     chosen = (
         np.r_[:8, np.linspace(8, count - 1, 8).astype(int)] if size.qubits <= 20 else np.r_[0, 1, count - 1]
-    )
+    ).clip(max=count - 1)
 
     @functools.cache
     def exact() -> Tensor:

@@ -12,8 +12,8 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::workers::{Interrupt, Workers, pieces};
 
 const STEP_BYTES: usize = 16 << 20;
-/// The copy is made once jumps have cost as much as so many passes. A checkpoint's few rows cost less.
-const PASSES: usize = 5;
+/// The copy is made once jumps have cost as much as a pass, and more than so many. A checkpoint takes fewer.
+const FREE_JUMPS: usize = 9;
 
 #[derive(Default)]
 pub(crate) struct Spill {
@@ -59,7 +59,10 @@ impl Spill {
             let jumped = if std::mem::replace(&mut self.end, block.end) == block.start { 0 } else { detour };
             self.wasted = self.wasted.saturating_add(jumped).saturating_sub(2 * block.len());
         }
-        if self.copy.is_none() && !self.has_failed && self.wasted > PASSES.saturating_mul(rows) {
+        if self.copy.is_none()
+            && !self.has_failed
+            && self.wasted > FREE_JUMPS.saturating_mul(detour).max(rows)
+        {
             match copy_of(source, rows, workers, interrupt) {
                 Ok(copy) => self.copy = Some(copy),
                 Err(error @ Error { kind: ErrorKind::Caller(_) | ErrorKind::Cancelled, .. }) => {
