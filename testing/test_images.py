@@ -154,6 +154,13 @@ def test_parquet_files_whose_images_differ(cpu, tmp_path):
     assert len(cpu.encode(qdp.Images(tmp_path, size=(2, 2)))) == 2
 
 
+def test_other_bytes_are_no_images(cpu, tmp_path):
+    pq.write_table(pa.table({"id": [b"a"], "x": [1.0]}), path := tmp_path / "a.parquet")
+    with pytest.raises(qdp.UnsupportedTypeError, match=r'"id".*choose others with columns'):
+        cpu.encode(path)
+    assert len(cpu.encode(path, columns="x")) == 1
+
+
 def test_a_null_image(cpu, tmp_path):
     pq.write_table(hugging_face_table([None, encoded(PIXELS[0])]), path := tmp_path / "a.parquet")
     with pytest.raises(qdp.InvalidInputError, match=r"row 0.*null"):

@@ -129,7 +129,8 @@ def test_a_sparse_matrix_is_never_made_dense(engine):
 
 
 def test_the_axes_mean_what_they_do_in_an_array(engine):
-    assert engine.encode(Watched(4)).shape == (1, 4)
+    for flat in (Watched(4), scipy.sparse.coo_array(np.ones(4)), torch.ones(4).to_sparse()):
+        assert engine.encode(flat).shape == (1, 4)
     assert engine.encode_batch(Watched(4), 1, "angle").shape == (4, 2)
     assert engine.encode_batch(Watched(3, 2, 2)).shape == (3, 4)
     for shape, message in (((3, 2, 2), "encode_batch"), ((0, 2), "no rows")):

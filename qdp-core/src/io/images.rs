@@ -70,6 +70,13 @@ pub(super) fn is_encoded(data_type: &DataType) -> bool {
     }
 }
 
+/// Whether it starts as one of the formats does. Bytes may as well be a hash or a name.
+pub(super) fn has_signature(image: &Encoded) -> bool {
+    const STARTS: [&[u8]; 9] =
+        [b"\x89PNG", b"\xff\xd8\xff", b"BM", b"GIF8", b"II*\0", b"MM\0*", b"RIFF", b"P5", b"P6"];
+    !matches!(image, Encoded::Bytes(bytes) if !STARTS.iter().any(|start| bytes.starts_with(start)))
+}
+
 /// One image of a column that [`is_encoded`], unless it is null.
 pub(super) fn in_column(column: &ArrayRef, row: usize) -> Option<Encoded<'_>> {
     column.is_valid(row).then_some(())?;

@@ -107,7 +107,16 @@ impl Features {
         while let Some(opener) = columns.images.as_ref().filter(|_| decoder.is_none())
             && let Some(rows) = next()?
         {
-            let first = images::in_column(&rows, 0).map(|image| Decoder::new(opener.clone(), image));
+            let image = images::in_column(&rows, 0);
+            if rows.data_type().is_binary()
+                && image.as_ref().is_some_and(|image| !images::has_signature(image))
+            {
+                return Err(Error::unsupported(format_args!(
+                    "column {name:?} holds {}, not numbers or images; choose others with columns",
+                    rows.data_type()
+                )));
+            }
+            let first = image.map(|image| Decoder::new(opener.clone(), image));
             decoder = first.transpose().map_err(|error| error.at_row(row))?;
             row += 1;
         }

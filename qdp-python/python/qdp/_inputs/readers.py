@@ -54,7 +54,9 @@ class Reader:
                 if error.row is None:
                     raise
                 raise BadRow(str(error).removeprefix(f"row {error.row}: "), error.row) from None
-            return values.ravel().tolist() if is_text else arrays.from_numpy(values)
+            if is_text:
+                return list(values.ravel().tolist())
+            return arrays.from_numpy(values.ravel() if len(self.shape) == 1 else values)
 
         return native.Lent(read, self.shape, None if is_text else self.dtype.name, self.chunk_rows, is_bound)
 

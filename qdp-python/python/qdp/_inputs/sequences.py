@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _TEXT_OR_OBJECTS = "OSUT"
 _MAX_AXES = 64
-_ACCEPTED = "give numbers, a NumPy or DLPack array, an Arrow table, or a path"
+_ACCEPTED = "give numbers, an array, a table, a data set or a path"
 
 
 def _null(row: int) -> InvalidInputError:
