@@ -37,7 +37,11 @@ def results(stored):
     if isinstance(stored, dict):
         stored = (array_loader if stored["access"] is None else csv_loader)().load_state_dict(stored)
     if isinstance(stored, qdp.QuantumDataLoader):
-        return np.concatenate([states.to_numpy() for _ in range(2) for states, _ in stored])
+        return np.concatenate([np.asarray(batch) for _ in range(2) for batch, _ in stored])
+    if isinstance(stored, qdp.QuantumTensor):
+        return stored.to_numpy()
+    if isinstance(stored, qdp.Images):
+        return qdp.QdpEngine(backend="cpu").encode(stored).to_numpy()
     if isinstance(stored, qdp.QdpEngine):
         return stored.encode(ROWS).to_numpy()
     if isinstance(stored, torch.nn.Module):
@@ -86,6 +90,10 @@ def objects():
         "expectations": qdp.readouts.Expectations(["X0", {"Y1 X2": 0.5}]),
         "probabilities": qdp.readouts.Probabilities([2, 0]),
         "density-matrix": qdp.readouts.DensityMatrix([1]),
+        "states": qdp.QdpEngine(backend="cpu").encode(ROWS)[2:5],
+        "images": qdp.Images(np.arange(1, 97, dtype=np.uint8).reshape(2, 4, 4, 3), size=(2, 3), mode="L"),
+        "row-loader": array_loader().rows(),
+        "quantum-features": qdp.sklearn.QuantumFeatures("angle", scale=[1, 2, 3]).fit(ROWS),
     }
 
 
