@@ -130,14 +130,15 @@ def fidelity_kernel(
 
     def forward() -> Any:
         is_small = shape[0] * shape[1] * device.itemsize <= results.WHOLE_BYTES
+        is_made_on_gpu = out is None and is_small and device.is_gpu
         if out is None:
             result = results.allocated(
-                shape, device.engine.precision, device.name if is_small and device.is_gpu else place
+                shape, device.engine.precision, device.name if is_made_on_gpu else place
             )
         else:
             result = results.checked(out, shape, device.engine.precision, inputs)
         matrix.fill(result, sides, features, device, progress)
-        if out is None and is_small and device.is_gpu:
+        if is_made_on_gpu:
             result = result.cpu().numpy() if place is None else result.to(place)
         if shots is not None:
             _shots.sample_matrix(result, y is None, shots, seed)

@@ -12,7 +12,7 @@ from qdp._arguments import optional_module
 from qdp._errors import InvalidInputError, UnsupportedTypeError
 from qdp._extension import native
 from qdp._inputs import arrays, files, items, sequences, tables, tensors
-from qdp._inputs.images import Images
+from qdp._inputs.images import unwrapped
 from qdp._inputs.paths import is_path
 from qdp._inputs.readers import Reader, ScipySparse, Sliced, TorchSparse
 from qdp._inputs.selection import Selection
@@ -24,7 +24,7 @@ Adapter: TypeAlias = Callable[[Any, Selection, bool], Borrowed]
 
 def is_stored(data: Any) -> bool:
     """Whether it names files."""
-    return is_path(data.source if isinstance(data, Images) else data)
+    return is_path(unwrapped(data)[0])
 
 
 def refuse_names(selection: Selection) -> None:
@@ -38,17 +38,18 @@ def reader_for(data: Any, selection: Selection) -> Reader | None:
     """For what a user holds, and only Python can read."""
     if type(data) is np.ndarray or is_stored(data):
         return None
-    if items.is_iterable_dataset(source := data.source if isinstance(data, Images) else data) or (
+    source, images = unwrapped(data)
+    if items.is_iterable_dataset(source) or (
         isinstance(source, Iterator) and not tables.is_table(type(source))
     ):
         raise UnsupportedTypeError(
             f"this {type(source).__name__} can be read only once and in order; use stream or measure, or "
             "gather it in an array"
         )
-    if isinstance(data, Images):
+    if images is not None:
         is_table = tables.is_table(type(source)) and not items.is_dataset(source)
         return items.Items(
-            optional_module("pyarrow", "csv").table(source) if is_table else source, selection, data
+            optional_module("pyarrow", "csv").table(source) if is_table else source, selection, images
         )
     if items.is_dataset(data):
         return items.Items(data, selection)

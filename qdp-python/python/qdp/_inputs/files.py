@@ -13,7 +13,7 @@ from qdp._arguments import optional_module
 from qdp._errors import FileFormatError
 from qdp._extension import native
 from qdp._inputs import arrays, tensors
-from qdp._inputs.images import Images, pixels
+from qdp._inputs.images import Images, pixels, unwrapped
 from qdp._inputs.paths import CsvFile, anchored
 from qdp._inputs.selection import Selection
 
@@ -71,7 +71,7 @@ class _Opener:
 
 
 def borrow(data: Any, selection: Selection) -> native.Files:
-    images, path = (data, data.source) if isinstance(data, Images) else (None, data)
+    path, images = unwrapped(data)
     base, rest = anchored(path)._parts
     options = path if isinstance(path, CsvFile) else None
     return native.Files(

@@ -128,3 +128,8 @@ def pixels(image: Any, options: Images | None) -> tuple[NDArray[Any], str]:
     return (
         values.view(np.uint8) > 0 if image.mode == "1" else values
     ), f"{image.width} × {image.height} in mode {image.mode}"
+
+
+def unwrapped(data: Any) -> tuple[Any, Images | None]:
+    """The source itself, and the `Images` around it if there is one."""
+    return (data.source, data) if isinstance(data, Images) else (data, None)

@@ -14,7 +14,7 @@ from qdp._inputs import images, sequences, tensors
 from qdp._inputs.images import Images
 from qdp._inputs.paths import is_path
 from qdp._inputs.readers import Reader, Rows
-from qdp._inputs.selection import Selection
+from qdp._inputs.selection import INDEX_PREFIXES, Selection
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -59,11 +59,7 @@ class Parser:
 
     def _default_keys(self, item: Mapping[Any, Any]) -> list[Any]:
         left_out = {*map(str, self._selection.names)}
-        keys = [
-            key
-            for key in item
-            if str(key) not in left_out and not str(key).startswith(("Unnamed: 0", "__index_level_"))
-        ]
+        keys = [key for key in item if str(key) not in left_out and not str(key).startswith(INDEX_PREFIXES)]
         pictures = [key for key in keys if images.is_image(item[key]) or _is_encoded(item[key])]
         whole = [key for key in keys if not (_is_scalar(item[key]) or isinstance(item[key], str))]
         if len(chosen := pictures if self._options and pictures else whole) == 1:

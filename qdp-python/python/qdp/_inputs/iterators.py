@@ -11,7 +11,7 @@ import numpy as np
 from qdp._errors import InvalidInputError, UnsupportedTypeError, renumbering
 from qdp._extension import native
 from qdp._inputs import items, sources, tensors
-from qdp._inputs.images import Images
+from qdp._inputs.images import Images, unwrapped
 from qdp._inputs.paths import is_path
 from qdp._inputs.selection import Selection
 from qdp._inputs.tables import is_table
@@ -21,7 +21,7 @@ _JOINED_ROWS, _JOINED_VALUES = 1024, 1 << 21
 
 
 def is_iterator(data: object) -> bool:
-    data = data.source if isinstance(data, Images) else data
+    data, _ = unwrapped(data)
     loader = getattr(sys.modules.get("torch.utils.data"), "DataLoader", ())
     return (isinstance(data, (Iterator, loader)) and not is_table(type(data))) or items.is_iterable_dataset(
         data
@@ -96,7 +96,7 @@ def numbered(
     data: Any, selection: Selection, size: int | None, takes_flat: bool, threads: native.Threads | None
 ) -> Iterator[tuple[int, Any]]:
     """Two-dimensional batches, each with the number of its first row. With `size` they are regrouped."""
-    options, data = (data, data.source) if isinstance(data, Images) else (None, data)
+    data, options = unwrapped(data)
     if options or items.is_iterable_dataset(data):
         batches = _regrouped(_single_rows(data, selection, options), size)
     else:

@@ -11,6 +11,8 @@ from qdp._errors import InvalidInputError
 #: A whole number stands for the same text, except in a CSV file without a header, where it is a position.
 Name: TypeAlias = str | int
 Columns: TypeAlias = Name | Iterable[Name] | None
+#: How the columns start in which pandas saves an index. They are no features by default.
+INDEX_PREFIXES = ("Unnamed: 0", "__index_level_")
 
 
 def column_name(name: object) -> Name:

@@ -19,7 +19,7 @@ from qdp._errors import BadRow, FileFormatError, InvalidInputError
 from qdp._inputs.csv import layout, records
 from qdp._inputs.csv.layout import FALSES, NULLS, NUMBER, TRUES
 from qdp._inputs.paths import CsvFile
-from qdp._inputs.selection import Selection
+from qdp._inputs.selection import INDEX_PREFIXES, Selection
 
 #: The layout is found in at least this many lines and this many characters.
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 50, 1 << 16
@@ -183,7 +183,7 @@ class Table:
             left_out.add(self._place(str(self._selection.label)) if self._selection.label is not None else -1)
         index = len(list(itertools.takewhile(lambda cell: not cell, self._layout.header or [])))
         names = [name for name, place in self._places.items() if place >= index and place not in left_out]
-        return [name for name in names if not name.startswith(("Unnamed: 0", "__index_level_"))]
+        return [name for name in names if not name.startswith(INDEX_PREFIXES)]
 
     def features(self, columns: list[str] | None, excluded: list[str]) -> Iterator[pa.RecordBatch]:
         names = self._default_names(excluded) if columns is None else list(dict.fromkeys(columns))
