@@ -22,6 +22,9 @@ use crate::base::workers::{Cancel, collect};
 
 /// Single rows are looked up in at most this many files, which must all stay open.
 const MAX_OPEN_FILES: usize = 128;
+/// A file that is counted by reading it is counted at once if it is this small, which spares opening it again.
+const SMALL_FILE_BYTES: u64 = 64 << 10;
+const SMALL_FILE_ROWS: usize = 1 << 14;
 
 /// How every file is opened.
 struct Recipe {
@@ -80,7 +83,12 @@ impl Recipe {
         let stamp = stamp(path);
         let mut source = self.open(path)?;
         let rows = match source.is_forward_only() {
-            true => (source.rows(1)? == 0).then_some(0),
+            true if source.rows(1)? == 0 => Some(0),
+            // A bad row is left for its turn.
+            true if stamp.is_some_and(|(bytes, _)| bytes <= SMALL_FILE_BYTES) => {
+                source.rows(SMALL_FILE_ROWS).ok().filter(|&rows| rows < SMALL_FILE_ROWS)
+            }
+            true => None,
             false => Some(source.rows(usize::MAX)?),
         };
         Ok(File {
@@ -134,6 +142,7 @@ struct Files {
     starts: Vec<usize>,
     visited: Visited,
     layout: Layout,
+    is_forward_only: bool,
 }
 
 pub(super) fn open(set: FileSet, reading: Reading, cancel: &Cancel) -> Result<Box<dyn Source>> {
@@ -205,7 +214,16 @@ impl Files {
             }
             layout.dtype = layout.dtype.common(file.layout.dtype);
         }
-        Ok(Self { paths, recipe, files, starts: vec![0], visited: Visited::default(), layout })
+        let is_forward_only = files.iter().any(|file| file.access == Access::Sequential);
+        Ok(Self {
+            paths,
+            recipe,
+            files,
+            starts: vec![0],
+            visited: Visited::default(),
+            layout,
+            is_forward_only,
+        })
     }
 
     fn file_of(&self, row: usize) -> usize {
@@ -314,7 +332,7 @@ impl Source for Files {
     }
 
     fn is_forward_only(&self) -> bool {
-        self.files[0].rows.is_none()
+        self.is_forward_only
     }
 
     fn is_stored(&self) -> bool {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array as _, ArrayRef};
 use arrow_schema::DataType;
-use bytemuck::cast_slice;
 
 use super::array::ArrayRows;
 use super::data::{Encoded, Opener};
@@ -15,9 +14,8 @@ use super::picked;
 use super::selection::Selection;
 use super::sink::{Sink, Writer};
 use super::source::{Layout, Lookup, Source};
-use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::memory::array::{Array, row_major};
+use crate::memory::array::Array;
 
 /// What `labels` is for the name of each image's folder.
 const FOLDER: &str = "folder";
@@ -124,13 +122,7 @@ pub(super) fn open(
         name.ok_or_else(|| refusal("the image is in no subfolder, so it has no label; move it to one", path))
     };
     let names = paths.iter().map(name).collect::<Result<Vec<_>>>()?;
-    let bytes: Vec<u8> =
-        cast_slice(vocabulary.numbers(names.iter().map(|name| Some(&**name))).values()).into();
-    Ok(Box::new(ArrayRows::of_texts(Array::over(
-        bytes,
-        Dtype::U32,
-        row_major(&[names.len(), 1], Dtype::U32),
-    ))))
+    Ok(Box::new(ArrayRows::of_texts(vocabulary.column(&names))))
 }
 
 impl Lookup for ImageFiles {

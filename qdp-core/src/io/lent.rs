@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::cast_slice;
-
 use super::array;
 use super::selection::Reading;
 use super::sink::Sink;
@@ -74,10 +72,7 @@ impl LentRows {
             match self.lent.reader.read(if is_one_sample { 0..self.layout.width } else { rows.clone() }) {
                 Ok(Stretch::Numbers(array)) => array.into_samples(!is_one_sample)?,
                 Ok(Stretch::Texts(texts)) => {
-                    let vocabulary = self.vocabulary.as_ref().ok_or_else(Error::changed)?;
-                    let numbers = vocabulary.numbers(texts.iter().map(|text| Some(&**text)));
-                    let bytes: Vec<u8> = cast_slice(numbers.values()).into();
-                    Array::over(bytes, Dtype::U32, row_major(&[texts.len(), 1], Dtype::U32))
+                    self.vocabulary.as_ref().ok_or_else(Error::changed)?.column(&texts)
                 }
                 Err(error) => {
                     return Err(Error { row: error.row.map(|row| row.min(self.rows - 1)), ..error });

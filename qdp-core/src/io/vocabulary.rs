@@ -7,8 +7,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, UInt32Array};
 use arrow_schema::DataType;
 
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use crate::base::sync::BriefMutex;
+use crate::memory::array::{Array, row_major};
 
 #[derive(Debug, Default)]
 struct Words {
@@ -40,6 +42,12 @@ impl Vocabulary {
             (None, DataType::Utf8) => self.numbers(texts.as_string::<i32>()),
             (None, _) => self.numbers(texts.as_string::<i64>()),
         }))
+    }
+
+    /// A column of the numbers of these texts.
+    pub(super) fn column(&self, texts: &[String]) -> Array {
+        let numbers = self.numbers(texts.iter().map(|text| Some(&**text)));
+        Array::over(numbers.values().to_vec(), Dtype::U32, row_major(&[texts.len(), 1], Dtype::U32))
     }
 
     pub(super) fn numbers<'a>(&self, texts: impl IntoIterator<Item = Option<&'a str>>) -> UInt32Array {

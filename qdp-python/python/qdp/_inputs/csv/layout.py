@@ -6,6 +6,7 @@ from __future__ import annotations
 import collections
 import itertools
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from qdp._errors import FileFormatError
@@ -57,25 +58,35 @@ def _numbers(record: Record) -> int:
     return sum(map(bool, map(is_number, record)))
 
 
-def _split(lines: list[str], delimiter: str) -> tuple[int, int, str, list[tuple[int, Record]]]:
-    """The width of the records that hold the most numbers, how many those are, and all records."""
+class _Split(NamedTuple):
+    delimiter: str
+    #: That of the records that hold the most numbers.
+    width: int
+    #: Each with the number of lines up to its end.
+    records: list[tuple[int, Record]]
+
+    def numbers(self) -> Iterator[int]:
+        """In each record of that width. Finding them all takes longer than parsing the file."""
+        return (_numbers(record) for _, record in self.records if len(record) == self.width)
+
+
+def _split(lines: list[str], delimiter: str) -> _Split:
     found = parsed(lines, delimiter, False)
-    records = [(end, [cell.strip() for cell in cells]) for end, cells in found if cells is not None]
-    numbers = collections.Counter[int]()
-    for _, record in reversed(records):
+    records = [(end, [*map(str.strip, cells)]) for end, cells in found if cells is not None]
+    numbers = collections.Counter(dict.fromkeys((len(record) for _, record in reversed(records)), 0))
+    for _, record in records if len(numbers) > 1 else ():
         numbers[len(record)] += _numbers(record)
-    width, count = numbers.most_common(1)[0] if records else (1, 0)
-    return width, count, delimiter, records
+    return _Split(delimiter, numbers.most_common(1)[0][0] if records else 1, records)
 
 
-def _best_split(lines: list[str], options: CsvFile) -> tuple[int, int, str, list[tuple[int, Record]]]:
+def _best_split(lines: list[str], options: CsvFile) -> _Split:
     text = "".join(lines)
     marks = "\t;|" + "," * (options.decimal == "." or '"' in text)
     splits = [_split(lines, mark) for mark in options.delimiter or marks if mark in text]
-    if not (options.delimiter or any(width > 1 and count for width, count, *_ in splits)):
+    if not (options.delimiter or any(split.width > 1 and any(split.numbers()) for split in splits)):
         splits.append(_split(lines, " "))
-    if several := [split for split in splits if split[0] > 1]:
-        return max(several, key=lambda split: split[1])
+    if several := [split for split in splits if split.width > 1]:
+        return max(several, key=lambda split: sum(split.numbers())) if several[1:] else several[0]
     return _split(lines, options.delimiter or ("\t" if options.decimal == "," else ","))
 
 
@@ -125,7 +136,7 @@ def find(lines: list[str], options: CsvFile, names: list[Name]) -> Layout:
     """`names` are the columns that the caller mentions."""
     if lines and re.fullmatch(r"sep=.\s*", lines[0]):  # Excel's note of the delimiter is no record.
         lines = ["\n", *lines[1:]]
-    width, _, delimiter, found = _best_split(lines, options)
+    delimiter, width, found = _best_split(lines, options)
     if not found:
         raise FileFormatError("the file is empty, so it has no rows")
     records = [record for _, record in found]

@@ -8,6 +8,7 @@ import decimal
 import io
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,10 +30,19 @@ _BLANK_LINE = (
 )
 #: Text among so many first rows may be the header, below a title that is as wide as the table.
 _TITLE_ROWS = 5
+#: Arrow takes longer to compile a pattern than Python takes to match so many.
+_FEW_CELLS = 100
+_is_class_number = re.compile("0|[1-9][0-9]{0,8}").fullmatch
 
 
 def _among(cells: pa.Array, words: list[str]) -> Any:
     return pc.is_in(pc.ascii_lower(cells), pa.array(words)).to_numpy(False)
+
+
+def _has(cells: pa.Array, pattern: str) -> bool:
+    if len(cells) <= _FEW_CELLS:
+        return any(map(re.compile(pattern, re.ASCII).fullmatch, cells.to_pylist()))
+    return bool(pc.any(pc.match_substring_regex(cells, f"^{pattern}$")).as_py())
 
 
 class Table:
@@ -223,20 +233,25 @@ class Table:
 
     def label_type(self, name: str) -> pa.DataType:
         """The first of bool, int64, uint64, float64 and string that holds every label exactly."""
+        if self.is_small and self._layout.kinds[self._place(name)] == "text":
+            return pa.string()
         are_truths, are_whole, least, most = True, True, 0, 0
         are_numbers, has_long_integers = True, False
         for cells in map(pc.unique, self._cells([self._place(name)])):
+            if are_numbers and len(cells) <= _FEW_CELLS and all(map(_is_class_number, cells.to_pylist())):
+                are_truths = False
+                continue
             values, bad = self._numbers(cells)
             cells = self._with_points(cells)
-            are_truths &= bool(_among(cells, ["true", "false", *NULLS]).all())
+            are_truths = are_truths and bool(_among(cells, ["true", "false", *NULLS]).all())
             # Leading zeros mark a code, such as a postal one.
-            are_numbers &= not bad.any() and not pc.any(pc.match_substring_regex(cells, r"^0\d+$")).as_py()
+            are_numbers &= not bad.any() and not _has(cells, r"0\d+")
             if not (are_truths or are_numbers):
                 return pa.string()
             are_whole &= not (np.isinf(values) | (values > np.floor(values))).any()
             long = self._long_integers(cells, values).values() if are_whole else []
             least, most = min([least, *long, np.nanmin(values, initial=0)]), max([most, *long])
-            has_long_integers |= pc.any(pc.match_substring_regex(cells, r"^[-+]?\d{19,}$")).as_py()
+            has_long_integers |= _has(cells, r"[-+]?\d{19,}")
         if not are_numbers:
             return pa.bool_()
         if are_whole and (-(2**63) <= least <= most < 2**63 or 0 <= least <= most < 2**64):
