@@ -41,6 +41,12 @@ def assert_matrix(engine, method, qubits, x, y, tolerance=3e-6):
         (9, 200, None),
         (13, 131, None),
         (14, 3, 5),
+        (10, 23, None),
+        (10, 1, 300),
+        (11, 197, None),
+        (11, 700, None),
+        (17, 1, None),
+        (17, 6, None),
     ],
 )
 def test_every_shape_of_tile(any_engine, method, qubits, rows, columns):
@@ -73,6 +79,22 @@ def test_sums_of_equal_terms(name, width):
     x = np.ones((24, width))
     x[:, 0] = np.linspace(1, 1.5 * width**0.5, len(x))
     assert_matrix(qdp.QdpEngine(backend=name), "amplitude", width.bit_length(), x, x.copy(), 1e-5)
+
+
+@pytest.mark.parametrize("width", [2047, 3072, 60_001, 1_000_003])
+def test_sums_of_equal_terms_in_few_rows(engine, width):
+    x = np.ones((5, width)) * (1 + 2j)
+    x[:, 0] = np.linspace(1, 1.5 * width**0.5, len(x))
+    for rows in (x, x.real):
+        assert_matrix(engine, "amplitude", width.bit_length(), rows, rows.copy(), 1e-5)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("width", [100, 3000, 60_001])
+def test_sums_of_equal_terms_in_whole_tiles(width):
+    x = np.ones((1500, width), np.float32)
+    x[:, 0] = np.linspace(1, 1.5 * width**0.5, len(x))
+    assert_matrix(qdp.QdpEngine(backend="cuda"), "amplitude", width.bit_length(), x, x.copy(), 1e-5)
 
 
 def test_a_thousand_qubits_that_lie_close_together(engine):

@@ -3,6 +3,7 @@
 #include "gates.cu"
 #include "gradient.cu"
 #include "gram.cu"
+#include "gram_patches.cu"
 #include "input.cu"
 #include "layers.cu"
 #include "normalise.cu"

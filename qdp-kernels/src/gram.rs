@@ -1,4 +1,4 @@
-//! What the host knows of `cuda/gram.cu`, where the parameters are described.
+//! What the host knows of the kernels of fidelities. `cuda/gram.cuh` describes their parameters.
 
 /// The side of a block's tile of product states, and of overlaps.
 pub const POINTS_SIDE: usize = 64;
@@ -7,6 +7,9 @@ pub const OVERLAPS_SIDE: usize = 128;
 pub const DEPTH: usize = 32;
 /// The most floats in a row whose sums need no second launch.
 pub const SHORT_WIDTH: usize = 128 * DEPTH;
+/// The side of a warp's patch, and the floats of a row that it takes at a time.
+pub const PATCH_SIDE: usize = 4;
+pub const PATCH_STEP: usize = 128;
 /// The shared memory of a block of overlaps, and of their totals.
 pub const OVERLAPS_SHARED_BYTES: usize = 128 << 10;
 pub const TOTALS_SHARED_BYTES: usize = 4 * OVERLAPS_SIDE * (OVERLAPS_SIDE + 1);
@@ -19,6 +22,9 @@ pub enum GramKernel {
     Fold,
     RealTotals,
     ComplexTotals,
+    RealPatches,
+    ComplexPatches,
+    PatchTotals,
 }
 
 #[repr(C)]

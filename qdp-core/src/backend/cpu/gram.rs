@@ -21,6 +21,10 @@ const DEPTH: usize = 96;
 /// Fewer tiles than this are cut along their rows, into parts of at least so many reals.
 const ENOUGH_TASKS: usize = 64;
 const LEAST_PART: usize = 128 * DEPTH;
+/// A tile with no more rows or columns is not worth packing. Each pair of rows is then summed by itself, in so many
+/// lanes.
+const FEW: usize = 6;
+const LANES: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
@@ -32,6 +36,8 @@ enum Form {
 struct Tile<'a> {
     form: Form,
     sides: [&'a Array; 2],
+    /// They are the same, and only what is above the diagonal is needed.
+    is_square: bool,
     rows: Range<usize>,
     columns: Range<usize>,
 }
@@ -60,6 +66,30 @@ fn products<T: Real, const M: usize, const N: usize, const FUSED: bool>(
         }
     }
     sums
+}
+
+/// The inner product of two stretches, and the same with the right one times i, where they are complex.
+#[inline(always)]
+fn overlap<T: Real, const FUSED: bool>(left: &[T], right: &[T], is_complex: bool) -> [f64; 2] {
+    let ((whole, rest), (others, other_rest)) = (left.as_chunks::<LANES>(), right.as_chunks::<LANES>());
+    let (mut direct, mut crossed) = ([T::zero(); LANES], [T::zero(); LANES]);
+    for (own, other) in whole.iter().zip(others) {
+        for lane in 0..LANES {
+            direct[lane] = multiply_add::<T, FUSED>(own[lane], other[lane], direct[lane]);
+        }
+    }
+    for (own, other) in whole.iter().zip(others).take(if is_complex { usize::MAX } else { 0 }) {
+        for lane in 0..LANES {
+            crossed[lane] = multiply_add::<T, FUSED>(own[lane], other[lane ^ 1], crossed[lane]);
+        }
+    }
+    let mut re: f64 = direct.iter().map(|sum| sum.wide()).sum();
+    let mut im: f64 = crossed.as_chunks().0.iter().map(|[even, odd]| odd.wide() - even.wide()).sum();
+    re += rest.iter().zip(other_rest).map(|(own, other)| own.wide() * other.wide()).sum::<f64>();
+    for ([a, b], [c, d]) in rest.as_chunks().0.iter().zip(other_rest.as_chunks().0) {
+        im += b.wide() * c.wide() - a.wide() * d.wide();
+    }
+    [re, im]
 }
 
 #[inline(always)]
@@ -105,6 +135,30 @@ impl Tile<'_> {
         }
     }
 
+    #[inline(always)]
+    fn sums_of_pairs<T: Real, const FUSED: bool>(
+        &self,
+        reach: Range<usize>,
+        cancel: &Cancel,
+    ) -> Result<Vec<f64>> {
+        let (stride, each) = (self.sums_in_a_row(), self.sums_in_an_entry());
+        let mut sums = vec![0.0; self.rows.len() * stride];
+        for stretch in pieces(reach, LANES * DEPTH) {
+            cancel.check()?;
+            for (across, column) in self.columns.clone().enumerate() {
+                let right = &reals::<T>(self.sides[1], column)[stretch.clone()];
+                for (down, row) in
+                    self.rows.clone().enumerate().filter(|&(_, row)| !self.is_square || row < column)
+                {
+                    let left = &reals(self.sides[0], row)[stretch.clone()];
+                    let terms = overlap::<T, FUSED>(left, right, self.form == Form::Complex);
+                    (0..each).for_each(|at| sums[down * stride + across * each + at] += terms[at]);
+                }
+            }
+        }
+        Ok(sums)
+    }
+
     /// Over these reals of the rows. The inner loop has `M` rows of `N` sums in registers.
     #[inline(always)]
     fn sums<T: Real, const M: usize, const N: usize, const FUSED: bool>(
@@ -112,6 +166,13 @@ impl Tile<'_> {
         reach: Range<usize>,
         cancel: &Cancel,
     ) -> Result<Vec<f64>> {
+        let most = if self.is_square && self.rows == self.columns { 4 * FEW } else { FEW };
+        if self.form != Form::Points
+            && self.rows.len().min(self.columns.len()) <= most
+            && reach.len() >= 16 * LANES
+        {
+            return self.sums_of_pairs::<T, FUSED>(reach, cancel);
+        }
         let (height, stride) = (self.rows.len().next_multiple_of(M), self.sums_in_a_row());
         let mut sums = vec![if self.form == Form::Points { 1.0 } else { 0.0 }; height * stride];
         let (mut left, mut right) = (vec![[T::zero(); DEPTH]; height], vec![[T::zero(); N]; DEPTH]);
@@ -219,7 +280,7 @@ pub(super) fn run<T: Real>(gram: &Gram, cancel: &Cancel) -> Result<()> {
         if gram.right.is_none() && column < row {
             return Ok(());
         }
-        let tile = Tile { form, sides, rows, columns };
+        let tile = Tile { form, sides, is_square: gram.right.is_none(), rows, columns };
         let mut sums =
             collect(parts.len(), |part| tile.sums_for_this_processor::<T>(parts[part].clone(), cancel))?;
         let (total, others) = sums.split_first_mut().expect("a row has values");
