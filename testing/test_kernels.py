@@ -65,6 +65,21 @@ def test_rows_in_two_passes(compare, dtype):
         compare(rows, 19, method)
 
 
+@pytest.mark.parametrize("multiprocessors", ["4", "9", "20", "70"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
+@pytest.mark.usefixtures("precision")
+def test_rows_in_teams(request, monkeypatch, dtype, multiprocessors):
+    """By the GPU's size, tiles are read twice, stashed, only held, or summed a row ahead."""
+    monkeypatch.setenv("QDP_MAX_MULTIPROCESSORS", multiprocessors)
+    monkeypatch.setenv("QDP_MAX_CLUSTER_BLOCKS", "1")
+    compare, qubits = request.getfixturevalue("compare"), 22 - np.dtype(dtype).itemsize.bit_length()
+    for width in (1 << qubits, (1 << qubits) - 70_002):
+        rows = np.random.default_rng(0).uniform(1, 99, (13, width)).astype(dtype)
+        rows[[1, 2, 5, 6, 7, 12]] *= np.finfo(dtype).smallest_normal
+        compare(rows, qubits, "amplitude")
+    compare(rows[:2], qubits, encodings.AmplitudeEmbedding(pad_with=2j))
+
+
 def test_strides(compare):
     images = np.random.default_rng(0).random((5, 4, 3))
     compare(images, 4, "amplitude", lambda array: array.transpose(2, 1, 0)[:, ::-1, 1:])
@@ -141,12 +156,23 @@ def test_circuits(precision, qubits, start):
             assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-3) for a, b in zip(*found, strict=True))
 
 
+@pytest.fixture(params=["patches", "tiles"])
+def _shape_of_work(request, monkeypatch):
+    """A small GPU is filled by the tiles of few rows."""
+    if request.param == "tiles":
+        monkeypatch.setenv("QDP_MAX_MULTIPROCESSORS", "6")
+
+
+@pytest.mark.usefixtures("_shape_of_work")
 @pytest.mark.parametrize(
-    ("method", "qubits"), [("angle", 5), ("amplitude", 5), ("amplitude", 15), (MAPS[2], 4), (MAPS[2], 14)]
+    ("method", "qubits"), [("angle", 5), ("amplitude", 5), ("amplitude", 13), (MAPS[2], 4), (MAPS[2], 12)]
 )
 def test_kernel_matrices(method, qubits):
-    rows = rows_for(method, qubits, 131 if qubits < 10 else 5, "float32")
-    x, cpu = torch.tensor(rows, device="cuda"), qdp.QdpEngine(backend="cpu")
+    rows = rows_for(method, qubits, 251 if qubits < 10 else 99, "float32")
+    x, (gpu, cpu) = (
+        torch.tensor(rows, device="cuda"),
+        (qdp.QdpEngine(backend=name) for name in ("cuda", "cpu")),
+    )
     expected = qdp.fidelity_kernel(rows, None, method, engine=cpu)
-    assert np.allclose(qdp.fidelity_kernel(x, None, method).cpu(), expected, atol=1e-5)
-    assert np.allclose(qdp.fidelity_kernel(x, x[:3], method).cpu(), expected[:, :3], atol=1e-5)
+    assert np.allclose(qdp.fidelity_kernel(x, None, method, engine=gpu).cpu(), expected, atol=1e-5)
+    assert np.allclose(qdp.fidelity_kernel(x, x[:3], method, engine=gpu).cpu(), expected[:, :3], atol=1e-5)

@@ -72,7 +72,7 @@ def test_amplitude_rows_of_any_width(any_engine, place, dtype):
     ("dtype", "powers"), [(np.float32, [-42, -30, 20, 37]), (np.float64, [-315, -200, 39, 307])]
 )
 @pytest.mark.parametrize("qubits", [2, 9, 17, 19])
-@pytest.mark.parametrize("multiprocessors", ["1", "999"])
+@pytest.mark.parametrize("multiprocessors", ["1", "9", "999"])
 def test_amplitude_at_extreme_scales(
     backend, precision, place, dtype, powers, qubits, multiprocessors, monkeypatch
 ):
@@ -137,3 +137,15 @@ def test_rows_in_many_chunks(engine):
     rows[[1500, 2200]] = 0
     with pytest.raises(qdp.InvalidInputError, match="row 1500: all values are zero"):
         engine.encode(rows)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("qubits", [20, 23])
+def test_a_bad_row_among_long_ones(qubits):
+    engine, rows = qdp.QdpEngine(backend="cuda"), torch.rand(5, 1 << qubits, device="cuda")
+    alone = engine.encode(rows[4:]).to_torch()
+    for value in (0, np.nan, np.inf):
+        rows[2], rows[2, -1] = 0, value
+        with pytest.raises(qdp.InvalidInputError, match="row 2"):
+            engine.encode(rows)
+        assert torch.equal(engine.encode(rows, validate=False).to_torch()[4:], alone)

@@ -1,25 +1,8 @@
 // The normalise family. Threads hold a row in registers while they sum its squares, so it is read once.
 // Sums are taken in double, in an order that depends on the row's size and never on the batch.
 #include "normalise.cuh"
+#include "normalise_teams.cuh"
 #include "sums.cuh"
-
-// The sum over a team that is no cluster. Rounds alternate between two sets of slots, and a sum's sign bit, which
-// is otherwise unused, tells this round's value from the one of two rounds ago.
-INLINE double team_sum(const Normalise& p, double own, u32 round, double* partial) {
-  constexpr u64 SIGN = 1ull << 63;
-  const u64 tag = round & 2 ? 0 : SIGN;
-  volatile u64* slots = p.exchange + (round & 1) * gridDim.x;
-  const u32 leader = blockIdx.x / p.team * p.team;
-  if (threadIdx.x == 0) slots[blockIdx.x] = (__double_as_longlong(own) & ~SIGN) | tag;
-  double sum = 0;
-  for (u32 member = threadIdx.x; member < p.team; member += THREADS) {
-    u64 bits;
-    do bits = slots[leader + member];
-    while ((bits & SIGN) != tag);
-    sum += __longlong_as_double(bits & ~SIGN);
-  }
-  return block_sum(sum, THREADS, partial);
-}
 
 constexpr int SHORT_ROWS = 4;
 
@@ -52,88 +35,78 @@ INLINE void normalise_short(const Batch& batch, const Normalise& p) {
   }
 }
 
-// Longer rows: a thread holds 128 bytes of one row. A block with several tiles sums them first to last and
-// stores them last to first. It stashes them in shared memory where there is room, and else reads them again.
+// Longer rows: a thread holds 128 bytes of one row, which a cluster of blocks may share. A block with several tiles
+// sums them first to last and stores them last to first. It stashes them in shared memory where there is room, and
+// else reads them again.
 template <class Work, class Real, int PARTS>
 INLINE void normalise_long(const Batch& batch, const Normalise& p) {
   constexpr int AMPLITUDES = Unit<Real>::AMPLITUDES;
   constexpr int COUNT = 128 / (AMPLITUDES * PARTS * sizeof(Work));
-  __shared__ double partial[2][THREADS / 32];
+  __shared__ double partial[THREADS / 32];
   __shared__ ClusterSum<1> cluster;
   extern __shared__ __align__(16) char shared[];
   Held<Work, Real, PARTS, COUNT> held;
-  const u32 lanes = 1 << p.lane_bits, block_rows = THREADS >> p.lane_bits;
-  const u32 member = blockIdx.x % p.team, lane = threadIdx.x & (lanes - 1);
+  const u32 lanes = 1 << p.lane_bits, member = blockIdx.x % p.team, lane = threadIdx.x & (lanes - 1);
   const int step = lanes * AMPLITUDES;
   const int stored = min((1ull << batch.qubits) / step, u64(COUNT));
-  const bool clustered = p.team > 1 && !p.exchange;
+  const u64 row = (u64(blockIdx.x / p.team) * blockDim.x + threadIdx.x) >> p.lane_bits;
+  const bool live = row < batch.rows;
+  Norm<Work> norm;
+  double sum = 0;
+  bool summing = true;
   u32 round = 0;
-
-  for (u64 first = u64(blockIdx.x / p.team) * block_rows; first < batch.rows; first += u64(gridDim.x / p.team) * block_rows) {
-    const u64 row = first + (threadIdx.x >> p.lane_bits);
-    const bool live = row < batch.rows;
-    Norm<Work> norm;
-    double sum = 0;
-    bool summing = true;
-    for (int tile = 0; tile >= 0;) {
-      const i64 column = (i64(tile) * p.team + member) * step * COUNT + lane * AMPLITUDES;
-      const int given = live ? max(min(i64(batch.width) - column, i64(1) << 30), i64(0)) : 0;
-      auto* stash = reinterpret_cast<typename decltype(held)::Pack*>(shared) + tile * COUNT * THREADS + threadIdx.x;
-      if (!summing && tile < p.stashed) {
+  for (int tile = 0; tile >= 0;) {
+    const i64 column = (i64(tile) * p.team + member) * step * COUNT + lane * AMPLITUDES;
+    const int given = live ? max(min(i64(batch.width) - column, i64(1) << 30), i64(0)) : 0;
+    auto* stash = reinterpret_cast<typename decltype(held)::Pack*>(shared) + tile * COUNT * THREADS + threadIdx.x;
+    if (!summing && tile < p.stashed) {
 #pragma unroll
-        for (int j = 0; j < COUNT; ++j) held.units[j] = stash[j * THREADS];
-      } else {
-        held.load(batch, p, batch.input + i64(row) * batch.row_stride + column * batch.column_stride,
-                  step * batch.column_stride, [&](int j) { return given - j * step; });
-        if (norm.boost != 1) {
+      for (int j = 0; j < COUNT; ++j) held.units[j] = stash[j * THREADS];
+    } else {
+      held.load(batch, p, batch.input + i64(row) * batch.row_stride + column * batch.column_stride,
+                step * batch.column_stride, [&](int j) { return given - j * step; });
+      if (norm.boost != 1) {
 #pragma unroll
-          for (int j = 0; j < COUNT; ++j) held.multiply(j, norm.boost);
-        }
+        for (int j = 0; j < COUNT; ++j) held.multiply(j, norm.boost);
       }
-
-      if (summing) {
-        if (clustered && tile == 0) cluster.prepare(p.team, round);
-#pragma unroll
-        for (int j = 0; j < COUNT; ++j) sum = held.add_squares(j, sum);
-        if (tile < p.stashed) {
-#pragma unroll
-          for (int j = 0; j < COUNT; ++j) stash[j * THREADS] = held.units[j];
-        }
-        if (tile + 1 < p.tiles) {
-          ++tile;
-          continue;
-        }
-        sum = block_sum(sum, lanes, partial[0]);
-        if (clustered) {
-          double sums[] = {sum};
-          cluster.add(sums, p.team, round++);
-          sum = sums[0];
-        } else if (p.team > 1) {
-          sum = team_sum(p, sum, round++, partial[1]);
-        }
-        norm.set(batch, p, sum);
-        if (__syncthreads_or(live && norm.needs_boost())) {
-          sum = tile = 0;
-          continue;
-        }
-        if (live && lane == 0 && member == 0) norm.check(batch, p, row);
-        summing = false;
-      }
-
-      if (live && column >> batch.qubits == 0) {
-        const Work scale = norm.scale(p);
-        const Complex<Real> pad = norm.template pad<Real>(p, scale);
-        Complex<Real>* out = static_cast<Complex<Real>*>(batch.output) + (row << batch.qubits) + column;
-#pragma unroll
-        for (int j = 0; j < COUNT; ++j, out += step)
-          if (j < stored) store(out, held.scaled(j, given - j * step, scale, pad));
-      }
-      --tile;
     }
+
+    if (summing) {
+      if (p.team > 1 && tile == 0) cluster.prepare(p.team, round);
+#pragma unroll
+      for (int j = 0; j < COUNT; ++j) sum = held.add_squares(j, sum);
+      if (tile < p.stashed) {
+#pragma unroll
+        for (int j = 0; j < COUNT; ++j) stash[j * THREADS] = held.units[j];
+      }
+      if (tile + 1 < p.tiles) {
+        ++tile;
+        continue;
+      }
+      double sums[] = {block_sum(sum, lanes, partial)};
+      if (p.team > 1) cluster.add(sums, p.team, round++);
+      norm.set(batch, p, sums[0]);
+      if (__syncthreads_or(live && norm.needs_boost())) {
+        sum = tile = 0;
+        continue;
+      }
+      if (live && lane == 0 && member == 0) norm.check(batch, p, row);
+      summing = false;
+    }
+
+    if (live && column >> batch.qubits == 0) {
+      const Work scale = norm.scale(p);
+      const Complex<Real> pad = norm.template pad<Real>(p, scale);
+      Complex<Real>* out = static_cast<Complex<Real>*>(batch.output) + (row << batch.qubits) + column;
+#pragma unroll
+      for (int j = 0; j < COUNT; ++j, out += step)
+        if (j < stored) store(out, held.scaled(j, given - j * step, scale, pad));
+    }
+    --tile;
   }
 }
 
-// Rows that the chip cannot hold take two launches. This is a thread's part of a tile in either.
+// Rows that neither a cluster nor a team can hold take two launches. This is a thread's part of a tile in either.
 template <class Work, class Real, int PARTS>
 struct HugeTile {
   static constexpr int AMPLITUDES = Unit<Real>::AMPLITUDES, COUNT = 128 / (AMPLITUDES * PARTS * sizeof(Work));
@@ -219,7 +192,7 @@ INLINE void normalise_scale(const Batch& batch, const Normalise& p) {
 
 #define NORMALISE(...) \
   KERNEL(short, 4, __VA_ARGS__) KERNEL(long, 3, __VA_ARGS__) KERNEL(sums, 4, __VA_ARGS__) \
-  KERNEL(check, 1, __VA_ARGS__) KERNEL(scale, 3, __VA_ARGS__)
+  KERNEL(check, 1, __VA_ARGS__) KERNEL(scale, 3, __VA_ARGS__) KERNEL(ahead, 2, __VA_ARGS__) KERNEL(spread, 2, __VA_ARGS__)
 
 NORMALISE(f32_f32, float, float, 1)
 NORMALISE(f64_f32, double, float, 1)

@@ -6,23 +6,26 @@
 struct Normalise {
   double pad[2];
   double tolerance;  // positive: leave rows unscaled, and require a norm this close to one
-  u64* exchange;     // a team's [2][gridDim.x], zeroed, or null for a cluster; with two passes, [row][3][team]
+  u64* exchange;     // for teams, [8][gridDim.x] and zeroed; with two passes, [row][3][team]
   u32 lane_bits;     // 2^lane_bits threads of a block share a row
   u32 team;          // this many blocks share a row; more than one need a cluster or a cooperative launch
   u32 tiles;         // tiles of a row that each block covers
   u32 packed;        // the input is dense `Work` or bytes, aligned for whole units
-  u32 stashed;       // so many of a block's first tiles wait in shared memory
+  u32 stashed;       // up to so many of a block's tiles wait in shared memory
 };
 static_assert(sizeof(Normalise) == 56);
+
+template <class Work, int COUNT>
+struct alignas(COUNT * sizeof(Work) < 16 ? COUNT * sizeof(Work) : 16) Values {
+  Work x[COUNT];
+};
 
 // COUNT units' worth of input in registers. `Work` holds any input value; PARTS is 2 for complex input.
 template <class Work, class Real, int PARTS, int COUNT>
 struct Held {
   static constexpr int AMPLITUDES = Unit<Real>::AMPLITUDES;
   static constexpr int VALUES = AMPLITUDES * PARTS;
-  struct alignas(VALUES * sizeof(Work) < 16 ? VALUES * sizeof(Work) : 16) Pack {
-    Work x[VALUES];
-  };
+  using Pack = Values<Work, VALUES>;
   Pack units[COUNT];
 
   // Unit j starts at from + j * step, and the input has its first `given(j)` amplitudes.

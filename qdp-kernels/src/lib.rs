@@ -47,6 +47,8 @@ pub const WHOLE_PRODUCT_BYTES: usize = 128;
 pub const SHORT_ROWS: u32 = 4;
 /// Bytes of input that each thread of [`NormaliseForm::Long`] holds.
 pub const HELD_BYTES: u32 = 128;
+/// The tiles that a block of [`NormaliseForm::Spread`] has in its registers.
+pub const HELD_TILES: usize = 3;
 /// The most blocks in a cluster.
 pub const MAX_CLUSTER: usize = 16;
 /// A block of [`Kernel::Layers`] has at most 2 to this power threads.
@@ -64,11 +66,13 @@ pub const MOMENTS: usize = 56;
 /// Bytes of input that each thread holds in the backward pass of the normalise family.
 pub const GRADIENT_HELD_BYTES: usize = 64;
 
-/// The forms of the normalise kernel. The last three together take a row that the chip cannot hold.
+/// The forms of the normalise kernel. `Ahead` and `Spread` run in teams, and the last three together take any other row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum NormaliseForm {
     Short,
     Long,
+    Ahead,
+    Spread,
     Sums,
     Check,
     Scale,

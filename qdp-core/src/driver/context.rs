@@ -179,7 +179,7 @@ impl Context {
                 Kernel::Layers { .. }
                     | Kernel::Gates { .. }
                     | Kernel::Gram { .. }
-                    | Kernel::Normalise { form: NormaliseForm::Long, .. }
+                    | Kernel::Normalise { form: NormaliseForm::Long | NormaliseForm::Spread, .. }
             ) {
                 let mut fixed = 0;
                 cuda!(cuFuncGetAttribute(
