@@ -19,6 +19,8 @@ READERS = {
 }
 PRELUDE = """
 import numpy as np, torch, qdp
+from qdp._loader.batches import _COPIED_BYTES
+_COPIED_BYTES["cuda"] = _COPIED_BYTES["cpu"][0], 1 << 20  # Else one copy would hold all rows.
 BACKEND = {backend!r}
 engine = qdp.QdpEngine(backend=BACKEND)
 x = torch.rand(8192, 1024, device={device!r}) + 1
@@ -151,3 +153,20 @@ def test_a_stream_lets_go_of_its_tensor(cpu):
     del x
     gc.collect()
     assert storage.expired()
+
+
+@pytest.mark.parametrize("width", [8, 1024, 8192])
+@pytest.mark.parametrize("is_pinned", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_copies_of_a_tensor_keep_its_values_and_row_numbers(engine, width, is_pinned):
+    x = torch.tensor(rows_for("amplitude", 13, 1100)[:, :width])
+    x = x.pin_memory() if is_pinned else x
+    loader = qdp.QuantumDataLoader().backend(engine.backend).source(x, labels=np.arange(len(x)))
+    for _ in range(2):
+        states, labels = zip(*loader, strict=True)
+        for batch, rows in zip(states, labels, strict=True):
+            assert_states(batch, "amplitude", x[rows])
+        x[700] *= 1e100
+        loader.shuffle()
+    x[1050, 1] = np.nan
+    with pytest.raises(qdp.InvalidInputError, match="row 1050"):
+        list(loader)

@@ -419,3 +419,15 @@ def test_at_most_four_batches_are_held(backend):
     for batch in loader:
         batch.to_torch().abs().sum().item()
     assert loader._engine().memory_stats().peak_bytes < 4.01 * batch.nbytes
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_wide_rows_leave_it_at_four_batches(backend, dtype):
+    """Such a row takes as much as its state, or twice as much."""
+    rows = np.asfortranarray(np.random.default_rng(0).random((1280, 4096)).astype(dtype))
+    loader, engine = QuantumDataLoader().backend(backend).source(rows), qdp.QdpEngine(backend=backend)
+    expected = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    for batches, maker in [(loader, loader._engine()), (engine.stream(rows, batch_size=64), engine)]:
+        for start, batch in zip(range(0, 1280, 64), batches, strict=True):
+            assert np.allclose(batch.to_numpy(), expected[start : start + 64], atol=1e-7)
+        assert maker.memory_stats().peak_bytes <= 4 * batch.nbytes

@@ -82,6 +82,11 @@ impl Feed {
         detached(py, || self.0.lock().map(|mut feed| feed.submit(dataset.0.clone(), order(rows, blocks))))
     }
 
+    fn submit_copy(&self, data: &Bound<PyAny>) -> PyResult<()> {
+        let (py, data) = (data.py(), data::extract(data)?);
+        detached(py, || self.0.lock()?.submit_copy(data, &interrupt))
+    }
+
     fn next_batch(&self, py: Python) -> PyResult<(State, Option<Py<PyAny>>)> {
         let (states, labels) = detached(py, || self.0.lock()?.next_batch(&interrupt))?;
         Ok((State(states), labels.map(|labels| to_python(py, labels)).transpose()?))

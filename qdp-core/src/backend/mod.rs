@@ -10,9 +10,9 @@ use std::sync::Arc;
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::base::workers::{Interrupt, Workers};
-use crate::memory::array::{Array, Device, Place};
+use crate::memory::array::{Array, Device, Place, element_count};
 use crate::memory::pool::{Memory, MemoryStats, Pool};
-use crate::memory::staging::Staging;
+use crate::memory::staging::{Staging, chunk_rows};
 use crate::memory::state::{State, array_in};
 use crate::program::plan::Plan;
 
@@ -37,7 +37,27 @@ pub(crate) struct Task<'a> {
 /// stream. With one, a call that never waits can be captured in a CUDA graph.
 pub type Allocator<'a> = &'a (dyn Fn(usize) -> Result<Array> + Sync);
 
+/// The most that a back end keeps for [`Backend::room_for_copy`].
+const COPIES_BYTES: usize = 128 << 20;
+
+fn host_array<M: Memory>(pool: &Arc<Pool<M>>, shape: [usize; 2], dtype: Dtype) -> Result<Array> {
+    Ok(array_in(pool.take(element_count(shape)? * dtype.size())?.0, Device::Cpu, &shape, dtype))
+}
+
+/// To spare less memory than this is not worth another chunk.
+const LEAST_CHUNK_BYTES: usize = 64 << 10;
+
 impl Task<'_> {
+    /// The most rows of `dtype` in a chunk, on a device that stages so many `chunks` at once.
+    pub fn chunk_rows(&self, dtype: Dtype, chunks: usize) -> usize {
+        let (row_bytes, rows) = ((self.plan.width * dtype.size()).max(1), self.rows.len());
+        let allowed = (self.plan.staged_share * rows as f64 * self.plan.state_bytes() as f64) as usize;
+        if rows.saturating_mul(row_bytes) <= allowed {
+            return chunk_rows(row_bytes);
+        }
+        ((allowed / chunks).max(LEAST_CHUNK_BYTES) / row_bytes).clamp(1, chunk_rows(row_bytes))
+    }
+
     /// Memory for the result, and the fence that writing it must wait for.
     fn allocate<M: Memory>(&self, pool: &Arc<Pool<M>>, device: Device) -> Result<(Array, Option<M::Fence>)> {
         let bytes = self.rows.len() as u128 * self.plan.result_bytes() as u128;
@@ -91,6 +111,9 @@ pub(crate) trait Backend: Send + Sync {
     fn check_room(&self, bytes: u128) -> Result<()>;
     /// Fails unless a plan may ask for tensor cores.
     fn check_tensor_cores(&self) -> Result<()>;
+    /// Memory on the host that this device reads quickly, for rows that are soon dropped and followed by as many.
+    /// It is used again, since zeroing new memory takes one thread longer than filling it takes them all.
+    fn room_for_copy(&self, shape: [usize; 2], dtype: Dtype) -> Result<Array>;
     /// Begins a task whose input is at `input`, and allocates its result unless `out` is given.
     fn start<'a>(&'a self, task: &'a Task, input: Place, out: Option<Array>) -> Result<Box<dyn Job + 'a>>;
     /// The arrays have been checked against the plan.

@@ -9,16 +9,23 @@ use super::dataset::{Dataset, Order, Values, Window};
 use super::prefetch::{Prefetcher, receive};
 use super::request::Request;
 use crate::base::error::{Error, Result};
-use crate::base::workers::{Interrupt, pieces};
-use crate::io::input::{Input, load};
-use crate::memory::array::Device;
+use crate::base::workers::{Cancel, Interrupt, pieces};
+use crate::io::data::Data;
+use crate::io::input::{Input, load, read_into};
+use crate::io::selection::{Reading, Selection};
+use crate::memory::array::{Array, Device};
 use crate::memory::state::State;
+use crate::program::method::Method;
+use crate::program::plan::Plan;
 
 /// Threads that take turns at the batches, so that one uploads while another waits for its kernels.
 const ENCODERS: usize = 2;
 
 /// States, and their labels if the data set has any.
 pub type Labelled = (State, Option<Values>);
+
+/// With the qubits, if they are stated.
+type Encoding = (Method, Option<u32>);
 
 type Windows = Box<dyn FnMut(Interrupt) -> Result<Option<Window>> + Send>;
 
@@ -42,6 +49,30 @@ fn gather(engine: &Engine, input: Input, interrupt: Interrupt) -> Result<State> 
     State::of(load(&mut *source, &[all], dtype, &engine.workers, interrupt)?, Device::Cpu)
 }
 
+/// All rows, in the dtype that the engine's device would be sent. `encoding` tells what they are for.
+fn copy(engine: &Engine, data: Data, encoding: Option<&Encoding>, interrupt: Interrupt) -> Result<Array> {
+    let mut source =
+        Input::open(data, Reading { selection: &Selection::default(), batch: true }, &Cancel::default())?
+            .into_source();
+    let (given, width, all) = (source.layout().dtype, source.layout().width, 0..source.rows(usize::MAX)?);
+    // Rows that do not fit the encoding are refused when their turn comes.
+    let plan = |(method, qubits): &Encoding| {
+        Plan::new(&*method.fitted(width, *qubits).ok()?, *qubits, width, given, engine.precision).ok()
+    };
+    let on_gpu = encoding.filter(|_| engine.backend.device() != Device::Cpu);
+    let mut dtype = on_gpu.and_then(plan).and_then(|plan| plan.narrowed(given)).unwrap_or(given);
+    loop {
+        let mut array = engine.backend.room_for_copy([all.len(), width], dtype)?;
+        // SAFETY: the array is new.
+        let memory = unsafe { array.bytes_mut() }.unwrap_or_default();
+        let stretches = std::slice::from_ref(&all);
+        if read_into(memory, &mut *source, stretches, dtype, &engine.workers, interrupt)? || dtype == given {
+            return Ok(array);
+        }
+        dtype = given;
+    }
+}
+
 fn make(
     window: &Window,
     batch: Range<usize>,
@@ -62,6 +93,8 @@ pub struct Feed {
     orders: Option<mpsc::Sender<(Arc<Dataset>, Order)>>,
     batches: Prefetcher<Labelled>,
     process: u32,
+    engine: Engine,
+    encoding: Option<Encoding>,
 }
 
 impl Feed {
@@ -90,17 +123,26 @@ impl Feed {
         let encoders = ENCODERS.min(engine.workers().threads);
         let (engine, encoding) =
             (engine.clone(), request.map(|request| (request.method.clone(), request.qubits)));
+        let kept = (engine.clone(), encoding.clone());
         let make = move |(window, batch): (Arc<Window>, _), interrupt: Interrupt| {
             let work = |input| match encoding.clone() {
-                Some((method, qubits)) => {
-                    engine.encode_input(input, &Request { qubits, interrupt, ..Request::new(method) })
-                }
+                Some((method, qubits)) => engine.encode_ahead(
+                    input,
+                    &Request { qubits, interrupt, ..Request::new(method) },
+                    encoders,
+                ),
                 None => gather(&engine, input, interrupt),
             };
             make(&window, batch, work, interrupt)
         };
         let batches = Prefetcher::parallel(encoders, prefetch, claim, make)?;
-        Ok(Self { orders: Some(orders), batches, process: std::process::id() })
+        Ok(Self {
+            orders: Some(orders),
+            batches,
+            process: std::process::id(),
+            engine: kept.0,
+            encoding: kept.1,
+        })
     }
 
     /// Queues rows, which come out in batches of their own. A full batch is made of one order's rows alone.
@@ -108,6 +150,19 @@ impl Feed {
         if let Some(orders) = self.orders.as_ref().filter(|_| self.process == std::process::id()) {
             drop(orders.send((dataset, order)));
         }
+    }
+
+    /// As [`Self::submit`], for all rows of host data that can be read only during this call.
+    pub fn submit_copy(&mut self, data: Data, interrupt: Interrupt) -> Result<()> {
+        if self.process != std::process::id() {
+            return Err(Error::started_before_fork());
+        }
+        let array = copy(&self.engine, data, self.encoding.as_ref(), interrupt)?;
+        let (order, workers) =
+            (Order { rows: (0..array.rows()).collect(), blocks: None }, self.engine.workers());
+        let dataset = Dataset::open(Data::Array(array), &Selection::default(), true, workers, interrupt)?;
+        self.submit(Arc::new(dataset), order);
+        Ok(())
     }
 
     /// The next batch of the rows that were submitted. If none are left, this waits for more.

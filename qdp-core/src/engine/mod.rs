@@ -160,10 +160,17 @@ impl Engine {
         Ok((input, plan))
     }
 
-    pub(crate) fn encode_input(&self, input: Input, request: &Request) -> Result<State> {
+    fn encode_input(&self, input: Input, request: &Request) -> Result<State> {
         let _stage = trace::stage("encode");
         let (input, plan) = self.plan(input, request)?;
         self.encode_all(input, &plan, request)
+    }
+
+    /// Encodes one of a loader's batches, of which `at_once` are being made.
+    pub(crate) fn encode_ahead(&self, input: Input, request: &Request, at_once: usize) -> Result<State> {
+        let _stage = trace::stage("encode");
+        let (input, plan) = self.plan(input, request)?;
+        self.encode_all(input, &Plan { staged_share: 1.0 / at_once as f64, ..plan }, request)
     }
 
     fn encode_all(&self, mut input: Input, plan: &Plan, request: &Request) -> Result<State> {

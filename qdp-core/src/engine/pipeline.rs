@@ -10,7 +10,7 @@ use crate::io::array::ArrayRows;
 use crate::io::input::Input;
 use crate::io::sink::Sink;
 use crate::io::source::Source;
-use crate::memory::array::{Array, Place};
+use crate::memory::array::{Array, Device, Place};
 use crate::memory::staging::chunk_rows;
 use crate::memory::state::State;
 
@@ -22,12 +22,13 @@ pub(crate) fn run(
 ) -> Result<State> {
     let place = if let Input::Array(array) = input { array.place() } else { Place::HOST };
     let mut job = backend.start(task, place, out)?;
+    let chunks = if backend.device() == Device::Cpu { 1 } else { 2 };
     let fed = match input {
         Input::Array(array) => match job.encode_in_place(array)? {
             true => Ok(()),
-            false => feed(&mut *job, task, &mut ArrayRows::new(array.clone())),
+            false => feed(&mut *job, task, chunks, &mut ArrayRows::new(array.clone())),
         },
-        Input::Source(source) => feed(&mut *job, task, &mut **source),
+        Input::Source(source) => feed(&mut *job, task, chunks, &mut **source),
     };
     match fed {
         // A bad value in the rows before this one would be the first bad row.
@@ -37,11 +38,12 @@ pub(crate) fn run(
 }
 
 /// Stages each chunk and has it encoded. A GPU encodes one chunk while the next is read and uploaded.
-fn feed(job: &mut dyn Job, task: &Task, source: &mut dyn Source) -> Result<()> {
+fn feed(job: &mut dyn Job, task: &Task, chunks: usize, source: &mut dyn Source) -> Result<()> {
     let (width, given) = (task.plan.width, source.layout().dtype);
     let [mut dtype, full] = job.staged_dtypes(given);
     let row_bytes = width * given.size().max(full.size());
-    for (index, rows) in pieces(task.rows.clone(), chunk_rows(row_bytes)).enumerate() {
+    let step = chunk_rows(row_bytes).min(task.chunk_rows(dtype, chunks));
+    for (index, rows) in pieces(task.rows.clone(), step).enumerate() {
         if index > 0 {
             (task.interrupt)()?;
             job.poll()?;

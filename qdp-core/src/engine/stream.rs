@@ -75,7 +75,7 @@ impl StateStream {
             }
             other => other,
         };
-        let is_free = !input.is_bound();
+        let (is_free, plan) = (!input.is_bound(), Plan { staged_share: 1.0, ..plan });
         let mut batches = Box::new(Batches { engine, input, plan, size, done: 0, validate });
         Ok(Self(match is_free {
             true => Mode::Prefetched(Prefetcher::serial(move |interrupt| batches.next(interrupt))?),

@@ -118,12 +118,25 @@ pub(crate) fn load(
     workers: &Workers,
     interrupt: Interrupt,
 ) -> Result<Array> {
+    let shape = [stretches.iter().map(Range::len).sum(), source.layout().width];
+    let mut memory = zeroed(element_count(shape)? * dtype.size())?;
+    read_into(cast_slice_mut(&mut memory), source, stretches, dtype, workers, interrupt)?;
+    Ok(Array::over(memory, dtype, row_major(&shape, dtype)))
+}
+
+/// Returns whether `dtype` could hold every value.
+pub(crate) fn read_into(
+    memory: &mut [u8],
+    source: &mut dyn Source,
+    stretches: &[Range<usize>],
+    dtype: Dtype,
+    workers: &Workers,
+    interrupt: Interrupt,
+) -> Result<bool> {
     let (starts, width) = (starts(stretches.iter().map(Range::len)), source.layout().width);
-    let shape = [starts[stretches.len()], width];
-    let bytes = element_count(shape)? * dtype.size();
-    let mut memory = zeroed(bytes)?;
-    let (staging, out_of_range) = (HostStaging::new(cast_slice_mut(&mut memory)), AtomicBool::new(false));
-    let read = workers.run(source.effort(bytes), interrupt, |cancel| {
+    let (effort, out_of_range) = (source.effort(memory.len()), AtomicBool::new(false));
+    let staging = HostStaging::new(memory);
+    let read = workers.run(effort, interrupt, |cancel| {
         let sink = Sink::new(&staging, dtype, &out_of_range, cancel);
         stretches
             .iter()
@@ -131,5 +144,5 @@ pub(crate) fn load(
             .try_for_each(|(rows, start)| source.read(rows.clone(), sink.skip(start * width)))
     });
     read.map_err(|error| if error.row.is_some() { source.locate(error) } else { error })?;
-    Ok(Array::over(memory, dtype, row_major(&shape, dtype)))
+    Ok(!out_of_range.into_inner())
 }

@@ -10,6 +10,7 @@ use qdp_kernels::params::{self, MAX_AXES};
 use qdp_kernels::{Kernel, THREADS};
 
 use super::array::{Array, Axis, Device};
+use super::host::HostMemory;
 use super::pool::{Block, Memory, Pool};
 use super::state::array_in;
 use crate::base::dtype::Dtype;
@@ -93,10 +94,54 @@ pub(crate) fn upload_lasting(context: &'static Context, bytes: &[u8]) -> Result<
     own.stream.synchronize().map(|()| block)
 }
 
-/// Page-locked host memory, which the device reaches at the same address.
+/// Page-locked host memory, which the device reaches at the same address. Whoever lets the device read it waits for
+/// that before releasing it.
+pub(crate) struct PinnedMemory(pub &'static Context);
+
+impl Memory for PinnedMemory {
+    type Fence = ();
+
+    fn name(&self) -> String {
+        "pinned host memory".into()
+    }
+
+    fn total(&self) -> usize {
+        HostMemory.total()
+    }
+
+    fn available(&self) -> usize {
+        HostMemory.available()
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<usize>> {
+        let (_scope, mut address) = (self.0.enter()?, null_mut());
+        // SAFETY: the driver writes one address.
+        match unsafe { api::cuMemHostAlloc(&mut address, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP) } {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Ok(None),
+            result => check("cuMemHostAlloc", result).map(|()| Some(address as usize)),
+        }
+    }
+
+    unsafe fn free(&self, address: usize, _: usize) {
+        let context = self.0;
+        after_captures(Box::new(move || {
+            if let Ok(_scope) = context.enter() {
+                // SAFETY: the caller gives up the block, and the driver waits for the device's queued work.
+                unsafe { api::cuMemFreeHost(address as *mut _) };
+            }
+        }));
+    }
+
+    fn fence(&self) -> Option<()> {
+        Some(())
+    }
+}
+
+/// A block of it that belongs to no pool.
 pub(crate) struct Pinned {
     address: usize,
-    context: &'static Context,
+    bytes: usize,
+    memory: PinnedMemory,
 }
 
 impl Pinned {
@@ -105,24 +150,15 @@ impl Pinned {
     }
 
     pub fn new(context: &'static Context, bytes: usize) -> Result<Self> {
-        let mut address = null_mut();
-        // SAFETY: the driver writes one address.
-        match unsafe { api::cuMemHostAlloc(&mut address, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP) } {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(cannot_pin(bytes)),
-            result => check("cuMemHostAlloc", result).map(|()| Self { address: address as usize, context }),
-        }
+        let memory = PinnedMemory(context);
+        Ok(Self { address: memory.allocate(bytes)?.ok_or_else(|| cannot_pin(bytes))?, bytes, memory })
     }
 }
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        let Self { address, context } = *self;
-        after_captures(Box::new(move || {
-            if let Ok(_scope) = context.enter() {
-                // SAFETY: the memory is ours, and the driver waits for the device's queued work.
-                unsafe { api::cuMemFreeHost(address as *mut _) };
-            }
-        }));
+        // SAFETY: the block came from `allocate`, and is ours.
+        unsafe { self.memory.free(self.address, self.bytes) }
     }
 }
 

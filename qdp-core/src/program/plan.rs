@@ -23,6 +23,8 @@ pub(crate) struct Plan {
     pub precision: Precision,
     /// Hadamard transforms run on tensor cores.
     pub tensor_cores: bool,
+    /// The most memory that staged rows should take, as a share of their states'.
+    pub staged_share: f64,
     /// The largest valid magnitude of an angle or index.
     pub limit: f64,
     /// How often each pair acts, where phase layers derive their pairs' angles.
@@ -102,6 +104,7 @@ impl Plan {
             width,
             precision,
             tensor_cores: false,
+            staged_share: f64::INFINITY,
             limit: f64::MAX,
             pair_counts: [0; MAX_PAIRS],
         };

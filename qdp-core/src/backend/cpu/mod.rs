@@ -25,7 +25,7 @@ use self::gates::Circuit;
 use self::gates::angles::Weights;
 use self::real::Real;
 use self::rows::Rows;
-use super::{Backend, Backward, Gram, Job, Task};
+use super::{Backend, Backward, COPIES_BYTES, Gram, Job, Task, host_array};
 use crate::base::dtype::{Dtype, Precision};
 use crate::base::error::{Error, Result};
 use crate::base::trace;
@@ -40,11 +40,12 @@ use crate::program::gates::Gates;
 
 pub(crate) struct Cpu {
     pool: Arc<Pool<HostMemory>>,
+    copies: Arc<Pool<HostMemory>>,
 }
 
 impl Cpu {
     pub fn new(cache_limit: Option<usize>) -> Self {
-        Self { pool: Pool::new(HostMemory, cache_limit) }
+        Self { pool: Pool::new(HostMemory, cache_limit), copies: Pool::new(HostMemory, Some(COPIES_BYTES)) }
     }
 }
 
@@ -65,6 +66,7 @@ impl Backend for Cpu {
 
     fn empty_cache(&self) {
         self.pool.empty();
+        self.copies.empty();
     }
 
     fn check_room(&self, bytes: u128) -> Result<()> {
@@ -73,6 +75,10 @@ impl Backend for Cpu {
 
     fn check_tensor_cores(&self) -> Result<()> {
         Err(Error::device("a CPU has no tensor cores; use encode_batch, or backend=\"cuda\""))
+    }
+
+    fn room_for_copy(&self, shape: [usize; 2], dtype: Dtype) -> Result<Array> {
+        host_array(&self.copies, shape, dtype)
     }
 
     fn start<'a>(&'a self, task: &'a Task, _: Place, out: Option<Array>) -> Result<Box<dyn Job + 'a>> {

@@ -26,6 +26,8 @@ use crate::program::family::Family;
 
 /// Up to this much input goes up on the kernels' own stream, which saves two driver calls.
 const SMALL_UPLOAD_BYTES: usize = 1 << 20;
+/// Up to this much pinned input is staged like any other, in a call that will wait anyway.
+const SMALL_PINNED_BYTES: usize = 64 << 10;
 /// The input is checked by a kernel of its own if the result is this large, and this many times larger.
 /// The caller then waits for that kernel alone.
 const SEPARATE_CHECK: (usize, usize) = (16 << 20, 64);
@@ -193,8 +195,10 @@ impl<'a> CudaJob<'a> {
     fn encode_pinned_array(&mut self, input: &Array) -> Result<()> {
         self.wait = Wait::Everything;
         let row_bytes = input.width() * input.dtype().size();
-        pieces(self.task.rows.clone(), chunk_rows(row_bytes)).try_for_each(|rows| {
-            let chunk = self.next_chunk(rows.len() * row_bytes, self.lane().upload.stream)?;
+        pieces(self.task.rows.clone(), self.task.chunk_rows(input.dtype(), 2)).try_for_each(|rows| {
+            let is_all = rows == self.task.rows && rows.len() * row_bytes <= SMALL_UPLOAD_BYTES;
+            let writer = if is_all { self.stream } else { self.lane().upload.stream };
+            let chunk = self.next_chunk(rows.len() * row_bytes, writer)?;
             // SAFETY: the job waits for its streams before the caller has the array back.
             unsafe { chunk.send(input.slice(rows.clone()).address(), rows.len() * row_bytes)? };
             self.encode_staged(rows, input.dtype())
@@ -213,9 +217,10 @@ impl<'a> CudaJob<'a> {
 
 impl Job for CudaJob<'_> {
     fn encode_in_place(&mut self, input: &Array) -> Result<bool> {
+        let least = if self.task.validate { SMALL_PINNED_BYTES } else { SMALL_UPLOAD_BYTES };
         if input.place().device != Device::Cpu {
             self.encode_device_array(input).map(|()| true)
-        } else if input.bytes().is_some_and(|bytes| bytes.len() > SMALL_UPLOAD_BYTES && is_pinned(bytes)) {
+        } else if input.bytes().is_some_and(|bytes| bytes.len() > least && is_pinned(bytes)) {
             self.encode_pinned_array(input).map(|()| true)
         } else {
             Ok(false)

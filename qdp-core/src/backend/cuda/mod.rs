@@ -14,7 +14,8 @@ use qdp_kernels::Kernel;
 use self::job::CudaJob;
 use self::lane::Lane;
 use self::upload::Slots;
-use super::{Backend, Backward, Gram, Job, Task};
+use super::{Backend, Backward, COPIES_BYTES, Gram, Job, Task, host_array};
+use crate::base::dtype::Dtype;
 use crate::base::environment::limit_from_env;
 use crate::base::error::{Error, Result};
 use crate::base::sync::Mutex;
@@ -22,7 +23,8 @@ use crate::base::workers::{Interrupt, Workers};
 use crate::driver::context::{Context, Limits};
 use crate::driver::stream::Stream;
 use crate::memory::array::{Array, Device, Place};
-use crate::memory::device::DeviceMemory;
+use crate::memory::device::{DeviceMemory, PinnedMemory};
+use crate::memory::host::HostMemory;
 use crate::memory::pool::{Block, MemoryStats, Pool};
 
 /// The least shared memory of any supported GPU.
@@ -33,6 +35,8 @@ pub(crate) struct Cuda {
     limits: Limits,
     pool: Arc<Pool<DeviceMemory>>,
     slots: Slots,
+    /// Where pinned memory is limited, the slots have all of it.
+    copies: Option<Arc<Pool<PinnedMemory>>>,
     idle_lanes: Mutex<Vec<Lane>>,
 }
 
@@ -53,11 +57,13 @@ impl Cuda {
             cluster_blocks: limit_from_env(context.limits.cluster_blocks, "QDP_MAX_CLUSTER_BLOCKS", 1)?,
         };
         let pool = Pool::new(DeviceMemory(context), cache_limit);
+        let most_pinned = limit_from_env(usize::MAX, "QDP_MAX_PINNED_BYTES", 0)?;
         Ok(Self {
             context,
             limits,
             pool,
-            slots: Slots::new(context, threads, limit_from_env(usize::MAX, "QDP_MAX_PINNED_BYTES", 0)?),
+            slots: Slots::new(context, threads, most_pinned),
+            copies: (most_pinned == usize::MAX).then(|| Pool::new(PinnedMemory(context), Some(COPIES_BYTES))),
             idle_lanes: Mutex::default(),
         })
     }
@@ -93,6 +99,7 @@ impl Backend for Cuda {
     fn empty_cache(&self) {
         self.pool.empty();
         self.slots.clear();
+        self.copies.iter().for_each(|copies| copies.empty());
     }
 
     fn check_room(&self, bytes: u128) -> Result<()> {
@@ -108,6 +115,11 @@ impl Backend for Cuda {
                 "the tensor-core path needs compute capability 8.0 or later, and kernels built for this GPU; use encode_batch",
             )),
         }
+    }
+
+    fn room_for_copy(&self, shape: [usize; 2], dtype: Dtype) -> Result<Array> {
+        let pinned = self.copies.as_ref().and_then(|copies| host_array(copies, shape, dtype).ok());
+        pinned.map_or_else(|| host_array(&Pool::new(HostMemory, Some(0)), shape, dtype), Ok)
     }
 
     fn start<'a>(&'a self, task: &'a Task, input: Place, out: Option<Array>) -> Result<Box<dyn Job + 'a>> {

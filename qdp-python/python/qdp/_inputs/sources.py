@@ -140,12 +140,8 @@ class TensorSource(IndexedSource):
             tensor = self._data
         return native.Picked(tensors.borrow_values(tensor), rows.tobytes()), None
 
-    def copied(self, rows: Rows) -> NativeSource:
-        """These rows in memory of our own, which any thread may read at any time."""
-        return NativeSource(self.lend(rows)[0], EVERYTHING, self._threads)
-
     def read(self, rows: Rows, blocks: Blocks | None) -> tuple[Any, None]:
-        return self.copied(rows).stretch(0, len(rows)), None
+        return NativeSource(self.lend(rows)[0], EVERYTHING, self._threads).stretch(0, len(rows)), None
 
     stretch = Source.stretch
 

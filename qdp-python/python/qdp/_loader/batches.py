@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import itertools
 import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
-from qdp._errors import renumbering
+from qdp._errors import InvalidInputError, renumbered, renumbering
 from qdp._inputs.sources import NativeSource, TensorSource, as_labels
 from qdp._loader.order import Window
 from qdp._tensor import QuantumTensor
@@ -28,35 +25,45 @@ if TYPE_CHECKING:
 Batch: TypeAlias = "tuple[QuantumTensor, NDArray[Any] | None, Rows]"
 
 #: The core is told of this many windows beyond the current one, so that it never waits for Python.
+#: Of a tensor's copies, one is enough.
 _WINDOWS_AHEAD = 2
 #: By back end, about how much of a tensor is copied at a time, and the largest batch that is copied. A larger
 #: one is quicker to encode where it is.
-COPIED_BYTES = {"cpu": (1 << 20, 64 << 10), "cuda": (8 << 20, 8 << 20)}
+_COPIED_BYTES = {"cpu": (1 << 20, 64 << 10), "cuda": (32 << 20, 32 << 20)}
+#: That holds for a smaller one too, if it is in one piece of pinned memory.
+_PINNED_BYTES = 1 << 20
 
-#: A data set, what to take of it, and the numbers of those rows in the source.
-_Piece: TypeAlias = "tuple[native.Dataset, Window, Rows]"
+
+def can_prefetch(backend: str, source: Source, size: int, is_shuffled: bool) -> bool:
+    if not isinstance(source, TensorSource):
+        return isinstance(source, NativeSource)
+    batch = source.row_bytes * size
+    return batch <= _COPIED_BYTES[backend][1] and (
+        batch <= _PINNED_BYTES or is_shuffled or not source.sample().is_pinned()
+    )
 
 
-def _pieces(
-    source: NativeSource | TensorSource, windows: Iterator[Window], size: int, copied: int
-) -> Iterator[_Piece]:
+def _submitted(
+    feed: native.Feed, source: Source, windows: Iterator[Window], size: int, backend: str
+) -> Iterator[Rows]:
     """The core's threads never see a tensor. Its rows are copied for them when this iterator is advanced."""
     for rows, blocks in windows:
         if isinstance(source, NativeSource):
-            yield source.dataset, Window(rows, blocks), rows
+            feed.submit(source.dataset, rows.tobytes(), blocks)
+            yield rows
             continue
-        step = max(copied // max(source.row_bytes * size, 1), 1) * size
+        step = max(_COPIED_BYTES[backend][0] // max(source.row_bytes * size, 1), 1) * size
         for start in range(0, len(rows), step):
-            part = rows[start : start + step]
-            yield source.copied(part).dataset, Window(np.arange(len(part)), None), part
+            feed.submit_copy(source.lend(part := rows[start : start + step])[0])
+            yield part
 
 
 def prefetched(
     feed: native.Feed,
-    source: NativeSource | TensorSource,
+    source: Source,
     windows: Iterator[Window],
     size: int,
-    copied: int,
+    backend: str,
     keep: Callable[[], object],
 ) -> Generator[Batch, None, None]:
     """Batches that the core's threads make ahead, from this call on.
@@ -64,14 +71,11 @@ def prefetched(
     Once the last has been made, the feed is idle and `keep` is called. Any other end closes it.
     """
 
-    def submit(piece: _Piece) -> Rows:
-        dataset, window, rows = piece
-        feed.submit(dataset, window.rows.tobytes(), window.blocks)
-        return rows
-
     def take(rows: Rows, start: int) -> Batch:
-        with renumbering(rows.item) if isinstance(source, TensorSource) else contextlib.nullcontext():
+        try:
             states, labels = feed.next_batch()
+        except InvalidInputError as error:
+            raise (renumbered(error, rows.item) if isinstance(source, TensorSource) else error) from None
         return (
             QuantumTensor(states),
             None if labels is None else as_labels(labels),
@@ -83,7 +87,7 @@ def prefetched(
         try:
             while waiting:
                 rows = waiting.popleft()
-                waiting.extend(itertools.islice(submitted, _WINDOWS_AHEAD - len(waiting)))
+                waiting.extend(itertools.islice(submitted, ahead - len(waiting)))
                 for start in range(0, len(rows), size):
                     made = [take(rows, start)]
                     if is_idle := not waiting and start + size >= len(rows):
@@ -93,7 +97,8 @@ def prefetched(
             if not is_idle:
                 feed.close()
 
-    submitted = map(submit, _pieces(source, windows, size, copied))
+    ahead = 1 if isinstance(source, TensorSource) else _WINDOWS_AHEAD
+    submitted = _submitted(feed, source, windows, size, backend)
     waiting = collections.deque(itertools.islice(submitted, 1))
     return batches()
 

@@ -28,7 +28,7 @@ from qdp._inputs.paths import AnchoredPath, anchored, is_path
 from qdp._inputs.selection import Columns, Name, Selection, column_name, column_names
 from qdp._loader import labels as label_arrays
 from qdp._loader import stored
-from qdp._loader.batches import COPIED_BYTES, Batch, as_tensor, direct, prefetched
+from qdp._loader.batches import Batch, as_tensor, can_prefetch, direct, prefetched
 from qdp._loader.epochs import Epochs, Pass, Place, TrainerHook
 from qdp._loader.fingerprint import fingerprints
 from qdp._loader.order import Order, Window
@@ -308,12 +308,8 @@ class QuantumDataLoader:
             windows = (Window(window.rows % len(source), None) for window in windows)
 
         engine, qubits = self._engine(), self._stated_qubits()
-        copied, largest = COPIED_BYTES.get(engine.backend, (0, 0))
-        is_large = isinstance(source, sources.TensorSource) and source.row_bytes * self._size > largest
-        if (
-            isinstance(engine._driver, NativeDriver)
-            and isinstance(source, sources.NativeSource | sources.TensorSource)
-            and not is_large
+        if isinstance(engine._driver, NativeDriver) and can_prefetch(
+            engine.backend, source, self._size, self._shuffle
         ):
             # Starting threads takes as long as several batches, so a whole pass leaves its own to the next.
             settings = (
@@ -325,7 +321,7 @@ class QuantumDataLoader:
             )
             feed = self._kept("feed", (engine, *settings), functools.partial(engine._driver.feed, *settings))
             keep = functools.partial(self._opened.update, feed=self._opened.pop("feed"))
-            made = prefetched(feed, source, windows, self._size, copied, keep)
+            made = prefetched(feed, source, windows, self._size, engine.backend, keep)
         else:
             self._kept("feed", (), lambda: None)  # An idle one would hold on to the former engine.
             encode = functools.partial(engine.encode_batch, num_qubits=qubits, encoding_method=self._method)
