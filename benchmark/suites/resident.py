@@ -36,6 +36,7 @@ def workload(
     real: torch.dtype,
     validate: bool,
     tensor_cores: bool = False,
+    is_small: bool = False,
 ) -> Workload:
     rows, precision = random_rows(method, qubits, count, real, setup.device), str(real).removeprefix("torch.")
     states = torch.empty(count, 1 << qubits, dtype=real.to_complex(), device=setup.device)
@@ -75,7 +76,7 @@ def workload(
     }
     error = checker(method, rows, qubits, setup.device, states.dtype)
     tolerance = TENSOR_CORE_BOUND[real] if tensor_cores else TOLERANCE[states.dtype]
-    if method != "amplitude":
+    if method != "amplitude" or is_small:  # A small call is bound by no memory.
         return Workload(contenders, error, tolerance, lambda: parts.fill_(1))
     # Amplitude encoding also reads half as much as it writes.
     source = torch.ones_like(parts)
@@ -145,7 +146,14 @@ def small_batches(setup: Setup) -> Iterator[Case]:
             [(8, 32)] if setup.quick else [(4, 32), (8, 32), (10, 64), (14, 64), (16, 64), (18, 64)]
         ):
             prepare = functools.partial(
-                workload, setup, method, qubits, count, torch.float32, method != "basis"
+                workload,
+                setup,
+                method,
+                qubits,
+                count,
+                torch.float32,
+                method != "basis",
+                is_small=qubits <= 10,
             )
             is_timed = setup.device == "cuda" and qubits == 10
             yield Case(
