@@ -56,9 +56,9 @@ def _reversed_columns(width: int, folder: Path) -> tuple[Path, list[str]]:
     return _ipc(table := _scalars(100, width), folder, "uncompressed"), table.column_names[::-1]
 
 
-def _csv_files(count: int, folder: Path) -> Path:
+def _csv_files(count: int, folder: Path, rows: int = 30) -> Path:
     for number in range(count):
-        _scalars(30, 16).to_pandas().to_csv(folder / f"{number}.csv", index=False)
+        _scalars(rows, 16).to_pandas().to_csv(folder / f"{number}.csv", index=False)
     return folder
 
 
@@ -94,6 +94,9 @@ def _jobs(device: str) -> list[Job]:
             qdp.QuantumDataLoader(batch_size=256).backend(device).source(data).shuffle(buffer_rows), 0
         )
 
+    def labelled(data: Any) -> None:
+        collections.deque(qdp.QuantumDataLoader().backend(device).source(data, labels="c0"), 0)
+
     def refused(data: Any) -> None:
         try:
             engine.encode(data)
@@ -104,6 +107,7 @@ def _jobs(device: str) -> list[Job]:
     def with_pandas(folder: Path) -> Any:
         return pd.concat(map(pd.read_csv, sorted(folder.iterdir()))).to_numpy()
 
+    longer_csv_files = functools.partial(_csv_files, rows=1000)
     return [
         Job("Rows of 256 values, NumPy", 20_000, lambda count, _: _rows(count), engine.encode),
         Job("Rows of 16 values, lists", 20_000, lambda count, _: _rows(count, 16).tolist(), engine.encode),
@@ -138,7 +142,10 @@ def _jobs(device: str) -> list[Job]:
         ),
         Job("Columns of a CSV file that ends in text, refused", 200, _ending_in_text, refused),
         Job("CSV files of 30 rows", 200, _csv_files, engine.encode),
+        Job("The same, through a loader with labels", 200, _csv_files, labelled),
         Job("The same, read by pandas", 200, _csv_files, with_pandas),
+        Job("CSV files of 1000 rows", 10, longer_csv_files, engine.encode),
+        Job("The same, read by pandas", 10, longer_csv_files, with_pandas),
         Job("PNG files of 28 × 28, shuffled", 1000, _images, functools.partial(shuffled, buffer_rows=256)),
     ]
 
@@ -158,7 +165,7 @@ def table(setup: Setup) -> list[str]:
         "|---|--:|--:|--:|--:|",
     ]
     for job in _jobs(setup.device):
-        count = job.usual // 100 if setup.quick else job.usual
+        count = max(job.usual // 100, 1) if setup.quick else job.usual
         few, many = timed(job, count), timed(job, 10 * count)
         lines.append(f"| {job.name} | {count} | {few:.1f} | {many:.1f} | {many / few:.1f} |")
     return lines

@@ -23,8 +23,8 @@ use crate::base::workers::{Cancel, collect};
 /// Single rows are looked up in at most this many files, which must all stay open.
 const MAX_OPEN_FILES: usize = 128;
 /// A file that is counted by reading it is counted at once if it is this small, which spares opening it again.
-const SMALL_FILE_BYTES: u64 = 64 << 10;
-const SMALL_FILE_ROWS: usize = 1 << 14;
+const SMALL_FILE_BYTES: u64 = 1 << 20;
+const SMALL_FILE_ROWS: usize = 1 << 16;
 
 /// How every file is opened.
 struct Recipe {

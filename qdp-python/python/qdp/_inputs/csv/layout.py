@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from qdp._errors import FileFormatError
-from qdp._inputs.csv.records import parsed
+from qdp._inputs.csv.records import stripped
 from qdp._inputs.paths import CsvFile
 from qdp._inputs.selection import Name
 
@@ -71,8 +71,7 @@ class _Split(NamedTuple):
 
 
 def _split(lines: list[str], delimiter: str) -> _Split:
-    found = parsed(lines, delimiter, False)
-    records = [(end, [*map(str.strip, cells)]) for end, cells in found if cells is not None]
+    records = stripped(lines, delimiter)
     numbers = collections.Counter(dict.fromkeys((len(record) for _, record in reversed(records)), 0))
     for _, record in records if len(numbers) > 1 else ():
         numbers[len(record)] += _numbers(record)

@@ -1,4 +1,4 @@
-"""Cuts text into records and cells. Python's `csv` module parses, and Arrow splits text that has no quote."""
+"""Cuts text into records and cells. Python's `csv` module parses, and text without quotes is only split."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def read_line(file: TextIO) -> str:
     return line
 
 
-def parsed(lines: list[str], delimiter: str, strict: bool) -> Iterator[tuple[int, list[str] | None]]:
+def _parsed(lines: list[str], delimiter: str, strict: bool) -> Iterator[tuple[int, list[str] | None]]:
     """Each record, or None for a blank line, with the number of lines up to its end."""
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
     blanks = _blanks(delimiter)
@@ -40,12 +40,23 @@ def parsed(lines: list[str], delimiter: str, strict: bool) -> Iterator[tuple[int
     )
 
 
+def stripped(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
+    """The same without blank lines, and with no space around a cell."""
+    blanks = _blanks(delimiter)
+    found: Iterator[tuple[int, list[str] | None]] = (
+        _parsed(lines, delimiter, False)
+        if delimiter == " " or '"' in "".join(lines)
+        else ((end, line.split(delimiter)) for end, line in enumerate(lines, 1) if line.strip(blanks))
+    )
+    return [(end, [*map(str.strip, cells)]) for end, cells in found if cells is not None]
+
+
 def _quoted_records(text: str, file: TextIO, delimiter: str) -> list[list[str] | None]:
     """The records of `text`, which grows if it ends inside quotes."""
     is_mended = False
     while True:
         try:
-            return [cells for _, cells in parsed(io.StringIO(text, newline="").readlines(), delimiter, True)]
+            return [cells for _, cells in _parsed(io.StringIO(text, newline="").readlines(), delimiter, True)]
         except csv.Error as error:
             if "end of data" in str(error) and (more := file.read(_BLOCK) + read_line(file)):
                 text, is_mended = text + more, False

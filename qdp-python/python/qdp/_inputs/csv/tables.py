@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 
 from qdp._errors import BadRow
-from qdp._inputs.csv.values import Table
+from qdp._inputs.csv.values import COLUMN_BYTES, Table
 from qdp._inputs.paths import CsvFile
 from qdp._inputs.selection import Selection
 
-#: The most that is kept of small files, and what Arrow takes for a column beside its values.
-_KEPT_BYTES, _COLUMN_BYTES = 64 << 20, 512
+#: The most that is kept of layouts and of small files.
+_KEPT_BYTES = 64 << 20
 
 
 class Tables:
@@ -25,8 +25,8 @@ class Tables:
         #: Finding one takes a pass over the file.
         self._label_types: dict[str, pa.DataType] = {}
         self._kept: dict[tuple[object, ...], list[pa.RecordBatch]] = {}
-        #: Those whose labels have been read, and whose features come next.
-        self._small: dict[str, Table] = {}
+        #: Those that will be opened again. The features of a small one come after its labels.
+        self._known: dict[str, Table] = {}
         self._room = _KEPT_BYTES
 
     def batches(
@@ -34,10 +34,12 @@ class Tables:
     ) -> Iterator[pa.RecordBatch]:
         if kept := self._kept.get(key := (path, as_labels, columns and (*columns,), *excluded)):
             return iter(kept)
-        table = self._small.pop(path, None) or Table(path, self._options or CsvFile(path), self._selection)
+        if table := self._known.pop(path, None):
+            self._room += table.kept_bytes
+        table = table or Table(path, self._options or CsvFile(path), self._selection)
         label = str(self._selection.label)
-        if as_labels and table.is_small and self._room > 0:
-            self._small[path] = table
+        if (as_labels or not table.is_small) and self._room > 0:
+            self._known[path] = table
             self._room -= table.kept_bytes
         read: Callable[[], Iterator[pa.RecordBatch]] = functools.partial(table.features, columns, excluded)
         if as_labels:
@@ -48,6 +50,6 @@ class Tables:
             with contextlib.suppress(BadRow):  # It is raised again when its turn comes.
                 types, *rest = read()
                 self._kept[key] = kept = rest if rest and rest[0].schema == types.schema else [types, *rest]
-                self._room -= sum((8 * len(batch) + _COLUMN_BYTES) * batch.num_columns for batch in kept)
+                self._room -= sum((8 * len(batch) + COLUMN_BYTES) * batch.num_columns for batch in kept)
                 return iter(kept)
         return read()

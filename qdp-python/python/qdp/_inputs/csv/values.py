@@ -24,6 +24,9 @@ from qdp._inputs.selection import INDEX_PREFIXES, Selection
 
 #: The layout is found in at least this many lines and this many characters.
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 50, 1 << 16
+_SMALL_BYTES = 1 << 20
+#: About what a column takes beside its values.
+COLUMN_BYTES = 512
 _CODECS = {".gz": "gzip", ".zst": "zstd"}
 _BLANK_LINE = (
     'it is a blank line, which in a single column is a null; remove it, or set null_handling="fill_zero"'
@@ -50,10 +53,12 @@ class Table:
 
     def __init__(self, path: str, options: CsvFile, selection: Selection) -> None:
         self._path, self._options, self._selection = path, options, selection
+        self._codec = _CODECS.get(os.path.splitext(path)[1].lower())
         with self._opened() as (file, head):
             self._layout = layout.find(head, options, selection.names)
-            #: The sample was all of it, so its records are kept.
-            self.is_small = sum(map(len, head)) <= _SAMPLE_CHARACTERS or len(head) <= _SAMPLE_LINES
+            is_sampled = sum(map(len, head)) <= _SAMPLE_CHARACTERS or len(head) <= _SAMPLE_LINES
+            #: Its records are kept.
+            self.is_small = is_sampled or (not self._codec and os.path.getsize(path) <= _SMALL_BYTES)
             self._kept = [*self._blocks_of(file, head)] if self.is_small else []
         self._width = width = len(self._layout.kinds)
         if self._layout.has_spare and not any(
@@ -69,12 +74,12 @@ class Table:
 
     @property
     def kept_bytes(self) -> int:
-        return sum(block.nbytes for block in self._kept)
+        return sum(block.nbytes for block in self._kept) + COLUMN_BYTES * self._width
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, list[str]]]:
         """The file, and its first lines, which have been taken from it."""
-        codec = _CODECS.get(os.path.splitext(self._path)[1].lower())
+        codec = self._codec
         try:
             stream = pa.input_stream(self._path, codec) if codec else open(self._path, "rb")  # noqa: SIM115
             with io.TextIOWrapper(stream, self._options.text_encoding, newline="") as file:
