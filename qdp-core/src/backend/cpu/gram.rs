@@ -18,9 +18,11 @@ use crate::memory::array::Array;
 /// could put a fidelity off by more than 1e-5.
 const SIDE: usize = 192;
 const DEPTH: usize = 96;
-/// Fewer tiles than this are cut along their rows, into parts of at least so many reals.
+/// Fewer tiles than this are cut along their rows, into parts of at least so many reals, or of so many
+/// products of them if that is shorter.
 const ENOUGH_TASKS: usize = 64;
 const LEAST_PART: usize = 128 * DEPTH;
+const LEAST_PRODUCTS: usize = 1 << 21;
 /// A tile with no more rows or columns is not worth packing. Each pair of rows is then summed by itself, in so many
 /// lanes.
 const FEW: usize = 6;
@@ -184,7 +186,9 @@ impl Tile<'_> {
             let right = &mut right[..stretch.len()];
             for (panel, first) in self.columns.clone().step_by(N / self.sums_in_an_entry()).enumerate() {
                 self.pack(first, stretch.clone(), right);
-                for (left, sums) in left.as_chunks::<M>().0.iter().zip(sums.chunks_exact_mut(M * stride)) {
+                let end = if self.is_square { first + N / self.sums_in_an_entry() } else { self.rows.end };
+                let above = left.as_chunks::<M>().0.iter().take((end - self.rows.start).div_ceil(M));
+                for (left, sums) in above.zip(sums.chunks_exact_mut(M * stride)) {
                     let rows =
                         sums.chunks_exact_mut(stride).map(|row| &mut row.as_chunks_mut::<N>().0[panel]);
                     if self.form == Form::Points {
@@ -272,8 +276,9 @@ pub(super) fn run<T: Real>(gram: &Gram, cancel: &Cancel) -> Result<()> {
     };
     let width = reals::<T>(&gram.left, 0).len();
     let wanted = if form == Form::Points { 1 } else { ENOUGH_TASKS.div_ceil(tile_count(out)) };
-    let parts: Vec<_> =
-        pieces(0..width, width.div_ceil(wanted).max(LEAST_PART).next_multiple_of(DEPTH)).collect();
+    let least =
+        (LEAST_PRODUCTS / (out.rows().min(SIDE) * out.width().min(SIDE))).clamp(8 * DEPTH, LEAST_PART);
+    let parts: Vec<_> = pieces(0..width, width.div_ceil(wanted).max(least).next_multiple_of(DEPTH)).collect();
     each(tile_count(out), &|number| {
         let [rows, columns] = spans(out, number);
         let (row, column, side) = (rows.start, columns.start, columns.len());
