@@ -61,24 +61,30 @@ struct Member {
     return reinterpret_cast<const Word*>(batch.input + row * batch.row_stride + i64(column) * (PARTS * sizeof(Work)));
   }
 
+  // Calls `use(word of the thread, its place from the first, whether the row has it)`. Most tiles need no checks.
+  template <class Use>
+  INLINE void each_word(int tile, Use use) const {
+    const auto each = [&](int left) {
+#pragma unroll
+      for (int at = 0; at < COUNT * WORDS; ++at) use(at, at / WORDS * THREADS * WORDS + at % WORDS, left > at / WORDS * STEP);
+    };
+    if (column(tile) - threadIdx.x * AMPLITUDES + TILE <= u32(batch.width)) each(TILE);
+    else each(given(tile));
+  }
+
   template <bool IS_LAST>
   INLINE void load(Part& part, u32 row, int tile) const {
     const Word* from = input(row, column(tile));
-#pragma unroll
-    for (int at = 0; at < COUNT * WORDS; ++at) {
-      const Word* own = from + at / WORDS * THREADS * WORDS + at % WORDS;
-      const Word word = given(tile) <= at / WORDS * STEP ? Word{} : IS_LAST ? __ldcs(own) : __ldcg(own);
+    each_word(tile, [&](int at, int place, bool is_given) {
+      const Word word = !is_given ? Word{} : IS_LAST ? __ldcs(from + place) : __ldcg(from + place);
       memcpy(reinterpret_cast<char*>(part.units) + at * sizeof(Word), &word, sizeof(Word));
-    }
+    });
   }
 
   // Starts to copy a tile to shared memory, where `to` is the thread's first unit.
   INLINE void stash(Pack* to, u32 row, int tile) const {
     const Word* from = input(row, column(tile));
-#pragma unroll
-    for (int at = 0; at < COUNT * WORDS; ++at) {
-      const int place = at / WORDS * THREADS * WORDS + at % WORDS;
-      const bool is_given = given(tile) > at / WORDS * STEP;
+    each_word(tile, [&](int, int place, bool is_given) {
 #if __CUDA_ARCH__ >= 800
       asm volatile("{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once, 1.0;"
                    "cp.async.ca.shared.global.L2::cache_hint [%0], [%1], %2, %3, once; }"
@@ -89,7 +95,7 @@ struct Member {
 #else
       reinterpret_cast<Word*>(to)[place] = is_given ? __ldcs(from + place) : Word{};
 #endif
-    }
+    });
   }
 
   // It keeps the memory busy while the team meets.
@@ -188,7 +194,7 @@ INLINE void normalise_spread(const Batch& batch, const Normalise& p) {
 #endif
     _Pragma("unroll 4") for (int at = 0; at < (kept - HELD) * Own::COUNT; ++at)
       sum = typename Own::Single{{stash(HELD)[at * THREADS]}}.add_squares(0, sum);
-    if (tiles <= kept + 1) member.prefetch(row + member.row_step(), HELD % tiles);
+    if (tiles <= kept) member.prefetch(row + member.row_step(), HELD % tiles);
 #pragma unroll
     for (int tile = 0; tile < HELD; ++tile) sum = member.add_squares(held[tile], sum);
     TeamSum<0>::send(p, round, sum);
