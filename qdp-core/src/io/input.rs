@@ -17,8 +17,13 @@ use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use crate::base::workers::{Cancel, Interrupt, Workers};
 use crate::memory::array::{Array, Device, element_count, row_major};
-use crate::memory::host::zeroed;
+use crate::memory::host::{HostMemory, zeroed};
+use crate::memory::pool::Pool;
 use crate::memory::staging::HostStaging;
+use crate::memory::state::array_in;
+
+/// More rows than this get a mapping of their own. The allocator would hold on to a loader's last window.
+const ALLOCATED_BYTES: usize = 32 << 20;
 
 /// Opened data. An array stays one, so that a back end can read it in place.
 pub(crate) enum Input {
@@ -119,9 +124,16 @@ pub(crate) fn load(
     interrupt: Interrupt,
 ) -> Result<Array> {
     let shape = [stretches.iter().map(Range::len).sum(), source.layout().width];
-    let mut memory = zeroed(element_count(shape)? * dtype.size())?;
-    read_into(cast_slice_mut(&mut memory), source, stretches, dtype, workers, interrupt)?;
-    Ok(Array::over(memory, dtype, row_major(&shape, dtype)))
+    let bytes = element_count(shape)? * dtype.size();
+    if bytes <= ALLOCATED_BYTES {
+        let mut memory = zeroed(bytes)?;
+        read_into(cast_slice_mut(&mut memory), source, stretches, dtype, workers, interrupt)?;
+        return Ok(Array::over(memory, dtype, row_major(&shape, dtype)));
+    }
+    let mut array = array_in(Pool::new(HostMemory, Some(0)).take(bytes)?.0, Device::Cpu, &shape, dtype);
+    // SAFETY: the array is new.
+    let memory = unsafe { array.bytes_mut() }.expect("a new host array");
+    read_into(memory, source, stretches, dtype, workers, interrupt).map(|_| array)
 }
 
 /// Returns whether `dtype` could hold every value.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,10 @@ from qdp._inputs.readers import Reader
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+#: Any of our threads may read a stretch, and the C library keeps what each frees below the second size.
+#: So all but a small one ask for that much. What is never touched costs nothing.
+_SMALL_BYTES, _MAPPED_BYTES = 1 << 20, 33 << 20
 
 
 @contextlib.contextmanager
@@ -44,6 +49,12 @@ def chosen(path: str, names: list[str], columns: list[str] | None, left_out: lis
     return found[0]
 
 
+def _room(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    count = math.prod(shape)
+    is_large = count * dtype.itemsize > _SMALL_BYTES
+    return np.empty(max(count, is_large * _MAPPED_BYTES // dtype.itemsize), dtype)[:count].reshape(shape)
+
+
 class Stored(Reader):
     """A data set with its rows on the first axis or, if it `is_transposed`, with all its axes reversed."""
 
@@ -62,10 +73,18 @@ class Stored(Reader):
             )
 
     def stretch(self, start: int, stop: int) -> NDArray[Any]:
+        rows, shape = slice(start, stop), (stop - start, *self.shape[1:])
+        where, shape = ((..., rows), shape[::-1]) if self._is_transposed else (rows, shape)
         with opened(self._path) as file:
-            dataset = file[self._name].asstr("utf-8") if self.dtype.kind == "U" else file[self._name]
-            values: NDArray[Any] = dataset[..., start:stop].T if self._is_transposed else dataset[start:stop]
-        return values["real"] + 1j * values["imag"] if values.dtype.names else values
+            dataset = file[self._name]
+            if self.dtype.kind == "U":
+                values: NDArray[Any] = dataset.asstr("utf-8")[where]
+            elif dataset.shape[:: -1 if self._is_transposed else 1] != self.shape:
+                raise ValueError("it has changed its shape")
+            elif (values := _room(shape, self.dtype)).size:
+                parts = [(name, values.real.dtype) for name in dataset.dtype.names or ()]
+                dataset.read_direct(values.view(parts) if parts else values, where)
+        return values.T if self._is_transposed else values
 
 
 def borrow(path: str, columns: list[str] | None, left_out: list[str], as_labels: bool) -> native.Lent:
