@@ -260,3 +260,20 @@ def test_a_title_as_wide_as_the_table_is_told_how_to_be_skipped(cpu, tmp_path):
     assert cpu.encode(qdp.CsvFile(path, skip_rows=2)).to_numpy()[0, 1] == 0.8
     with pytest.raises(qdp.QdpError, match="skip_rows"):
         cpu.encode(path)
+
+
+@pytest.mark.parametrize("lengths", [(3, 9000, 120_000, 5), (120_000, 3, 9000, 5)])
+def test_files_that_are_kept_beside_files_that_are_not(cpu, tmp_path, lengths):
+    numbers = np.arange(1, sum(lengths) + 1)
+    for name, part in zip("abcd", np.split(numbers, np.cumsum(lengths)[:-1]), strict=True):
+        (tmp_path / f"{name}.csv").write_text("u,v,y\n" + "".join(f"{each},1.25,{each}\n" for each in part))
+    loader = qdp.QuantumDataLoader(batch_size=50_000).backend("cpu").dtype("float64")
+    states, labels = zip(*loader.source(tmp_path, labels="y"), strict=True)
+    values = np.concatenate([batch.to_numpy().real for batch in states])
+    assert np.array_equal(np.concatenate(labels), numbers)
+    assert np.allclose(1.25 * values[:, 0] / values[:, 1], numbers, rtol=1e-12)
+    with (tmp_path / "d.csv").open("a") as file:
+        file.write("oops,1,1\n")
+    with pytest.raises(qdp.InvalidInputError, match=r"d\.csv") as caught:
+        cpu.encode(tmp_path)
+    assert caught.value.row == len(numbers)

@@ -158,3 +158,15 @@ def test_compressed_csv_beside_plain_csv_is_neither_lost_nor_doubled(tmp_path):
     (tmp_path / "b.csv").write_text("5,6\n")
     with pytest.raises(qdp.FileFormatError, match="also there uncompressed"):
         read(tmp_path)
+
+
+def test_a_shuffled_window_of_many_stretches(tmp_path):
+    rows = np.random.default_rng(0).random((640, 8192))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"], file["y"] = rows.astype(">f8"), np.arange(len(rows))
+    loader = qdp.QuantumDataLoader().backend("cpu").source(tmp_path / "a.h5", labels="y").shuffle()
+    seen = []
+    for states, labels in loader:
+        assert_states(states, "amplitude", rows[labels])
+        seen += labels.tolist()
+    assert sorted(seen) == [*range(len(rows))] != seen
