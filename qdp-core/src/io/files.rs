@@ -142,7 +142,6 @@ struct Files {
     starts: Vec<usize>,
     visited: Visited,
     layout: Layout,
-    is_forward_only: bool,
 }
 
 pub(super) fn open(set: FileSet, reading: Reading, cancel: &Cancel) -> Result<Box<dyn Source>> {
@@ -214,16 +213,7 @@ impl Files {
             }
             layout.dtype = layout.dtype.common(file.layout.dtype);
         }
-        let is_forward_only = files.iter().any(|file| file.access == Access::Sequential);
-        Ok(Self {
-            paths,
-            recipe,
-            files,
-            starts: vec![0],
-            visited: Visited::default(),
-            layout,
-            is_forward_only,
-        })
+        Ok(Self { paths, recipe, files, starts: vec![0], visited: Visited::default(), layout })
     }
 
     fn file_of(&self, row: usize) -> usize {
@@ -332,7 +322,7 @@ impl Source for Files {
     }
 
     fn is_forward_only(&self) -> bool {
-        self.is_forward_only
+        self.access() == Access::Sequential
     }
 
     fn is_stored(&self) -> bool {

@@ -37,19 +37,13 @@ class DeviceError(QdpError):
     """No usable GPU, data on the wrong device, a CUDA failure, or CUDA after `fork`."""
 
 
-def renumbered(error: InvalidInputError, source_row: Callable[[int], int]) -> InvalidInputError:
-    """Gives a bad row of a batch the number that it has in the whole source."""
-    if error.row is None:
-        return error
-    row = int(source_row(error.row))
-    return InvalidInputError(str(error).replace(f"row {error.row}:", f"row {row}:", 1), row)
-
-
 @contextlib.contextmanager
 def renumbering(source_row: Callable[[int], int]) -> Iterator[None]:
+    """Gives a bad row of a batch the number that it has in the whole source."""
     try:
         yield
     except InvalidInputError as error:
         if error.row is None:
             raise
-        raise renumbered(error, source_row) from None
+        row = int(source_row(error.row))
+        raise InvalidInputError(str(error).replace(f"row {error.row}:", f"row {row}:", 1), row) from None

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from qdp._errors import InvalidInputError, renumbered, renumbering
+from qdp._errors import InvalidInputError, renumbering
 from qdp._inputs.sources import NativeSource, TensorSource, as_labels
 from qdp._loader.order import Window
 from qdp._tensor import QuantumTensor
@@ -74,8 +75,9 @@ def prefetched(
     def take(rows: Rows, start: int) -> Batch:
         try:
             states, labels = feed.next_batch()
-        except InvalidInputError as error:
-            raise (renumbered(error, rows.item) if isinstance(source, TensorSource) else error) from None
+        except InvalidInputError:  # A context around every batch would cost a small one time.
+            with renumbering(rows.item) if isinstance(source, TensorSource) else contextlib.nullcontext():
+                raise
         return (
             QuantumTensor(states),
             None if labels is None else as_labels(labels),

@@ -79,9 +79,8 @@ class Table:
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, list[str]]]:
         """The file, and its first lines, which have been taken from it."""
-        codec = self._codec
         try:
-            stream = pa.input_stream(self._path, codec) if codec else open(self._path, "rb")  # noqa: SIM115
+            stream = pa.input_stream(self._path, self._codec) if self._codec else open(self._path, "rb")  # noqa: SIM115
             with io.TextIOWrapper(stream, self._options.text_encoding, newline="") as file:
                 lines, head, size = iter(lambda: records.read_line(file), ""), list[str](), 0
                 for line in itertools.islice(lines, self._options.skip_rows or 0, None):
