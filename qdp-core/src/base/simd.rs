@@ -3,6 +3,9 @@
 
 use std::sync::LazyLock;
 
+use bytemuck::Pod;
+use num_traits::Float;
+
 use super::environment::limit_from_env;
 use super::error::Result;
 
@@ -30,18 +33,74 @@ pub fn vector_bits() -> Result<usize> {
     BITS.clone()
 }
 
+/// The multiply-adds of the width that the code is compiled for, which is a constant once it is inlined. They are
+/// fused wherever there is an instruction for that, so results differ in their last bits on x86 without AVX2.
+#[derive(Clone, Copy)]
+pub(crate) struct Fma {
+    bits: usize,
+}
+
+impl Fma {
+    /// For code outside [`dispatch`].
+    pub const BASELINE: Self = Self { bits: BASELINE_BITS };
+
+    /// a × b + c.
+    #[inline(always)]
+    pub fn of<T: Float>(self, a: T, b: T, c: T) -> T {
+        if self.bits > BASELINE_BITS || cfg!(target_arch = "aarch64") { a.mul_add(b, c) } else { a * b + c }
+    }
+
+    /// The same for each of sixteen floats. The compiler would vectorise a loop over them too, but in a long
+    /// formula it then mixes up the lanes of several values, and spends half its time on shuffles.
+    #[inline(always)]
+    pub fn of_lanes<T: Float + Pod>(self, a: [T; 16], b: [T; 16], mut c: [T; 16]) -> [T; 16] {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::{_mm256_fmadd_pd, _mm256_fmadd_ps, _mm512_fmadd_pd, _mm512_fmadd_ps};
+            macro_rules! in_vectors {
+                ($instruction:ident, $count:literal) => {{
+                    for at in (0..16 / $count).map(|vector| vector * $count) {
+                        // SAFETY: only `dispatch` states a width, and the vectors lie within the arrays.
+                        unsafe {
+                            let own = $instruction(vector(&a[at..]), vector(&b[at..]), vector(&c[at..]));
+                            std::ptr::write_unaligned(c[at..].as_mut_ptr().cast(), own);
+                        }
+                    }
+                    return c;
+                }};
+            }
+            #[inline(always)]
+            unsafe fn vector<T, V>(floats: &[T]) -> V {
+                // SAFETY: the caller vouches for their number.
+                unsafe { floats.as_ptr().cast::<V>().read_unaligned() }
+            }
+            match (self.bits, size_of::<T>()) {
+                (512, 4) => in_vectors!(_mm512_fmadd_ps, 16),
+                (512, 8) => in_vectors!(_mm512_fmadd_pd, 8),
+                (256, 4) => in_vectors!(_mm256_fmadd_ps, 8),
+                (256, 8) => in_vectors!(_mm256_fmadd_pd, 4),
+                _ => {}
+            }
+        }
+        for lane in 0..16 {
+            c[lane] = self.of(a[lane], b[lane], c[lane]);
+        }
+        c
+    }
+}
+
 /// Runs `work`, which must be inlined all the way down, compiled for the width in use.
 #[inline(always)]
-pub(crate) fn dispatch<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn dispatch<T>(work: impl FnOnce(Fma) -> T) -> T {
     #[cfg(target_arch = "x86_64")]
     {
         #[target_feature(enable = "avx512f,avx512vl,avx512dq,avx512bw")]
-        fn avx512<T>(work: impl FnOnce() -> T) -> T {
-            work()
+        fn avx512<T>(work: impl FnOnce(Fma) -> T) -> T {
+            work(Fma { bits: 512 })
         }
         #[target_feature(enable = "avx2,fma")]
-        fn avx2<T>(work: impl FnOnce() -> T) -> T {
-            work()
+        fn avx2<T>(work: impl FnOnce(Fma) -> T) -> T {
+            work(Fma { bits: 256 })
         }
         match *BITS {
             // SAFETY: the processor has these features.
@@ -51,7 +110,7 @@ pub(crate) fn dispatch<T>(work: impl FnOnce() -> T) -> T {
             _ => {}
         }
     }
-    work()
+    work(Fma::BASELINE)
 }
 
 /// In a loop whose body fills vectors already, this keeps the compiler from also vectorising across its turns,
@@ -63,11 +122,14 @@ pub(crate) fn turn_by_turn() {
 
 /// Evaluates a call of an `#[inline(always)]` function with [`dispatch`].
 macro_rules! vectorised {
-    ($call:expr) => {
+    (|$fma:pat_param| $call:expr) => {
         crate::base::simd::dispatch(
             #[inline(always)]
-            || $call,
+            |$fma| $call,
         )
+    };
+    ($call:expr) => {
+        vectorised!(|_| $call)
     };
 }
 pub(crate) use vectorised;

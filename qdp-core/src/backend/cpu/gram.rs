@@ -10,7 +10,7 @@ use bytemuck::cast_slice;
 use super::real::Real;
 use crate::backend::{Features, Gram};
 use crate::base::error::Result;
-use crate::base::simd::{vector_bits, vectorised};
+use crate::base::simd::{Fma, vector_bits, vectorised};
 use crate::base::workers::{Cancel, collect, each, pieces};
 use crate::memory::array::Array;
 
@@ -48,14 +48,9 @@ fn reals<T: Real>(array: &Array, row: usize) -> &[T] {
     cast_slice(array.row_bytes(row).expect("the arrays were checked"))
 }
 
-/// Without the instruction, a fused multiply-add would be a call of a function.
 #[inline(always)]
-fn multiply_add<T: Real, const FUSED: bool>(a: T, b: T, c: T) -> T {
-    if FUSED { a.mul_add(b, c) } else { a * b + c }
-}
-
-#[inline(always)]
-fn products<T: Real, const M: usize, const N: usize, const FUSED: bool>(
+fn products<T: Real, const M: usize, const N: usize>(
+    fma: Fma,
     left: &[[T; DEPTH]; M],
     right: &[[T; N]],
 ) -> [[T; N]; M] {
@@ -63,7 +58,7 @@ fn products<T: Real, const M: usize, const N: usize, const FUSED: bool>(
     for (k, values) in (0..DEPTH).zip(right) {
         for row in 0..M {
             for column in 0..N {
-                sums[row][column] = multiply_add::<T, FUSED>(left[row][k], values[column], sums[row][column]);
+                sums[row][column] = fma.of(left[row][k], values[column], sums[row][column]);
             }
         }
     }
@@ -72,17 +67,17 @@ fn products<T: Real, const M: usize, const N: usize, const FUSED: bool>(
 
 /// The inner product of two stretches, and the same with the right one times i, where they are complex.
 #[inline(always)]
-fn overlap<T: Real, const FUSED: bool>(left: &[T], right: &[T], is_complex: bool) -> [f64; 2] {
+fn overlap<T: Real>(fma: Fma, left: &[T], right: &[T], is_complex: bool) -> [f64; 2] {
     let ((whole, rest), (others, other_rest)) = (left.as_chunks::<LANES>(), right.as_chunks::<LANES>());
     let (mut direct, mut crossed) = ([T::zero(); LANES], [T::zero(); LANES]);
     for (own, other) in whole.iter().zip(others) {
         for lane in 0..LANES {
-            direct[lane] = multiply_add::<T, FUSED>(own[lane], other[lane], direct[lane]);
+            direct[lane] = fma.of(own[lane], other[lane], direct[lane]);
         }
     }
     for (own, other) in whole.iter().zip(others).take(if is_complex { usize::MAX } else { 0 }) {
         for lane in 0..LANES {
-            crossed[lane] = multiply_add::<T, FUSED>(own[lane], other[lane ^ 1], crossed[lane]);
+            crossed[lane] = fma.of(own[lane], other[lane ^ 1], crossed[lane]);
         }
     }
     let mut re: f64 = direct.iter().map(|sum| sum.wide()).sum();
@@ -95,7 +90,7 @@ fn overlap<T: Real, const FUSED: bool>(left: &[T], right: &[T], is_complex: bool
 }
 
 #[inline(always)]
-fn closeness<T: Real, const N: usize, const FUSED: bool>(left: &[T; DEPTH], right: &[[T; N]]) -> [T; N] {
+fn closeness<T: Real, const N: usize>(fma: Fma, left: &[T; DEPTH], right: &[[T; N]]) -> [T; N] {
     // Numbers below the normal ones are slow.
     let (mut products, least) = ([T::one(); N], T::min_positive_value() / T::epsilon().powi(2));
     for (point, others) in left.as_chunks::<3>().0.iter().zip(right.as_chunks::<3>().0) {
@@ -103,9 +98,9 @@ fn closeness<T: Real, const N: usize, const FUSED: bool>(left: &[T; DEPTH], righ
             let mut distance = T::zero();
             for axis in 0..3 {
                 let step = point[axis] - others[axis][column];
-                distance = multiply_add::<T, FUSED>(step, step, distance);
+                distance = fma.of(step, step, distance);
             }
-            let product = products[column] * multiply_add::<T, FUSED>(distance, T::of(-0.25), T::one());
+            let product = products[column] * fma.of(distance, T::of(-0.25), T::one());
             products[column] = if product > least { product } else { T::zero() };
         }
     }
@@ -138,11 +133,7 @@ impl Tile<'_> {
     }
 
     #[inline(always)]
-    fn sums_of_pairs<T: Real, const FUSED: bool>(
-        &self,
-        reach: Range<usize>,
-        cancel: &Cancel,
-    ) -> Result<Vec<f64>> {
+    fn sums_of_pairs<T: Real>(&self, fma: Fma, reach: Range<usize>, cancel: &Cancel) -> Result<Vec<f64>> {
         let (stride, each) = (self.sums_in_a_row(), self.sums_in_an_entry());
         let mut sums = vec![0.0; self.rows.len() * stride];
         for stretch in pieces(reach, LANES * DEPTH) {
@@ -153,7 +144,7 @@ impl Tile<'_> {
                     self.rows.clone().enumerate().filter(|&(_, row)| !self.is_square || row < column)
                 {
                     let left = &reals(self.sides[0], row)[stretch.clone()];
-                    let terms = overlap::<T, FUSED>(left, right, self.form == Form::Complex);
+                    let terms = overlap::<T>(fma, left, right, self.form == Form::Complex);
                     (0..each).for_each(|at| sums[down * stride + across * each + at] += terms[at]);
                 }
             }
@@ -163,8 +154,9 @@ impl Tile<'_> {
 
     /// Over these reals of the rows. The inner loop has `M` rows of `N` sums in registers.
     #[inline(always)]
-    fn sums<T: Real, const M: usize, const N: usize, const FUSED: bool>(
+    fn sums<T: Real, const M: usize, const N: usize>(
         &self,
+        fma: Fma,
         reach: Range<usize>,
         cancel: &Cancel,
     ) -> Result<Vec<f64>> {
@@ -173,7 +165,7 @@ impl Tile<'_> {
             && self.rows.len().min(self.columns.len()) <= most
             && reach.len() >= 16 * LANES
         {
-            return self.sums_of_pairs::<T, FUSED>(reach, cancel);
+            return self.sums_of_pairs::<T>(fma, reach, cancel);
         }
         let (height, stride) = (self.rows.len().next_multiple_of(M), self.sums_in_a_row());
         let mut sums = vec![if self.form == Form::Points { 1.0 } else { 0.0 }; height * stride];
@@ -193,11 +185,11 @@ impl Tile<'_> {
                         sums.chunks_exact_mut(stride).map(|row| &mut row.as_chunks_mut::<N>().0[panel]);
                     if self.form == Form::Points {
                         for (row, own) in rows.zip(left) {
-                            let factors = closeness::<T, N, FUSED>(own, right);
+                            let factors = closeness::<T, N>(fma, own, right);
                             (0..N).for_each(|at| row[at] *= factors[at].wide());
                         }
                     } else {
-                        for (row, terms) in rows.zip(&products::<T, M, N, FUSED>(left, right)) {
+                        for (row, terms) in rows.zip(&products::<T, M, N>(fma, left, right)) {
                             (0..N).for_each(|at| row[at] += terms[at].wide());
                         }
                     }
@@ -208,14 +200,13 @@ impl Tile<'_> {
     }
 
     fn sums_for_this_processor<T: Real>(&self, reach: Range<usize>, cancel: &Cancel) -> Result<Vec<f64>> {
-        const FUSED: bool = cfg!(target_arch = "aarch64");
         match (vector_bits()?, size_of::<T>()) {
-            (512, 4) => vectorised!(self.sums::<T, 12, 32, true>(reach, cancel)),
-            (512, _) => vectorised!(self.sums::<T, 12, 16, true>(reach, cancel)),
-            (256, 4) => vectorised!(self.sums::<T, 6, 16, true>(reach, cancel)),
-            (256, _) => vectorised!(self.sums::<T, 6, 8, true>(reach, cancel)),
-            (_, 4) => self.sums::<T, 6, 8, FUSED>(reach, cancel),
-            _ => self.sums::<T, 6, 4, FUSED>(reach, cancel),
+            (512, 4) => vectorised!(|fma| self.sums::<T, 12, 32>(fma, reach, cancel)),
+            (512, _) => vectorised!(|fma| self.sums::<T, 12, 16>(fma, reach, cancel)),
+            (256, 4) => vectorised!(|fma| self.sums::<T, 6, 16>(fma, reach, cancel)),
+            (256, _) => vectorised!(|fma| self.sums::<T, 6, 8>(fma, reach, cancel)),
+            (_, 4) => self.sums::<T, 6, 8>(Fma::BASELINE, reach, cancel),
+            _ => self.sums::<T, 6, 4>(Fma::BASELINE, reach, cancel),
         }
     }
 

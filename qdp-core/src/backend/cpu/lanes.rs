@@ -6,6 +6,7 @@ use std::ops::{Add, Mul, Neg, Sub};
 use qdp_kernels::gates::{HELD, SLOTS};
 
 use super::real::{LARGE_ANGLE, Real, fraction_of_small_turn, fraction_of_turn};
+use crate::base::simd::Fma;
 
 pub(super) const LANES: usize = 16;
 
@@ -69,6 +70,25 @@ impl<T: Copy + Default + Neg<Output = T>> Neg for Lanes<T> {
     }
 }
 
+/// Arithmetic in whole vectors. Adding −0 and multiplying by −1 take no instruction.
+impl<T: Real> Lanes<T> {
+    #[inline(always)]
+    fn product(self, fma: Fma, other: Self) -> Self {
+        Self::all(T::neg_zero()).plus_product(fma, self, other)
+    }
+
+    /// self + a × b.
+    #[inline(always)]
+    fn plus_product(self, fma: Fma, a: Self, b: Self) -> Self {
+        Self(fma.of_lanes(a.0, b.0, self.0))
+    }
+
+    #[inline(always)]
+    fn minus_product(self, fma: Fma, a: Self, b: Self) -> Self {
+        self.plus_product(fma, a.product(fma, Self::all(-T::one())), b)
+    }
+}
+
 #[inline(always)]
 pub(super) fn turns<T: Real>(angles: Lanes<f64>) -> Lanes<T::Turn> {
     // Magnitudes are in the order of their bits, and so many of those can be compared without a branch.
@@ -76,9 +96,15 @@ pub(super) fn turns<T: Real>(angles: Lanes<f64>) -> Lanes<T::Turn> {
     for angle in angles.0 {
         beyond |= LARGE_ANGLE.to_bits().wrapping_sub(angle.abs().to_bits());
     }
-    let fractions =
-        if beyond >> 63 == 1 { angles.map(fraction_of_turn) } else { angles.map(fraction_of_small_turn) };
-    fractions.map(T::turn_of_fraction)
+    if beyond >> 63 == 1 {
+        return large_turns::<T>(angles);
+    }
+    angles.map(fraction_of_small_turn).map(T::turn_of_fraction)
+}
+
+#[cold]
+fn large_turns<T: Real>(angles: Lanes<f64>) -> Lanes<T::Turn> {
+    angles.map(fraction_of_turn).map(T::turn_of_fraction)
 }
 
 /// Complex lanes.
@@ -107,6 +133,24 @@ impl<T: Real> Pairs<T> {
     #[inline(always)]
     pub fn times(self, z: Self) -> Self {
         Self::new(self.re * z.re - self.im * z.im, self.re * z.im + self.im * z.re)
+    }
+
+    /// self + a × b.
+    #[inline(always)]
+    pub fn plus_product(self, fma: Fma, a: Self, b: Self) -> Self {
+        Self::new(
+            self.re.plus_product(fma, a.re, b.re).minus_product(fma, b.im, a.im),
+            self.im.plus_product(fma, a.re, b.im).plus_product(fma, a.im, b.re),
+        )
+    }
+
+    /// The same as `times`, but for the rounding.
+    #[inline(always)]
+    pub fn product(self, fma: Fma, z: Self) -> Self {
+        Self::new(
+            self.re.product(fma, z.re).minus_product(fma, z.im, self.im),
+            self.re.product(fma, z.im).plus_product(fma, self.im, z.re),
+        )
     }
 
     #[inline(always)]
@@ -148,14 +192,15 @@ pub(super) struct Matrices<T>(pub [Pairs<T>; 4]);
 
 impl<T: Real> Matrices<T> {
     #[inline(always)]
-    pub fn apply(&self, x: Pairs<T>, y: Pairs<T>) -> (Pairs<T>, Pairs<T>) {
-        let [a, b, c, d] = &self.0;
-        (a.times(x).plus(b.times(y)), c.times(x).plus(d.times(y)))
+    pub fn apply(&self, fma: Fma, x: Pairs<T>, y: Pairs<T>) -> (Pairs<T>, Pairs<T>) {
+        let [a, b, c, d] = self.0;
+        (a.product(fma, x).plus_product(fma, b, y), c.product(fma, x).plus_product(fma, d, y))
     }
 
     #[inline(always)]
-    pub fn times(&self, other: &Self) -> Self {
-        let ((a, c), (b, d)) = (self.apply(other.0[0], other.0[2]), self.apply(other.0[1], other.0[3]));
+    pub fn times(&self, fma: Fma, other: &Self) -> Self {
+        let ((a, c), (b, d)) =
+            (self.apply(fma, other.0[0], other.0[2]), self.apply(fma, other.0[1], other.0[3]));
         Self([a, b, c, d])
     }
 
@@ -179,16 +224,23 @@ pub(super) type Overlaps<T> = [Lanes<T>; 4];
 /// Adds those of one pair of amplitudes and their gradient.
 #[inline(always)]
 pub(super) fn add_overlaps<T: Real>(
+    fma: Fma,
     sums: &mut Overlaps<T>,
     (x, y): (Pairs<T>, Pairs<T>),
     (g, h): (Pairs<T>, Pairs<T>),
 ) {
-    let (down, up) = (h.overlap(x), g.overlap(y));
+    let [zero, one, across, around] = *sums;
+    // No sum waits for more than two products in a row.
+    let (real, imaginary) = (
+        h.re.product(fma, x.re).plus_product(fma, h.im, x.im).minus_product(fma, g.re, y.re),
+        h.re.product(fma, x.im).minus_product(fma, h.im, x.re).plus_product(fma, g.re, y.im),
+    );
+    let unit = Lanes::all(T::one());
     *sums = [
-        sums[0] + g.overlap(x).im,
-        sums[1] + h.overlap(y).im,
-        sums[2] + (up.im + down.im),
-        sums[3] + (down.re - up.re),
+        zero.plus_product(fma, g.re, x.im).minus_product(fma, g.im, x.re),
+        one.plus_product(fma, h.re, y.im).minus_product(fma, h.im, y.re),
+        across.minus_product(fma, g.im, y.re).plus_product(fma, imaginary, unit),
+        around.minus_product(fma, g.im, y.im).plus_product(fma, real, unit),
     ];
 }
 

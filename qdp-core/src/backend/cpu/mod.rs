@@ -144,13 +144,15 @@ impl Backend for Cpu {
 }
 
 fn circuit<'a>(task: &'a Task, gates: &'a Gates, rows: &'a Rows) -> Circuit<'a> {
-    let bound =
-        Weights { bytes: gates.weights.as_deref().map_or(&[], cast_slice), is_double: true, stride: 0 };
-    let weights = task.weights.map_or(bound, |own| Weights {
-        bytes: own.bytes().expect("the weights were checked"),
-        is_double: own.dtype() == Dtype::F64,
-        stride: if own.axes().len() == 2 { own.width() } else { 0 },
-    });
+    let weights = match task.weights {
+        Some(own) => Weights::new(
+            &gates.fused,
+            own.bytes().expect("the weights were checked"),
+            own.dtype() == Dtype::F64,
+            if own.axes().len() == 2 { own.width() } else { 0 },
+        ),
+        None => Weights::new(&gates.fused, gates.weights.as_deref().map_or(&[], cast_slice), true, 0),
+    };
     Circuit { gates, rows, weights }
 }
 

@@ -5,7 +5,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 use bytemuck::cast_slice;
 use num_complex::{Complex, Complex64};
 
-use super::lanes::{LANES, Lanes, Matrices, Pairs, turns};
+use super::lanes::{LANES, Lanes, Pairs, turns};
 use super::real::Real;
 use super::rows::{Rows, TASK};
 use crate::base::dtype::Dtype;
@@ -67,8 +67,7 @@ fn load<V: Real>(rows: &Rows, first: usize, count: usize, columns: &mut [Lanes<f
 #[inline(always)]
 fn product<T: Real>(family: &Product, columns: &[Lanes<f64>], state: &mut [Pairs<T>]) {
     let (n, half) = (state.len().ilog2(), Lanes::all(T::of(FRAC_1_SQRT_2)));
-    let [a, b, c, d] = family.mix;
-    let mix = Matrices([constant(a), constant(b), constant(c), constant(d)]);
+    let [a, b, c, d] = family.mix.map(constant);
     for bit in 0..n {
         let feature = columns.get(if family.reversed { n - 1 - bit } else { bit } as usize);
         let up = Pairs::rotation(turns::<T>(feature.copied().unwrap_or_default() * Lanes::all(family.scale)));
@@ -77,7 +76,7 @@ fn product<T: Real>(family: &Product, columns: &[Lanes<f64>], state: &mut [Pairs
         for _ in 1..family.layers {
             (zero, one) = (zero.plus(one).scaled(half).times(down), zero.minus(one).scaled(half).times(up));
         }
-        let (zero, one) = mix.apply(zero, one);
+        let (zero, one) = (a.times(zero).plus(b.times(one)), c.times(zero).plus(d.times(one)));
         match bit {
             0 => (state[0], state[1]) = (zero, one),
             _ => each_pair(

@@ -8,11 +8,11 @@ use bytemuck::cast_slice;
 use num_complex::Complex64;
 use qdp_kernels::gates::{Factor, factor};
 
-use crate::backend::cpu::lanes::{LANES, Lanes, Matrices, Overlaps, Pairs};
+use crate::backend::cpu::lanes::{LANES, Lanes, Matrices, Overlaps, Pairs, turns};
 use crate::backend::cpu::real::Real;
 use crate::backend::cpu::rows::Rows;
 use crate::base::dtype::Dtype;
-use crate::base::simd::vectorised;
+use crate::base::simd::{Fma, turn_by_turn, vectorised};
 use crate::program::family::Fault;
 use crate::program::gates::expressions::Function;
 use crate::program::gates::fusion::Fused;
@@ -20,19 +20,48 @@ use crate::program::gates::fusion::Fused;
 pub(super) type Wide = Lanes<f64>;
 
 /// Dense weights: one set, or one for each row of the source.
-#[derive(Clone, Copy)]
 pub(in crate::backend::cpu) struct Weights<'a> {
-    pub bytes: &'a [u8],
-    pub is_double: bool,
+    bytes: &'a [u8],
+    is_double: bool,
     /// Zero for one set.
     pub stride: usize,
+    /// The rotations of the gates' factors that are the same for all rows, with a lane for each factor.
+    rotations: Vec<Pairs<f64>>,
+}
+
+impl<'a> Weights<'a> {
+    pub fn new(fused: &Fused, bytes: &'a [u8], is_double: bool, stride: usize) -> Self {
+        let mut weights = Self { bytes, is_double, stride, rotations: Vec::new() };
+        for factors in
+            fused.factors[..fused.factor_starts[fused.gate_count() as usize] as usize].chunks(LANES)
+        {
+            let mut angles = Wide::default();
+            for (angle, own) in angles.0.iter_mut().zip(factors).filter(|(_, own)| own.kind != factor::FIXED)
+            {
+                *angle = weights.shared(fused, own.argument).map_or(0.0, |value| value * own.scale);
+            }
+            weights.rotations.push(vectorised!(Pairs::rotation(turns::<f64>(angles))));
+        }
+        weights
+    }
+
+    /// The value of a constant, or of a weight that all rows share.
+    #[inline(always)]
+    fn shared(&self, Fused { expressions, .. }: &Fused, id: u32) -> Option<f64> {
+        match self.stride == 0 && expressions.is_weight(id) {
+            true => Some(
+                numbers(self.bytes, self.is_double, Lanes::all((id - expressions.features) as usize)).0[0],
+            ),
+            false => expressions.constant(id),
+        }
+    }
 }
 
 /// The angles of the rows in the lanes.
 pub(super) struct Angles<'a> {
     pub fused: &'a Fused,
     rows: &'a Rows<'a>,
-    weights: Weights<'a>,
+    weights: &'a Weights<'a>,
     lanes: Lanes<usize>,
     nodes: Vec<Wide>,
     /// One, or NaN for a bad row.
@@ -40,7 +69,7 @@ pub(super) struct Angles<'a> {
 }
 
 #[inline(always)]
-fn number(bytes: &[u8], is_double: bool, at: Lanes<usize>) -> Wide {
+fn numbers(bytes: &[u8], is_double: bool, at: Lanes<usize>) -> Wide {
     match is_double {
         true => at.map(|at| cast_slice::<u8, f64>(bytes)[at]),
         false => at.map(|at| cast_slice::<u8, f32>(bytes)[at].into()),
@@ -52,7 +81,7 @@ impl<'a> Angles<'a> {
     pub fn new(
         fused: &'a Fused,
         rows: &'a Rows,
-        weights: Weights<'a>,
+        weights: &'a Weights<'a>,
         own: &Range<usize>,
     ) -> (Self, Option<(usize, Fault)>) {
         let lanes = Lanes::from_fn(|lane| (own.start + lane).min(own.end - 1));
@@ -76,55 +105,49 @@ impl<'a> Angles<'a> {
 
     #[inline(always)]
     fn feature(&self, column: usize) -> Wide {
-        number(
+        numbers(
             self.rows.values,
             self.rows.dtype == Dtype::F64,
             self.lanes.map(|row| row * self.fused.width + column),
         )
     }
 
+    #[inline(always)]
     fn value(&self, id: u32) -> Wide {
-        let (expressions, Weights { bytes, is_double, stride }) = (&self.fused.expressions, self.weights);
+        let (expressions, &Weights { bytes, is_double, stride, .. }) =
+            (&self.fused.expressions, self.weights);
         if id < expressions.features {
             self.feature(id as usize)
+        } else if let Some(value) = self.weights.shared(self.fused, id) {
+            Wide::all(value)
         } else if expressions.is_weight(id) {
             let weight = (id - expressions.features) as usize;
-            number(bytes, is_double, self.lanes.map(|row| (self.rows.first + row) * stride + weight))
+            numbers(bytes, is_double, self.lanes.map(|row| (self.rows.first + row) * stride + weight))
         } else {
-            expressions
-                .constant(id)
-                .map_or_else(|| self.nodes[(id - expressions.first_node()) as usize], Wide::all)
-        }
-    }
-
-    fn turns(&self, own: &Factor) -> Lanes<Wrapping<u64>> {
-        let (expressions, Weights { bytes, is_double, stride }) = (&self.fused.expressions, self.weights);
-        if stride == 0 && expressions.is_weight(own.argument) {
-            let at = (own.argument - expressions.features) as usize;
-            let weight = if is_double {
-                cast_slice::<u8, f64>(bytes)[at]
-            } else {
-                cast_slice::<u8, f32>(bytes)[at].into()
-            };
-            return Lanes::all(f64::turn(weight * own.scale));
-        }
-        let angles = self.value(own.argument) * Wide::all(own.scale);
-        if angles.0 == [angles.0[0]; LANES] {
-            Lanes::all(f64::turn(angles.0[0]))
-        } else {
-            angles.map(f64::turn)
+            self.nodes[(id - expressions.first_node()) as usize]
         }
     }
 
     #[inline(always)]
-    fn factor(&self, own: &Factor) -> Matrices<f64> {
-        let (none, nothing) = (Wide::default(), Pairs::default());
+    fn turns(&self, own: &Factor) -> Lanes<Wrapping<u64>> {
+        turns::<f64>(self.value(own.argument) * Wide::all(own.scale))
+    }
+
+    #[inline(always)]
+    fn factor(&self, gate: u32, at: usize) -> Matrices<f64> {
+        let place = self.fused.factor_starts[gate as usize] as usize + at;
+        let (own, none, nothing) = (&self.fused.factors[place], Wide::default(), Pairs::default());
         if own.kind == factor::FIXED {
             let all = |z: Complex64| Pairs::new(Wide::all(z.re), Wide::all(z.im));
             let [a, b, c, d] = self.fused.matrices[own.argument as usize];
             return Matrices([all(a), all(b), all(c), all(d)]);
         }
-        let turn = Pairs::<f64>::rotation(self.turns(own));
+        let turn = if self.weights.shared(self.fused, own.argument).is_some() {
+            let Pairs { re, im } = &self.weights.rotations[place / LANES];
+            Pairs::new(Wide::all(re.0[place % LANES]), Wide::all(im.0[place % LANES]))
+        } else {
+            Pairs::rotation(self.turns(own))
+        };
         let (cosine, sine) = (Pairs::new(turn.re, none), turn.im);
         Matrices(match own.kind {
             factor::X => [cosine, Pairs::new(none, -sine), Pairs::new(none, -sine), cosine],
@@ -135,18 +158,21 @@ impl<'a> Angles<'a> {
     }
 
     #[inline(always)]
-    fn product(&self, gate: u32) -> Matrices<f64> {
+    fn product(&self, fma: Fma, gate: u32) -> Matrices<f64> {
         let one = Pairs::new(Wide::all(1.0), Wide::default());
         let mut product = Matrices([one, Pairs::default(), Pairs::default(), one]);
         for (at, own) in self.fused.factors(gate).iter().enumerate() {
-            let (factor, [a, b, c, d]) = (self.factor(own), product.0);
+            let (factor, [a, b, c, d]) = (self.factor(gate, at), product.0);
             let [first, .., last] = factor.0;
             product = match own.kind {
                 _ if at == 0 => factor,
-                factor::Z | factor::PHASE => {
-                    Matrices([first.times(a), first.times(b), last.times(c), last.times(d)])
-                }
-                _ => factor.times(&product),
+                factor::Z | factor::PHASE => Matrices([
+                    first.product(fma, a),
+                    first.product(fma, b),
+                    last.product(fma, c),
+                    last.product(fma, d),
+                ]),
+                _ => factor.times(fma, &product),
             };
         }
         product
@@ -154,7 +180,7 @@ impl<'a> Angles<'a> {
 
     #[inline(never)]
     pub fn wide_matrices(&self, gate: u32) -> Matrices<f64> {
-        vectorised!(self.product(gate))
+        vectorised!(|fma| self.product(fma, gate))
     }
 
     /// Rounded up or down in proportion, by the gate's number, so that the errors of a repeated gate do not pile up.
@@ -166,13 +192,18 @@ impl<'a> Angles<'a> {
         let mut matrices = Matrices::default();
         for (to, from) in matrices.0.iter_mut().zip(self.wide_matrices(gate).0) {
             *to = Pairs::new(from.re.map(narrowed), from.im.map(narrowed));
+            turn_by_turn();
         }
         matrices
     }
 
     pub fn term<T: Real>(&self, term: u32) -> Lanes<T::Turn> {
         let parts = self.fused.factors(self.fused.gate_count() + term);
-        parts.iter().fold(Lanes::default(), |sum, part| sum + self.turns(part)).map(T::narrowed_turn)
+        let mut sum = Lanes::default();
+        vectorised!(for part in parts {
+            sum = sum + self.turns(part);
+        });
+        sum.map(T::narrowed_turn)
     }
 }
 
@@ -195,13 +226,13 @@ impl Adjoints {
         if entry >= angles.fused.gate_count() {
             return factors.iter().for_each(|part| self.add(part.argument, sums[0] * Wide::all(part.scale)));
         }
-        vectorised!(self.add_gate(angles, factors, sums));
+        vectorised!(|fma| self.add_gate(fma, angles, entry, sums));
     }
 
     #[inline(always)]
-    fn add_gate(&mut self, angles: &Angles, factors: &[Factor], sums: &Overlaps<f64>) {
+    fn add_gate(&mut self, fma: Fma, angles: &Angles, gate: u32, sums: &Overlaps<f64>) {
         let (trace, mut x, mut y, mut z) = (sums[0] + sums[1], sums[2], sums[3], sums[0] - sums[1]);
-        for (at, own) in factors.iter().enumerate().rev() {
+        for (at, own) in angles.fused.factors(gate).iter().enumerate().rev() {
             let slope = match own.kind {
                 factor::FIXED => None,
                 factor::X => Some(x),
@@ -213,15 +244,15 @@ impl Adjoints {
                 self.add(own.argument, slope * Wide::all(own.scale));
             }
             if at > 0 {
-                let (matrix, none) = (angles.factor(own), Wide::default());
+                let (matrix, none) = (angles.factor(gate, at), Wide::default());
                 let after = Matrices([
                     Pairs::new(z, none),
                     Pairs::new(x, -y),
                     Pairs::new(x, y),
                     Pairs::new(-z, none),
                 ]);
-                let (top, bottom) = after.apply(matrix.0[0], matrix.0[2]);
-                let (top, bottom) = matrix.adjoint().apply(top, bottom);
+                let (top, bottom) = after.apply(fma, matrix.0[0], matrix.0[2]);
+                let (top, bottom) = matrix.adjoint().apply(fma, top, bottom);
                 (x, y, z) = (bottom.re, bottom.im, top.re);
             }
         }

@@ -2,6 +2,7 @@
 
 pub(super) mod angles;
 mod backward;
+mod mover;
 mod passes;
 mod readouts;
 mod stage;
@@ -75,7 +76,7 @@ struct Group<'a> {
     start: Vec<(u32, Matrices<f64>)>,
 }
 
-impl<'a> Circuit<'a> {
+impl Circuit<'_> {
     fn is_whole<T: Real>(&self) -> bool {
         self.gates.has_closed_form()
             || geometry::<T>(&self.gates.fused).tile_bits == self.gates.fused.held_qubits()
@@ -120,10 +121,10 @@ impl<'a> Circuit<'a> {
     }
 
     /// Checks the rows, and writes their start to `given` if they have one.
-    fn group<T: Real>(&self, rows: Range<usize>, given: &mut Vec<u128>) -> Result<Group<'a>> {
+    fn group<T: Real>(&self, rows: Range<usize>, given: &mut Vec<u128>) -> Result<Group<'_>> {
         self.rows.cancel.check()?;
         let fused = &*self.gates.fused;
-        let (angles, bad) = Angles::new(fused, self.rows, self.weights, &rows);
+        let (angles, bad) = Angles::new(fused, self.rows, &self.weights, &rows);
         let checked = rows.start..bad.filter(|_| self.rows.validate).map_or(rows.end, |(row, _)| row + 1);
         let start = |own: &Rows, family: &Normalise| {
             normalise::encode::<T>(

@@ -1,9 +1,8 @@
 //! Takes the states of a group of rows through a schedule's passes. Up to sixteen small states are in the lanes
 //! from start to end. A large one is alone in its group, and its tiles take turns in the lanes.
 
-use qdp_kernels::gates::HELD;
-
 use super::angles::Wide;
+use super::mover::Mover;
 use super::stage::{Context, Emit, Tiles};
 use crate::backend::cpu::lanes::{LANES, Lanes, Overlaps, Pairs};
 use crate::backend::cpu::real::Real;
@@ -12,7 +11,6 @@ use crate::backend::stages::tile::Geometry;
 use crate::base::error::Result;
 use crate::base::workers::{Cancel, collect};
 use crate::program::gates::fusion::Fused;
-use crate::program::gates::list::bits;
 
 /// Tiles of this many bytes in all stay in the second-level cache.
 const TILE_BYTES: usize = 512 << 10;
@@ -41,10 +39,6 @@ pub(super) struct Passes<'a, T: Real> {
     /// The tiles of a large state are spread over the threads.
     pub is_parallel: bool,
     pub cancel: &'a Cancel,
-}
-
-fn combined(columns: &[u64], bits_set: usize) -> usize {
-    bits(bits_set as u64).fold(0, |index, bit| index ^ columns[bit] as usize)
 }
 
 impl<T: Real> Passes<'_, T> {
@@ -132,70 +126,9 @@ impl<T: Real> Passes<'_, T> {
 
     fn mover<'c>(&self, columns: &'c [u64], tiles: &Tiles<T>) -> Mover<'c> {
         let fused = self.context.angles.fused;
-        let is_whole = tiles.states.len() >> fused.held_qubits() == 1;
-        let first = |lane: usize| {
-            if is_whole { lane << fused.qubits } else { combined(columns, tiles.positions.0[lane] as usize) }
-        };
-        let run = (0..HELD)
-            .map(|address| (address, combined(columns, address)))
-            .filter(|(_, index)| index >> fused.qubits == 0);
-        Mover {
-            columns,
-            firsts: (0..if is_whole { self.rows } else { LANES }).map(first).collect(),
-            run: run.collect(),
+        match tiles.states.len() >> fused.held_qubits() == 1 {
+            true => Mover::of_rows(columns, fused.qubits, self.rows),
+            false => Mover::of_tiles(columns, fused.qubits, tiles.positions),
         }
-    }
-}
-
-/// Moves amplitudes between memory and the lanes.
-struct Mover<'a> {
-    columns: &'a [u64],
-    /// Each lane's first index.
-    firsts: Vec<usize>,
-    /// The first addresses with their indices, but for those at which an idle qubit is one.
-    run: Vec<(usize, usize)>,
-}
-
-impl Mover<'_> {
-    /// Calls `visit(run, address in it, lane, amplitude in memory)` for the whole tile.
-    #[inline(always)]
-    fn each<S, R>(
-        &self,
-        memory: &[S],
-        runs: impl Iterator<Item = R>,
-        visit: impl Fn(&mut R, usize, usize, &[S; 2]),
-    ) {
-        let (amplitudes, _) = memory.as_chunks::<2>();
-        let are_neighbours =
-            self.run.len() == HELD && self.run.iter().all(|(address, index)| address == index);
-        for (at, mut run) in runs.enumerate() {
-            let shared = combined(self.columns, at * HELD);
-            for (lane, first) in (0..LANES).zip(&self.firsts) {
-                if are_neighbours {
-                    let block = &amplitudes.as_chunks::<HELD>().0[(first ^ shared) / HELD];
-                    for address in 0..HELD {
-                        visit(&mut run, address, lane, &block[(first ^ shared ^ address) % HELD]);
-                    }
-                    continue;
-                }
-                for &(address, index) in &self.run {
-                    visit(&mut run, address % HELD, lane, &amplitudes[first ^ shared ^ index]);
-                }
-            }
-        }
-    }
-
-    fn load<T: Real>(&self, memory: &[T::Shared], tile: &mut [Pairs<T>]) {
-        self.each(memory, tile.as_chunks_mut::<HELD>().0.iter_mut(), |run, address, lane, [re, im]| {
-            (run[address].re.0[lane], run[address].im.0[lane]) = (T::load(re), T::load(im));
-        });
-    }
-
-    fn store<T: Real>(&self, tile: &[Pairs<T>], memory: &[T::Shared]) {
-        let runs = tile.as_chunks::<HELD>().0.iter().filter(|_| !memory.is_empty());
-        self.each(memory, runs, |run, address, lane, [re, im]| {
-            run[address].re.0[lane].store(re);
-            run[address].im.0[lane].store(im);
-        });
     }
 }

@@ -6,6 +6,7 @@ use num_complex::{Complex, Complex64};
 use super::angles::Wide;
 use crate::backend::cpu::lanes::{Matrices, Overlaps, Pairs, add_overlaps};
 use crate::backend::cpu::real::Real;
+use crate::base::simd::Fma;
 use crate::program::gates::list::bits;
 use crate::program::gates::readout::Word;
 
@@ -43,7 +44,7 @@ impl ProductState {
         self.0.iter().zip(slopes).map(|(&(x, y), [by_x, by_y, by_z])| {
             let (mut sums, across) = (Overlaps::default(), Pairs::new(by_x, by_y));
             let gradient = (x.scaled(by_z).plus(across.overlap(y)), across.times(x).plus(y.scaled(-by_z)));
-            add_overlaps(&mut sums, (x, y), gradient);
+            add_overlaps(Fma::BASELINE, &mut sums, (x, y), gradient);
             sums
         })
     }

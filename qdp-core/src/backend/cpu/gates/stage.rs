@@ -9,7 +9,7 @@ use super::angles::{Angles, Wide};
 use crate::backend::cpu::lanes::{LANES, Lanes, Matrices, Overlaps, Pairs, add_overlaps, transform};
 use crate::backend::cpu::real::Real;
 use crate::backend::stages::Schedule;
-use crate::base::simd::vectorised;
+use crate::base::simd::{Fma, vectorised};
 use crate::program::gates::list::{bits, is_odd};
 
 /// Takes the sums of a word, or of a gate's or term's entry.
@@ -48,6 +48,8 @@ struct Gate<'a, T> {
     direction: usize,
     /// The held amplitudes that have the slot's bit clear, with their offsets.
     lows: [(u16, u16); HELD / 2],
+    /// The offsets of those that also have the next slot's bit clear.
+    corners: [u16; HELD / 4],
     controls: Vec<(&'a Parity, u32)>,
     overlaps: Option<Overlaps<T>>,
 }
@@ -65,6 +67,7 @@ fn wide<T: Real>(lanes: Lanes<T>) -> Wide {
 
 impl<'a> Walk<'a> {
     /// The lanes whose tiles make this parity odd.
+    #[inline(always)]
     fn odd_lanes(&self, mask: u64) -> u32 {
         (0..LANES).map(|lane| u32::from(is_odd(mask & self.positions.0[lane])) << lane).sum()
     }
@@ -94,13 +97,17 @@ impl<'a> Walk<'a> {
     fn gate<T: Real>(&self, slot: usize, is_undone: bool) -> Gate<'a, T> {
         let (Slot { mask, controls }, gate, sum) =
             (self.stage.slots[slot], self.stage.gates[slot], self.stage.sums[slot]);
-        let matrices = self.context.angles.matrices(gate).flipped(self.odd_lanes(mask));
+        let matrices = vectorised!({
+            let matrices = self.context.angles.matrices(gate).flipped(self.odd_lanes(mask));
+            if is_undone { matrices.adjoint() } else { matrices }
+        });
         let controls = &self.context.schedule.parities[controls[0] as usize..controls[1] as usize];
         Gate {
-            matrices: if is_undone { matrices.adjoint() } else { matrices },
+            matrices,
             direction: self.stage.directions[slot].into(),
             lows: std::array::from_fn(|pair| pair >> slot << (slot + 1) | pair & ((1 << slot) - 1))
                 .map(|low| (low as u16, self.offsets[low] as u16)),
+            corners: std::array::from_fn(|four| self.offsets[four << if slot < 2 { 2 } else { 0 }] as u16),
             controls: controls.iter().map(|control| (control, self.odd_lanes(control.mask))).collect(),
             overlaps: (sum != NONE).then(Overlaps::default),
         }
@@ -142,12 +149,12 @@ impl<T: Real> Gate<'_, T> {
     }
 
     #[inline(always)]
-    fn apply(&self, tile: &mut [Pairs<T>], first: usize) {
+    fn apply(&self, fma: Fma, tile: &mut [Pairs<T>], first: usize) {
         let (matrices, direction) = (self.matrices, self.direction);
         if self.controls.is_empty() {
             for &(_, offset) in &self.lows {
                 let at = first ^ usize::from(offset);
-                (tile[at], tile[at ^ direction]) = matrices.apply(tile[at], tile[at ^ direction]);
+                (tile[at], tile[at ^ direction]) = matrices.apply(fma, tile[at], tile[at ^ direction]);
             }
             return;
         }
@@ -155,14 +162,14 @@ impl<T: Real> Gate<'_, T> {
             let (at, lanes) = (first ^ usize::from(offset), self.enabled(first, low.into()));
             if lanes != 0 {
                 let (x, y) = (tile[at], tile[at ^ direction]);
-                let (new_x, new_y) = matrices.apply(x, y);
+                let (new_x, new_y) = matrices.apply(fma, x, y);
                 (tile[at], tile[at ^ direction]) = (x.or_where(lanes, new_x), y.or_where(lanes, new_y));
             }
         }
     }
 
     #[inline(always)]
-    fn weigh(&mut self, states: &[Pairs<T>], gradients: &[Pairs<T>], first: usize) {
+    fn weigh(&mut self, fma: Fma, states: &[Pairs<T>], gradients: &[Pairs<T>], first: usize) {
         let Some(before) = self.overlaps else { return };
         let (mut sums, direction, gradients) =
             (Overlaps::default(), self.direction, &gradients[..states.len()]);
@@ -170,6 +177,7 @@ impl<T: Real> Gate<'_, T> {
             for &(_, offset) in &self.lows {
                 let at = first ^ usize::from(offset);
                 add_overlaps(
+                    fma,
                     &mut sums,
                     (states[at], states[at ^ direction]),
                     (gradients[at], gradients[at ^ direction]),
@@ -182,11 +190,24 @@ impl<T: Real> Gate<'_, T> {
                     gradients[at].or_where(off, Pairs::default()),
                     gradients[at ^ direction].or_where(off, Pairs::default()),
                 ];
-                add_overlaps(&mut sums, (states[at], states[at ^ direction]), (g, h));
+                add_overlaps(fma, &mut sums, (states[at], states[at ^ direction]), (g, h));
             }
         }
         self.overlaps =
             Some([before[0] + sums[0], before[1] + sums[1], before[2] + sums[2], before[3] + sums[3]]);
+    }
+}
+
+/// Stores take longer than a gate's arithmetic, so two gates without controls act on four amplitudes at once.
+#[inline(always)]
+fn apply_two<T: Real>(fma: Fma, [low, high]: [&Gate<T>; 2], tile: &mut [Pairs<T>], first: usize) {
+    let (matrices, across, down) = ([low.matrices, high.matrices], low.direction, high.direction);
+    for corner in low.corners {
+        let at = first ^ usize::from(corner);
+        let (a, b, c, d) = (tile[at], tile[at ^ across], tile[at ^ down], tile[at ^ across ^ down]);
+        let ((a, b), (c, d)) = (matrices[0].apply(fma, a, b), matrices[0].apply(fma, c, d));
+        (tile[at], tile[at ^ down]) = matrices[1].apply(fma, a, c);
+        (tile[at ^ across], tile[at ^ across ^ down]) = matrices[1].apply(fma, b, d);
     }
 }
 
@@ -207,10 +228,14 @@ impl<T: Real> Tiles<T> {
 
     /// Calls `visit` with each group's first address. It must be inlined all the way down.
     #[inline(always)]
-    fn each_group(&mut self, walk: &Walk, mut visit: impl FnMut(&mut [Pairs<T>], &mut [Pairs<T>], usize)) {
+    fn each_group(
+        &mut self,
+        walk: &Walk,
+        mut visit: impl FnMut(Fma, &mut [Pairs<T>], &mut [Pairs<T>], usize),
+    ) {
         let (states, gradients) = (&mut self.states[..], &mut self.gradients[..]);
-        vectorised!(for group in 0..states.len() / HELD {
-            visit(states, gradients, walk.first(group));
+        vectorised!(|fma| for group in 0..states.len() / HELD {
+            visit(fma, states, gradients, walk.first(group));
         });
     }
 
@@ -232,13 +257,13 @@ impl<T: Real> Tiles<T> {
         self.each_group(
             walk,
             #[inline(always)]
-            |states, _, first| {
+            |fma, states, _, first| {
                 let mut factor = Pairs::new(Lanes::all(T::one()), Lanes::default());
                 for (mask, column) in &others {
-                    factor = factor.times(column[usize::from(is_odd(mask & first as u64))]);
+                    factor = factor.product(fma, column[usize::from(is_odd(mask & first as u64))]);
                 }
                 for (offset, own) in walk.offsets.iter().zip(&held) {
-                    states[first ^ offset] = own.times(factor);
+                    states[first ^ offset] = own.product(fma, factor);
                 }
             },
         );
@@ -250,16 +275,25 @@ impl<T: Real> Tiles<T> {
         self.each_group(
             walk,
             #[inline(always)]
-            |states, _, first| {
+            |fma, states, _, first| {
                 if !terms.is_empty() {
                     let mut turns = by_class(&terms, first);
                     transform(&mut turns, 0);
                     for (offset, turns) in walk.offsets.iter().zip(turns) {
-                        states[first ^ offset] = states[first ^ offset].times(Pairs::rotation(turns));
+                        states[first ^ offset] = states[first ^ offset].product(fma, Pairs::rotation(turns));
                     }
                 }
-                for gate in &gates {
-                    gate.apply(states, first);
+                for two in gates.chunks(2) {
+                    match two {
+                        [low, high] if low.controls.is_empty() && high.controls.is_empty() => {
+                            apply_two(fma, [low, high], states, first);
+                        }
+                        _ => {
+                            for gate in two {
+                                gate.apply(fma, states, first);
+                            }
+                        }
+                    }
                 }
             },
         );
@@ -272,16 +306,32 @@ impl<T: Real> Tiles<T> {
         );
         let mut gates: Vec<_> =
             (0..walk.stage.used_slots as usize).map(|slot| walk.gate(slot, true)).collect();
-        let mut sums = vec![Lanes::default(); terms.len()];
+        let (mut sums, is_undone) =
+            (vec![Lanes::default(); terms.len()], walk.stage.flags & flag::LEADING == 0);
         self.each_group(
             walk,
             #[inline(always)]
-            |states, gradients, first| {
-                for gate in gates.iter_mut().rev() {
-                    gate.weigh(states, gradients, first);
-                    if walk.stage.flags & flag::LEADING == 0 {
-                        gate.apply(states, first);
-                        gate.apply(gradients, first);
+            |fma, states, gradients, first| {
+                for two in gates.chunks_mut(2).rev() {
+                    match two {
+                        // They commute, so neither changes the other's overlaps.
+                        [low, high] if low.controls.is_empty() && high.controls.is_empty() => {
+                            low.weigh(fma, states, gradients, first);
+                            high.weigh(fma, states, gradients, first);
+                            if is_undone {
+                                apply_two(fma, [low, high], states, first);
+                                apply_two(fma, [low, high], gradients, first);
+                            }
+                        }
+                        _ => {
+                            for gate in two.iter_mut().rev() {
+                                gate.weigh(fma, states, gradients, first);
+                                if is_undone {
+                                    gate.apply(fma, states, first);
+                                    gate.apply(fma, gradients, first);
+                                }
+                            }
+                        }
                     }
                 }
                 if !terms.is_empty() {
@@ -290,7 +340,8 @@ impl<T: Real> Tiles<T> {
                     for held in 0..HELD {
                         let (at, factor) = (first ^ walk.offsets[held], Pairs::rotation(turns[held]));
                         weights[held] = states[at].overlap(gradients[at]).im;
-                        (states[at], gradients[at]) = (states[at].times(factor), gradients[at].times(factor));
+                        (states[at], gradients[at]) =
+                            (states[at].product(fma, factor), gradients[at].product(fma, factor));
                     }
                     transform(&mut weights, 0);
                     add_signed(&mut sums, &signs, first, &weights);
@@ -315,7 +366,7 @@ impl<T: Real> Tiles<T> {
         self.each_group(
             walk,
             #[inline(always)]
-            |states, _, first| {
+            |_, states, _, first| {
                 let mut values = [Lanes::default(); HELD];
                 for low in (0..HELD / 2).map(|pair| 2 * pair) {
                     let (x, y) = (states[first ^ walk.offsets[low]], states[first ^ walk.offsets[low + 1]]);
@@ -339,7 +390,7 @@ impl<T: Real> Tiles<T> {
         self.each_group(
             walk,
             #[inline(always)]
-            |states, gradients, first| {
+            |_, states, gradients, first| {
                 let mut values = by_class(&words, first);
                 transform(&mut values, 1);
                 for low in (0..HELD / 2).map(|pair| 2 * pair) {
