@@ -155,7 +155,11 @@ def find(lines: list[str], options: CsvFile, names: list[Name]) -> Layout:
     if not is_row(records[start]):
         width, has_spare = len(records[start]), False
         start = next(at for at, record in enumerate(records) if is_row(record))
-    first, *rest = [[*record, ""][:width] for record in records[start:] if is_row(record)]
+    first, *rest = [
+        record if len(record) == width else [*record, ""][:width]
+        for record in records[start:]
+        if is_row(record)
+    ]
     kinds = [*map(_column_kind, zip(*rest, strict=True))] or ["null"] * width
     shown = slice(width - has_spare)
     has_header = _is_header(first[shown], kinds[shown], names) if options.header == "auto" else options.header

@@ -83,7 +83,8 @@ def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[pa.ListArr
         if '"' in text:
             yield pa.array(_quoted_records(text, file, delimiter), pa.list_(pa.string()))
             continue
-        text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
-        blanks = _blanks(delimiter)
-        lines = pa.array([line.strip(blanks) or None for line in text.split("\n")], pa.string())
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        blanks, found = _blanks(delimiter), text.removesuffix("\n").split("\n")
+        lines = pa.array([line.strip(blanks) or None for line in found], pa.string())
         yield pc.ascii_split_whitespace(lines) if delimiter == " " else pc.split_pattern(lines, delimiter)
