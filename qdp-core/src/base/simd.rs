@@ -50,16 +50,16 @@ impl Fma {
         if self.bits > BASELINE_BITS || cfg!(target_arch = "aarch64") { a.mul_add(b, c) } else { a * b + c }
     }
 
-    /// The same for each of sixteen floats. The compiler would vectorise a loop over them too, but in a long
-    /// formula it then mixes up the lanes of several values, and spends half its time on shuffles.
+    /// The same for each of several floats. The compiler would vectorise a loop over them too, but in a long
+    /// formula it then mixes up the lanes of several values, and spends most of its time on shuffles.
     #[inline(always)]
-    pub fn of_lanes<T: Float + Pod>(self, a: [T; 16], b: [T; 16], mut c: [T; 16]) -> [T; 16] {
+    pub fn of_lanes<T: Float + Pod, const N: usize>(self, a: [T; N], b: [T; N], mut c: [T; N]) -> [T; N] {
         #[cfg(target_arch = "x86_64")]
         {
             use std::arch::x86_64::{_mm256_fmadd_pd, _mm256_fmadd_ps, _mm512_fmadd_pd, _mm512_fmadd_ps};
             macro_rules! in_vectors {
                 ($instruction:ident, $count:literal) => {{
-                    for at in (0..16 / $count).map(|vector| vector * $count) {
+                    for at in (0..N / $count).map(|vector| vector * $count) {
                         // SAFETY: only `dispatch` states a width, and the vectors lie within the arrays.
                         unsafe {
                             let own = $instruction(vector(&a[at..]), vector(&b[at..]), vector(&c[at..]));
@@ -75,6 +75,7 @@ impl Fma {
                 unsafe { floats.as_ptr().cast::<V>().read_unaligned() }
             }
             match (self.bits, size_of::<T>()) {
+                _ if !size_of::<[T; N]>().is_multiple_of(self.bits / 8) => {}
                 (512, 4) => in_vectors!(_mm512_fmadd_ps, 16),
                 (512, 8) => in_vectors!(_mm512_fmadd_pd, 8),
                 (256, 4) => in_vectors!(_mm256_fmadd_ps, 8),
@@ -82,7 +83,7 @@ impl Fma {
                 _ => {}
             }
         }
-        for lane in 0..16 {
+        for lane in 0..N {
             c[lane] = self.of(a[lane], b[lane], c[lane]);
         }
         c

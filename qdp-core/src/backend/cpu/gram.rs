@@ -57,9 +57,7 @@ fn products<T: Real, const M: usize, const N: usize>(
     let mut sums = [[T::zero(); N]; M];
     for (k, values) in (0..DEPTH).zip(right) {
         for row in 0..M {
-            for column in 0..N {
-                sums[row][column] = fma.of(left[row][k], values[column], sums[row][column]);
-            }
+            sums[row] = fma.of_lanes([left[row][k]; N], *values, sums[row]);
         }
     }
     sums

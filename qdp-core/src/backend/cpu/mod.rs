@@ -1,5 +1,5 @@
-//! The CPU back end. Its loops are compiled for several vector widths, chosen at run time, and use no fused
-//! multiply-add, so every width gives the same bits. The one exception is `gram`.
+//! The CPU back end. Its loops are compiled for several vector widths, chosen at run time. Only `gates` and
+//! `gram` fuse multiply-adds, so the others give the same bits at every width.
 
 mod gates;
 mod gradient;
