@@ -35,6 +35,7 @@ pub(super) fn run<T: Real>(
     let together = (TASK / amplitudes).max(1);
     each_item(cast_slice_mut::<u8, T>(out).chunks_mut(together * values), |task, out| {
         rows.cancel.check()?;
+        let mut phase = Phase::zero(rows.plan.qubits);
         (task * together..).zip(out.chunks_exact_mut(values)).try_for_each(|(index, out)| {
             let own = |all| &cast_slice::<u8, Complex<T>>(all)[index * amplitudes..][..amplitudes];
             let row = Row {
@@ -50,7 +51,7 @@ pub(super) fn run<T: Real>(
                     Ok(())
                 }
                 Family::Product(family) => row.product(family),
-                Family::Layers(family) => row.layers(family),
+                Family::Layers(family) => row.layers(family, &mut phase),
                 Family::OneHot { .. } | Family::Gates(_) => {
                     unreachable!("it has no gradient, or a pass of its own")
                 }
@@ -150,7 +151,7 @@ impl<T: Real> Row<'_, T> {
 
     /// The gradient of each amplitude's phase, summed over the layers. It is −Im(conj(g) × state), once both
     /// have been taken back to the layer. Before the first layer, the state is constant.
-    fn phase_weights(&self, family: &Layers, weights: &mut [f64]) -> Result<()> {
+    fn phase_weights(&self, family: &Layers, inverse: &mut Phase<T>, weights: &mut [f64]) -> Result<()> {
         let mut weigh = |g: &[Complex<T>], states: &[Complex<T>]| {
             weights
                 .iter_mut()
@@ -163,7 +164,6 @@ impl<T: Real> Row<'_, T> {
         if family.transforms() == 0 {
             return Ok(());
         }
-        let mut inverse = Phase::<T>::zero(self.rows.plan.qubits);
         inverse.load(self.rows, &family.inverse(), self.index, 0)?;
         let unit = T::of((self.state_gradient.len() as f64).sqrt().recip());
         let undo = |values: &mut [Complex<T>]| {
@@ -187,10 +187,11 @@ impl<T: Real> Row<'_, T> {
         Ok(())
     }
 
-    fn layers(self, family: &Layers) -> Result<()> {
+    /// `phase` is working space.
+    fn layers(self, family: &Layers, phase: &mut Phase<T>) -> Result<()> {
         let n = self.rows.plan.qubits as usize;
         let mut weights = zeroed(8 << n)?;
-        self.phase_weights(family, cast_slice_mut(&mut weights))?;
+        self.phase_weights(family, phase, cast_slice_mut(&mut weights))?;
         let (total, sums) = moments(cast_slice_mut(&mut weights), n);
         let bit = |feature: usize| if family.reversed { n - 1 - feature } else { feature };
         let moment = |i: usize, j: usize| sums[bit(i).max(bit(j)) * n + bit(i).min(bit(j))];
