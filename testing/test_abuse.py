@@ -64,10 +64,52 @@ def test_fork_while_other_threads_run_circuits(run_python):
             if not (child := os.fork()):
                 signal.alarm(60)
                 os._exit(not all(map(np.array_equal, use(shared) + use(make(0.5)), expected * 2)))
-            assert os.waitpid(child, 0)[1] == 0
+            assert (status := os.waitpid(child, 0)[1]) == 0, status
         print("done")
     """
     assert run_python(program) == "done"
+
+
+@pytest.mark.linux
+def test_fork_while_another_thread_makes_a_circuits_symbols(run_python):
+    program = """
+        import os, signal, threading, qdp
+        inside = threading.Event()
+        class Stuck(qdp.Circuit):
+            @property
+            def num_features(self):
+                inside.set(), threading.Event().wait()
+        threading.Thread(target=getattr, args=[Stuck(1, 1), "features"], daemon=True).start()
+        inside.wait()
+        if not os.fork():
+            signal.alarm(30)
+            os._exit(len(qdp.Circuit(1, 3).features))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_python(program) == "3"
+
+
+@pytest.mark.linux
+def test_fork_while_another_thread_looks_up_a_pennylane_circuit(run_python):
+    pytest.importorskip("pennylane")
+    program = """
+        import os, signal, threading, time, pennylane as qml, qdp._pennylane.runs as runs
+        @qml.qnode(qml.device("qdp.qubit", wires=1, backend="cpu"))
+        def flipped():
+            qml.X(0)
+            return qml.probs()
+        def hold():
+            with runs._lock:
+                inside.set(), time.sleep(0.5)
+        flipped()
+        inside = threading.Event()
+        threading.Thread(target=hold).start(), inside.wait()
+        if not os.fork():
+            signal.alarm(30)
+            os._exit(int(flipped().argmax()) + 2)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_python(program) == "3"
 
 
 @pytest.mark.linux

@@ -17,6 +17,11 @@ INFO = """
 """
 
 
+def build_driver(folder, source):
+    command = ["cc", "-xc", "-shared", "-fPIC", "-o", folder / "libcuda.so.1", "-"]
+    subprocess.run(command, input=source, text=True, check=True)
+
+
 def test_a_build_tells_what_it_needs(run_python):
     text = run_python(INFO)
     if BUILD is None:
@@ -41,8 +46,7 @@ def test_a_driver_and_a_gpu_are_taken_if_the_build_serves_them(run_python, tmp_p
             return 0;
         }}
     """
-    command = ["cc", "-xc", "-shared", "-fPIC", "-o", tmp_path / "libcuda.so.1", "-"]
-    subprocess.run(command, input=source, text=True, check=True)
+    build_driver(tmp_path, source)
     text = run_python(
         "import qdp; print(qdp.is_cuda_available(), qdp._backend.cuda_fault())", LD_LIBRARY_PATH=str(tmp_path)
     )
@@ -53,6 +57,33 @@ def test_a_driver_and_a_gpu_are_taken_if_the_build_serves_them(run_python, tmp_p
         assert f"has compute capability {capability / 10}" in text
     else:
         assert text == "True None"
+
+
+@pytest.mark.linux
+@pytest.mark.skipif(BUILD is None, reason="this build is for the CPU alone")
+def test_fork_while_another_thread_starts_the_driver(run_python, tmp_path):
+    source = """
+        #include <unistd.h>
+        int cuDriverGetVersion(int* out) { *out = 13000; return 0; }
+        int cuInit(unsigned flags) { if (write(99, "!", 1)) for (;;) pause(); return 0; }
+    """
+    build_driver(tmp_path, source)
+    program = """
+        import os, signal, threading, qdp
+        started, end = os.pipe()
+        os.dup2(end, 99)
+        threading.Thread(target=qdp.is_cuda_available, daemon=True).start()
+        os.read(started, 1)
+        if not os.fork():
+            signal.alarm(30)
+            try:
+                qdp.QdpEngine(backend="cuda")
+            except qdp.DeviceError as error:
+                print("spawn" in str(error), qdp.QdpEngine(backend="cpu").encode([3, 4]).shape, flush=True)
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    assert run_python(program, LD_LIBRARY_PATH=str(tmp_path)) == "True (1, 2)\n0"
 
 
 @pytest.mark.gpu

@@ -132,6 +132,10 @@ pub fn status() -> CudaStatus {
     extern "C" fn note_fork() {
         FORKED.store(true, Relaxed);
     }
+    if is_forked() && PROBED.get().is_none() {
+        // The thread that was starting the driver is not in this process, and will never finish.
+        return CudaStatus::Unusable(AFTER_FORK.into());
+    }
     let status = PROBED.get_or_init(|| {
         // SAFETY: the handler only stores a flag.
         unsafe { os::at_fork(None, None, Some(note_fork)) };

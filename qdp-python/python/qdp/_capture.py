@@ -6,13 +6,13 @@ Neither the driver nor PyTorch announces captures, so the methods that begin and
 import contextlib
 import functools
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
 
 from qdp._extension import native
+from qdp._os import lock_across_forks
 
-_lock = threading.Lock()
+_lock = lock_across_forks()
 _watching = False
 
 

@@ -3,7 +3,9 @@
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import BinaryIO
 
 #: Those that end a process unless they are handled.
@@ -18,6 +20,13 @@ _ZEROS_BYTES = 1 << 20
 def at_fork(**handlers: Callable[[], object]) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(**handlers)
+
+
+def lock_across_forks() -> AbstractContextManager[object]:
+    """A module's reentrant lock. A fork waits for it, so a child finds it free and what it guards whole."""
+    lock = threading.RLock()  # noqa: TID251
+    at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
 
 
 def physical_bytes() -> int:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
+from qdp._cached import cached_property
 from qdp._circuit.content import Content, empty_content
 from qdp._circuit.gate_methods import Angle, GateMethods
 from qdp._circuit.table import CONTROLLED, Operation
@@ -52,7 +52,7 @@ class Builder(GateMethods, Method):
             type(self).__new__(type(self))._take(dataclasses.replace(own, start=checked.start), self._values)
         )
 
-    @functools.cached_property
+    @cached_property
     def _draft(self) -> tuple[Graph, list[Operation]]:
         return Graph(self._known.entries), list(self._known.operations)
 
@@ -95,12 +95,12 @@ class Builder(GateMethods, Method):
             raise InvalidInputError(f"gates can use the {leaf}s only where there are at most {_MAX_LISTED:,}")
         return self._draft[0].symbols(leaf, count)
 
-    @functools.cached_property
+    @cached_property
     def features(self) -> np.ndarray[Any, Any]:
         """A symbol for each value of a row."""
         return self._symbols("feature", self.num_features)
 
-    @functools.cached_property
+    @cached_property
     def weights(self) -> np.ndarray[Any, Any]:
         """A symbol for each weight."""
         return self._symbols("weight", self.num_weights)

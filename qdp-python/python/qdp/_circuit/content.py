@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from dataclasses import dataclass
 from typing import Any
 
 from qdp._arguments import MAX_QUBITS, choice, integer_in_range
+from qdp._cached import cached_property
 from qdp._circuit.table import BASES, Operation
 from qdp._errors import InvalidInputError
 from qdp._program.expressions import Entry, Graph, pruned
@@ -40,7 +40,7 @@ class Content:
         )
         return dataclasses.replace(self, entries=entries, operations=renumbered)
 
-    @functools.cached_property
+    @cached_property
     def program(self) -> Program:
         start = _start_program(self.start, self.features, self.qubits)
         start = dataclasses.replace(

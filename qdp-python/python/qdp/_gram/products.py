@@ -1,7 +1,6 @@
 """Fidelities from PyTorch's own products: for its back end, for gradients, and where a GPU has no kernel."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,14 +10,12 @@ import qdp._pytorch  # noqa: F401 (it names a missing PyTorch)
 import torch
 from torch import Tensor
 
-from qdp._os import at_fork
+from qdp._os import lock_across_forks
 
 #: A longer sum in single precision would lose too much.
 _SHORT_SUM = 4096
 
-_lock = threading.RLock()
-# A fork waits until the setting is the user's again, and so never leaves the lock taken.
-at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_lock = lock_across_forks()
 
 
 @contextlib.contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import warnings
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qdp._arguments import optional_module
+from qdp._cached import cached_property
 from qdp._errors import FileFormatError
 from qdp._extension import native
 from qdp._inputs import arrays, tensors
@@ -28,7 +28,7 @@ class _Opener:
         self._options, self._images, self._selection = options, images, selection
         self._label = [] if selection.label is None else [str(selection.label)]
 
-    @functools.cached_property
+    @cached_property
     def _tables(self) -> Tables:
         optional_module("pyarrow", "csv")
         from qdp._inputs.csv.tables import Tables

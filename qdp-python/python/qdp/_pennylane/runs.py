@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
@@ -12,6 +11,7 @@ import pennylane as qml
 
 from qdp._circuit.circuit import Circuit
 from qdp._circuit.from_pennylane import add_operation
+from qdp._os import lock_across_forks
 from qdp._pennylane.frameworks import Framework
 from qdp._pennylane.operations import Native, is_constant
 from qdp._program.program import Program
@@ -27,7 +27,7 @@ _FRAMEWORKS, _ARRAY, _BROADCAST = 1, 2, 4
 Slot: TypeAlias = tuple[int, int, tuple[int, ...]]
 
 _programs: dict[Hashable, Program] = {}
-_lock = threading.Lock()
+_lock = lock_across_forks()
 
 
 class _Wired(Circuit):

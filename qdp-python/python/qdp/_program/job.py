@@ -4,13 +4,13 @@ weights."""
 from __future__ import annotations
 
 import dataclasses
-import functools
 import json
 import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from qdp._arguments import check_version
+from qdp._cached import cached_property
 from qdp._errors import InvalidInputError, UnsupportedTypeError
 from qdp._program.expansion import expanded
 from qdp._program.expressions import Graph
@@ -48,42 +48,42 @@ class Job:
     #: What back ends have made of it.
     cache: dict[object, Any] = field(default_factory=dict, init=False)
 
-    @functools.cached_property
+    @cached_property
     def values(self) -> int:
         return math.prod(self.shape)
 
-    @functools.cached_property
+    @cached_property
     def is_complex(self) -> bool:
         return self.reading is None or (isinstance(self.reading, Marginal) and self.reading.is_matrix)
 
-    @functools.cached_property
+    @cached_property
     def takes_complex(self) -> bool:
         if self.gates is None:
             return self.tuned is not None and isinstance(self.tuned.start, Normalise)
         return self.given is not None and not self.gates.features
 
-    @functools.cached_property
+    @cached_property
     def weights(self) -> int:
         """How many a call must give."""
         return 0 if self.gates is None or self.bound else self.gates.weights
 
-    @functools.cached_property
+    @cached_property
     def has_data_map(self) -> bool:
         return self.mapped is not None or (self.tuned is not None and self.tuned.data_map is not None)
 
-    @functools.cached_property
+    @cached_property
     def backward_needs_states(self) -> bool:
         return self.tuned is not None and self.tuned.backward_needs_states
 
-    @functools.cached_property
+    @cached_property
     def reads_whole_states(self) -> bool:
         return self.reading is not None and not self.has_product_gates
 
-    @functools.cached_property
+    @cached_property
     def has_product_gates(self) -> bool:
         return self.given is None and self.gates is not None and self.gates.is_product
 
-    @functools.cached_property
+    @cached_property
     def has_real_gates(self) -> bool:
         """Whether real rows give real states."""
         return (
@@ -113,7 +113,7 @@ class Job:
                 f"or ({rows}, {self.weights}), not {tuple(shape)}"
             )
 
-    @functools.cached_property
+    @cached_property
     def unmapped(self) -> Job:
         """The job for rows that have the data map's angles already."""
         if self.mapped is None:
@@ -123,7 +123,7 @@ class Job:
             self, width=self.width + self.mapped.host_angle_count(self.width), mapped=None, bound=bound
         )
 
-    @functools.cached_property
+    @cached_property
     def baked(self) -> Job:
         """The job with any bound weights as constants, so that a call uploads nothing."""
         if self.bound is None or self.gates is None:
@@ -137,7 +137,7 @@ class Job:
             self, gates=dataclasses.replace(self.gates, weights=0, entries=entries), bound=None
         )
 
-    @functools.cached_property
+    @cached_property
     def text(self) -> str:
         """A built-in encoding's literal, or what `from_text` reads. It has no data map."""
         if self.tuned is not None and self.gates is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ from qiskit_machine_learning import neural_networks
 
 from qdp import _numpy_passes as passes
 from qdp._arguments import optional_module
+from qdp._cached import cached_property
 from qdp._circuit.circuit import Circuit
 from qdp._errors import InvalidInputError
 from qdp._numpy_passes import Array
@@ -36,7 +36,7 @@ class _Network(Options):
             readout,
         )
 
-    @functools.cached_property
+    @cached_property
     def _outputs(self) -> Array:
         """The flat output that each value of the read-out is added to, or −1."""
         raise NotImplementedError
@@ -132,7 +132,7 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):  # type: ignore[misc
             )
         self._convert(self.circuit, self.input_params, self.weight_params, Expectations(operators))
 
-    @functools.cached_property
+    @cached_property
     def _outputs(self) -> Array:
         return np.arange(self.output_shape[0])
 
@@ -199,7 +199,7 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):  # type: ignore[misc]
             1 << self.num_virtual_qubits if interpret is None else output_shape,
         )
 
-    @functools.cached_property
+    @cached_property
     def _outputs(self) -> Array:
         return _interpreted(
             self.interpret, tuple(self.output_shape), self._bits, 1 << self.num_virtual_qubits
