@@ -57,6 +57,47 @@ def test_fork_while_other_threads_hold_locks(run_python):
     assert run_python(program) == "done"
 
 
+@pytest.mark.linux
+def test_the_cores_threads_stay_out_of_python_during_a_fork(run_python):
+    pytest.importorskip("PIL")
+    program = """
+        import os, signal, threading, time, numpy as np, PIL.Image
+        opened, settled, done = [], [], threading.Event()
+        def settle():
+            for _ in range(50):
+                count = len(opened)
+                time.sleep(0.1)
+                if len(opened) == count:
+                    return settled.append(True)
+        # It runs after qdp's own handler, which is registered later.
+        os.register_at_fork(before=settle)
+        import qdp
+        os.mkdir("images")
+        for number in range(20):
+            PIL.Image.new("L", (2, 2), number + 1).save(f"images/{number}.png")
+        PIL.Image.open = lambda *all, real=PIL.Image.open, **named: opened.append(0) or real(*all, **named)
+        engine = qdp.QdpEngine(backend="cpu")
+        def is_right():
+            return np.allclose(engine.encode_batch("images").to_numpy(), 0.5)
+        def spin():
+            while not done.is_set():
+                assert is_right()
+        is_right()
+        (thread := threading.Thread(target=spin)).start()
+        for _ in range(3):
+            count = len(opened)
+            while len(opened) == count:
+                time.sleep(0.01)
+            if not os.fork():
+                signal.alarm(60)
+                os._exit(not is_right())
+            print(os.wait()[1])
+        done.set(), thread.join()
+        print(len(settled))
+    """
+    assert run_python(program).split() == ["0", "0", "0", "3"]
+
+
 def test_a_stream_that_is_collected_on_its_own_thread(run_python):
     program = """
         import gc, sys, threading, time, numpy as np, qdp

@@ -10,6 +10,7 @@ use qdp_core::dlpack::{self, Managed};
 use qdp_core::{CudaStream, Dtype, Place};
 
 use crate::errors::{from_python, to_python};
+use crate::fork::Held;
 
 const NAME: &std::ffi::CStr = c"dlpack_exchange_api";
 
@@ -97,7 +98,8 @@ impl Array {
         let strides: Vec<isize> = array.getattr(pyo3::intern!(py, "strides"))?.extract()?;
         let interface = array.getattr(pyo3::intern!(py, "__array_interface__"))?;
         let (address, read_only): (usize, bool) = interface.get_item(pyo3::intern!(py, "data"))?.extract()?;
-        let (axes, owner) = (shape.into_iter().zip(strides).collect(), Arc::new(array.clone().unbind()));
+        let (axes, owner) =
+            (shape.into_iter().zip(strides).collect(), Arc::new(Held::new(array.clone().unbind())));
         // SAFETY: this is NumPy's own account of memory that the array keeps alive, and may be written.
         let array = unsafe {
             qdp_core::Array::from_raw(address, dtype, axes, Place::HOST, owner)

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use pyo3::prelude::*;
 
 use crate::errors::from_python;
+use crate::fork;
 
 /// A call that takes longer is taken to be waiting for something that will not come.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -50,11 +51,11 @@ impl Drop for Admitted {
 /// Runs another library's code, which may take the GIL. The caller must not have it.
 pub fn foreign<T>(work: impl FnOnce() -> qdp_core::Result<T>) -> qdp_core::Result<T> {
     let _admitted = Admitted::wait();
-    qdp_core::in_callback(work)
+    fork::noting_detached(false, || qdp_core::in_callback(work))
 }
 
 pub fn python<T>(work: impl FnOnce(Python) -> PyResult<T>) -> qdp_core::Result<T> {
-    foreign(|| Python::attach(|py| work(py).map_err(|error| from_python(py, error))))
+    foreign(|| fork::attach(|py| work(py).map_err(|error| from_python(py, error))))
 }
 
 fn hold_back() {
@@ -87,4 +88,5 @@ pub fn before_exit(py: Python) {
 #[pyfunction]
 pub fn after_fork() {
     RUNNING.store(DEPTH.get(), SeqCst);
+    fork::reset_in_child();
 }

@@ -20,6 +20,7 @@ use qdp_core::{
 use crate::array::Array;
 use crate::callback;
 use crate::errors::to_python;
+use crate::fork::Held;
 
 fn unreadable(cause: impl std::fmt::Display) -> PyErr {
     to_python(Error::unsupported(format_args!("the table cannot be imported: {cause}")))
@@ -63,7 +64,7 @@ impl Table {
     fn from_chunks(mut chunks: Bound<PyIterator>) -> PyResult<Self> {
         let (field, first) =
             import(&chunks.next().ok_or_else(|| to_python(Error::invalid("there is no chunk")))??)?;
-        let chunks = chunks.unbind();
+        let chunks = Held::new(chunks.unbind());
         let next =
             move |py: Python| chunks.bind(py).clone().next().map(|chunk| Ok(import(&chunk?)?.1)).transpose();
         let rest = std::iter::from_fn(move || callback::python(&next).transpose());
@@ -87,7 +88,7 @@ impl Picked {
 }
 
 /// A function from a start and a stop to an `Array` or a list of strings.
-struct PythonReader(Py<PyAny>);
+struct PythonReader(Held<Py<PyAny>>);
 
 impl Reader for PythonReader {
     fn read(&self, rows: Range<usize>) -> qdp_core::Result<Stretch> {
@@ -116,14 +117,20 @@ impl Lent {
         is_bound: bool,
     ) -> PyResult<Self> {
         let dtype = dtype.map(Dtype::named).transpose().map_err(to_python)?;
-        Ok(Self(qdp_core::Lent { reader: Arc::new(PythonReader(read)), shape, dtype, chunk_rows, is_bound }))
+        Ok(Self(qdp_core::Lent {
+            reader: Arc::new(PythonReader(Held::new(read))),
+            shape,
+            dtype,
+            chunk_rows,
+            is_bound,
+        }))
     }
 }
 
 /// An object with the methods of [`Opener`]. `open` gives an `Array`, a `Lent` or a `Table`, and `find` the fields of a
 /// [`Stored`] or None. Both take the format, the path, the columns, what is excluded, and whether labels are wanted.
 #[derive(Debug)]
-struct PythonOpener(Py<PyAny>);
+struct PythonOpener(Held<Py<PyAny>>);
 
 impl PythonOpener {
     fn call<'py>(
@@ -183,7 +190,7 @@ impl Files {
     #[new]
     fn new(path: PathBuf, base: PathBuf, is_csv: bool, are_images: bool, opener: Py<PyAny>) -> Self {
         let stated = is_csv.then_some(Stated::Csv).or(are_images.then_some(Stated::Images));
-        Self(FileSet { path, base, stated, opener: Some(Arc::new(PythonOpener(opener))) })
+        Self(FileSet { path, base, stated, opener: Some(Arc::new(PythonOpener(Held::new(opener)))) })
     }
 }
 

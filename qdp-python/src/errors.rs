@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use qdp_core::{Error, ErrorKind};
 
 use crate::callback;
+use crate::fork::{self, Held};
 
 fn exception(py: Python, error: Error) -> PyResult<PyErr> {
     let class = |name: &str| py.import("qdp._errors")?.getattr(name);
@@ -25,7 +26,7 @@ fn exception(py: Python, error: Error) -> PyResult<PyErr> {
             py.get_type::<PyOSError>().call1((number, &error.message, path))
         }
         ErrorKind::Caller(own) => {
-            return Ok(own.downcast_ref::<PyErr>().expect("made by `from_python`").clone_ref(py));
+            return Ok(own.downcast_ref::<Held<PyErr>>().expect("made by `from_python`").clone_ref(py));
         }
     };
     instance.map(PyErr::from_value)
@@ -45,7 +46,7 @@ pub fn from_python(py: Python, error: PyErr) -> Error {
     };
     match bad_row() {
         Ok((message, row)) => Error::invalid(message).at_row(row),
-        Err(_) => Error::new(ErrorKind::Caller(Arc::new(error)), "Python raised an exception"),
+        Err(_) => Error::new(ErrorKind::Caller(Arc::new(Held::new(error))), "Python raised an exception"),
     }
 }
 
@@ -56,5 +57,6 @@ pub fn interrupt() -> qdp_core::Result<()> {
 
 /// Runs `work` without the GIL. A panic becomes an exception.
 pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> qdp_core::Result<T> + Send) -> PyResult<T> {
-    py.detach(|| callback::allowing(|| qdp_core::catch_panic(work))).map_err(to_python)
+    let work = || fork::noting_detached(true, || qdp_core::catch_panic(work));
+    py.detach(|| callback::allowing(work)).map_err(to_python)
 }

@@ -8,6 +8,7 @@ mod dataset;
 mod engine;
 mod errors;
 mod exclusive;
+mod fork;
 mod pages;
 mod program;
 mod state;
@@ -32,6 +33,7 @@ mod _native {
         data::{Files, Lent, Picked, Table},
         dataset::{Dataset, Feed},
         engine::{Engine, Threads},
+        fork::{after_fork_in_parent, before_fork},
         pages::Pages,
         program::{Program, Start, Step},
         state::State,

@@ -12,9 +12,10 @@ use qdp_core::{
 
 use crate::callback;
 use crate::errors::{detached, to_python};
+use crate::fork::Held;
 
 /// `map(features, width)` takes and gives the bytes of row-major doubles.
-struct PythonMap(Py<PyAny>);
+struct PythonMap(Held<Py<PyAny>>);
 
 impl DataMap for PythonMap {
     fn angles(&self, features: &[f64], width: usize) -> qdp_core::Result<Vec<f64>> {
@@ -144,7 +145,7 @@ impl Program {
         data_map: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
         let steps = steps.iter().map(|step| step.get().0.clone()).collect();
-        let map = data_map.map(|map| Arc::new(PythonMap(map)) as _);
+        let map = data_map.map(|map| Arc::new(PythonMap(Held::new(map))) as _);
         let definition = Definition { name, start: start.0, steps, is_big_endian, features, map };
         detached(py, || qdp_core::Program::new(definition)).map(|program| Self(Arc::new(program).into()))
     }
@@ -152,6 +153,7 @@ impl Program {
     /// Stands for the program that `fit(width, qubits)` gives.
     #[staticmethod]
     fn by_width(name: String, fit: Py<PyAny>) -> Self {
+        let fit = Held::new(fit);
         let fit = move |width, qubits| {
             callback::python(|py| Ok(fit.bind(py).call1((width, qubits))?.cast::<Self>()?.get().0.clone()))
         };

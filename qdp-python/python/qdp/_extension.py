@@ -30,7 +30,11 @@ else:
 
 if FAILURE is None:
     atexit.register(native.before_exit)
-    at_fork(after_in_child=native.after_fork)
+    at_fork(
+        before=native.before_fork,
+        after_in_parent=native.after_fork_in_parent,
+        after_in_child=native.after_fork,
+    )
 
 
 @functools.cache
