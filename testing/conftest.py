@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -91,6 +92,19 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public test data is absent; set QDP_TEST_DATA to its folder")
     return folder
+
+
+@pytest.fixture
+def build_library(tmp_path):
+    """Compiles C into a shared library in `tmp_path`."""
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+
+    def build(name, source):
+        command = ["cc", "-xc", "-shared", "-fPIC", "-o", tmp_path / name, "-"]
+        subprocess.run(command, input=source, text=True, check=True)
+
+    return build
 
 
 @pytest.fixture

@@ -2,8 +2,6 @@
 
 import ctypes
 import functools
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -119,15 +117,10 @@ def test_a_stream_that_is_collected_on_its_own_thread(run_python):
     assert run_python(program) == "True"
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 @pytest.mark.linux
-def test_a_toolkits_stub_is_never_loaded(run_python, tmp_path):
+def test_a_toolkits_stub_is_never_loaded(run_python, build_library, tmp_path):
     source = '#include <stdio.h>\n__attribute__((constructor)) void say(void) { puts("stub"); }'
-    subprocess.run(
-        ["cc", "-xc", "-shared", "-fPIC", "-o", tmp_path / "libcuda.so", "-"],
-        input=source.encode(),
-        check=True,
-    )
+    build_library("libcuda.so", source)
     program = "import qdp; qdp.is_cuda_available(); print('done')"
     assert run_python(program, LD_LIBRARY_PATH=str(tmp_path)) == "done"
 

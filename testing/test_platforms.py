@@ -1,7 +1,5 @@
 """Other drivers, builds and operating systems than this machine's."""
 
-import subprocess
-
 import pytest
 
 import qdp
@@ -15,11 +13,6 @@ INFO = """
     except qdp.DeviceError as error:
         print("refused:", error)
 """
-
-
-def build_driver(folder, source):
-    command = ["cc", "-xc", "-shared", "-fPIC", "-o", folder / "libcuda.so.1", "-"]
-    subprocess.run(command, input=source, text=True, check=True)
 
 
 def test_a_build_tells_what_it_needs(run_python):
@@ -36,7 +29,9 @@ def test_a_build_tells_what_it_needs(run_python):
 @pytest.mark.parametrize(
     ("version", "capability"), [(11080, 90), (12000, 90), (13000, 90), (13000, 70), (13000, 61)]
 )
-def test_a_driver_and_a_gpu_are_taken_if_the_build_serves_them(run_python, tmp_path, version, capability):
+def test_a_driver_and_a_gpu_are_taken_if_the_build_serves_them(
+    run_python, build_library, tmp_path, version, capability
+):
     source = f"""
         int cuInit(unsigned flags) {{ return 0; }}
         int cuDriverGetVersion(int* out) {{ *out = {version}; return 0; }}
@@ -46,7 +41,7 @@ def test_a_driver_and_a_gpu_are_taken_if_the_build_serves_them(run_python, tmp_p
             return 0;
         }}
     """
-    build_driver(tmp_path, source)
+    build_library("libcuda.so.1", source)
     text = run_python(
         "import qdp; print(qdp.is_cuda_available(), qdp._backend.cuda_fault())", LD_LIBRARY_PATH=str(tmp_path)
     )
@@ -61,13 +56,13 @@ def test_a_driver_and_a_gpu_are_taken_if_the_build_serves_them(run_python, tmp_p
 
 @pytest.mark.linux
 @pytest.mark.skipif(BUILD is None, reason="this build is for the CPU alone")
-def test_fork_while_another_thread_starts_the_driver(run_python, tmp_path):
+def test_fork_while_another_thread_starts_the_driver(run_python, build_library, tmp_path):
     source = """
         #include <unistd.h>
         int cuDriverGetVersion(int* out) { *out = 13000; return 0; }
         int cuInit(unsigned flags) { if (write(99, "!", 1)) for (;;) pause(); return 0; }
     """
-    build_driver(tmp_path, source)
+    build_library("libcuda.so.1", source)
     program = """
         import os, signal, threading, qdp
         started, end = os.pipe()

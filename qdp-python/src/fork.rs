@@ -2,6 +2,8 @@
 //!
 //! Python locks its list of threads while one of the core's threads attaches, and a child of Python 3.11 needs
 //! that lock before `fork` returns. PyO3 locks its list of references to release while such a thread drops one.
+//!
+//! The core's own guard cannot serve here. A fork waits for that one with the GIL, which an attaching thread needs.
 
 use std::cell::Cell;
 use std::fmt::{self, Display};
@@ -17,7 +19,7 @@ const POLL: Duration = Duration::from_micros(200);
 
 /// The forks that are under way.
 static FORKS: AtomicUsize = AtomicUsize::new(0);
-/// The values of [`NoFork`].
+/// The values of [`ForkDelay`].
 static HOLDERS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
@@ -42,9 +44,9 @@ fn wait_for_zero(count: &AtomicUsize) -> bool {
 }
 
 /// Keeps Python from forking. It must not be made with the GIL, which the fork needs in order to end.
-struct NoFork(());
+struct ForkDelay(());
 
-impl NoFork {
+impl ForkDelay {
     fn new() -> Self {
         HOLDERS.fetch_add(1, SeqCst);
         while FORKS.load(SeqCst) > 0 {
@@ -58,7 +60,7 @@ impl NoFork {
     }
 }
 
-impl Drop for NoFork {
+impl Drop for ForkDelay {
     fn drop(&mut self) {
         lower(&HOLDERS);
     }
@@ -69,7 +71,7 @@ fn is_unknown_to_python() -> bool {
     unsafe { pyo3::ffi::PyGILState_GetThisThreadState() }.is_null()
 }
 
-/// Runs `work`, which must not unwind, and notes whether this thread is sure to lack the GIL meanwhile.
+/// Runs `work`, which must not unwind, and notes whether this thread has given up the GIL for it.
 pub fn noting_detached<T>(is_detached: bool, work: impl FnOnce() -> T) -> T {
     let before = IS_DETACHED.replace(is_detached);
     let result = work();
@@ -79,9 +81,9 @@ pub fn noting_detached<T>(is_detached: bool, work: impl FnOnce() -> T) -> T {
 
 /// As `Python::attach`.
 pub fn attach<T>(work: impl FnOnce(Python) -> T) -> T {
-    let no_fork = is_unknown_to_python().then(NoFork::new);
+    let delay = is_unknown_to_python().then(ForkDelay::new);
     Python::attach(|py| {
-        drop(no_fork);
+        drop(delay);
         work(py)
     })
 }
@@ -114,7 +116,7 @@ impl std::error::Error for Held<PyErr> {}
 
 impl<T> Drop for Held<T> {
     fn drop(&mut self) {
-        let _no_fork = (IS_DETACHED.get() || is_unknown_to_python()).then(NoFork::new);
+        let _delay = (IS_DETACHED.get() || is_unknown_to_python()).then(ForkDelay::new);
         self.0 = None;
     }
 }
