@@ -1,6 +1,7 @@
 """The memory that `stream` and the loader take for each kind of source, each in a process of its own."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -52,6 +53,8 @@ def _measure(number: str, folder: str, backend: str, reader: str) -> dict[str, f
 def _lines(setup: "Setup", source: Source, blocks: int) -> list[str]:
     (folder := setup.scratch / "memory").mkdir()
     rows, lines = source.write(folder, blocks), []
+    # The timed suites tell the C library to keep all freed memory, and a user does not.
+    usual = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
     for reader in ["stream"] if source.is_iterator else ["stream", "shuffled loader"]:
         command = [
             sys.executable,
@@ -62,7 +65,7 @@ def _lines(setup: "Setup", source: Source, blocks: int) -> list[str]:
             setup.device,
             reader,
         ]
-        found = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        found = json.loads(subprocess.run(command, check=True, env=usual, stdout=subprocess.PIPE).stdout)
         if found["rows"] != rows:
             raise RuntimeError(f"{source.name} gave {found['rows']} of {rows} rows")
         figures = f"{found['start']:.0f} | {found['peak']:.0f} | {found['batches']:.2f}"
