@@ -1,0 +1,60 @@
+// What the host tells a pass of a circuit. `src/gates.rs` has the twins of these structs.
+#pragma once
+
+#include "angles.cuh"
+
+namespace gates {
+
+constexpr int SLOTS = 4, HELD = 1 << SLOTS;
+
+enum StageKind : u32 { START, GATES, DIAGONAL_WORDS, FLIPPING_WORDS };
+enum Flag : u32 { CONTROLS = 1, SUMS = 2, LEADING = 4, FULL = 8 };
+
+struct alignas(16) Parity {
+  u64 mask;
+  u32 index, sum;
+};
+
+struct alignas(16) Slot {
+  u64 mask;
+  uint2 controls;
+};
+
+struct alignas(16) Header {
+  unsigned short directions[SLOTS], kind, flags, used_slots, parity_count;
+};
+
+struct alignas(16) BySlot {
+  u32 of[SLOTS];
+};
+
+struct alignas(16) Stage {
+  Header header;
+  BySlot gates, tile_masks, sums;
+  unsigned short threads[2][16];
+  Slot slots[SLOTS];
+  unsigned short ends[HELD];
+  u32 first_parity, unused[3];
+};
+static_assert(sizeof(Stage) == 240);
+
+struct Pass {
+  const Stage* stages;
+  const Parity* parities;
+  void* states[2];     // to load and to store; either may be null
+  void* gradients[2];  // the same; without one to load, it starts as zeros
+  void* sums;          // [row][sum - first_sum][warp of the row]
+  const void* word_gradients;
+  u32 stage_count, first_sum, sum_stride, word_count;
+  u32 is_first;  // it loads the start, of which a bad row becomes NaN
+  u32 zero;
+  u64 columns[2][40];  // in loads and in stores, each bit of a position flips these bits of the index
+};
+static_assert(sizeof(Pass) == 728);
+
+template <class Real>
+constexpr int TILE_BITS = sizeof(Real) == 4 ? 12 : 11;
+template <class Real>
+constexpr int BLOCK = 1 << (TILE_BITS<Real> - SLOTS);
+
+}  // namespace gates
