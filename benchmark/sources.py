@@ -89,7 +89,7 @@ def _matlab(folder: Path, blocks: int) -> int:
         file.create_dataset("x", data=columns, chunks=True).attrs["MATLAB_class"] = np.bytes_("double")
     with path.open("r+b") as raw:
         raw.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
-    return columns.shape[1]
+    return int(columns.shape[1])
 
 
 def _csv(folder: Path, blocks: int) -> int:
