@@ -277,3 +277,17 @@ def test_files_that_are_kept_beside_files_that_are_not(cpu, tmp_path, lengths):
     with pytest.raises(qdp.InvalidInputError, match=r"d\.csv") as caught:
         cpu.encode(tmp_path)
     assert caught.value.row == len(numbers)
+
+
+def test_a_loader_does_not_hold_its_buffer_twice(run_python, tmp_path):
+    """The rows take 61 MiB and fit one buffer. The parser's share is what Arrow allocates."""
+    (tmp_path / "a.csv").write_text("".join(f"{row}" + ",0.2500000" * 63 + "\n" for row in range(125_000)))
+    peak = run_python("""
+        import numpy as np, pyarrow, qdp
+
+        loader = qdp.QuantumDataLoader().backend("cpu").source("a.csv").shuffle()
+        numbers = np.concatenate([rows[:, 0].tolist() for rows in loader.rows()])
+        assert np.array_equal(np.sort(numbers), np.arange(125_000))
+        print(pyarrow.default_memory_pool().max_memory())
+    """)
+    assert int(peak) < 48 << 20

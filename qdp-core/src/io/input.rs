@@ -15,7 +15,7 @@ use super::source::{Description, Layout, Source};
 use super::{arrow, files};
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::base::workers::{Cancel, Interrupt, Workers};
+use crate::base::workers::{Cancel, Interrupt, Workers, pieces};
 use crate::memory::array::{Array, Device, element_count, row_major};
 use crate::memory::host::{HostMemory, zeroed};
 use crate::memory::pool::Pool;
@@ -24,6 +24,8 @@ use crate::memory::state::array_in;
 
 /// More rows than this get a mapping of their own. The allocator would hold on to a loader's last window.
 const ALLOCATED_BYTES: usize = 32 << 20;
+/// A forward-only source holds all that one read asks for, so it is asked for about this much at a time.
+const STEP_BYTES: usize = 8 << 20;
 
 /// Opened data. An array stays one, so that a back end can read it in place.
 pub(crate) enum Input {
@@ -148,12 +150,15 @@ pub(crate) fn read_into(
     let (starts, width) = (starts(stretches.iter().map(Range::len)), source.layout().width);
     let (effort, out_of_range) = (source.effort(memory.len()), AtomicBool::new(false));
     let staging = HostStaging::new(memory);
+    let step =
+        if source.is_forward_only() { STEP_BYTES / source.layout().row_bytes().max(1) } else { usize::MAX };
     let read = workers.run(effort, interrupt, |cancel| {
         let sink = Sink::new(&staging, dtype, &out_of_range, cancel);
-        stretches
-            .iter()
-            .zip(starts)
-            .try_for_each(|(rows, start)| source.read(rows.clone(), sink.skip(start * width)))
+        stretches.iter().zip(starts).try_for_each(|(rows, start)| {
+            pieces(rows.clone(), step).try_for_each(|piece| {
+                source.read(piece.clone(), sink.skip((start + piece.start - rows.start) * width))
+            })
+        })
     });
     read.map_err(|error| if error.row.is_some() { source.locate(error) } else { error })?;
     Ok(!out_of_range.into_inner())
