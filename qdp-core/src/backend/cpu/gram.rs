@@ -11,7 +11,7 @@ use super::real::Real;
 use crate::backend::{Features, Gram};
 use crate::base::error::Result;
 use crate::base::simd::{Fma, vector_bits, vectorised};
-use crate::base::workers::{Cancel, collect, each, pieces};
+use crate::base::workers::{Cancel, collect, each, each_item, pieces};
 use crate::memory::array::Array;
 
 /// Of a tile, and the reals in a stretch. Every shape of the inner loop divides them. Twice as many equal terms
@@ -296,12 +296,16 @@ pub(super) fn run<T: Real>(gram: &Gram, cancel: &Cancel) -> Result<()> {
 
 /// Copies a part of a matrix that was made elsewhere. The arrays have been checked against each other.
 pub(crate) fn place(values: &Array, out: &Array, mirror: Option<&Array>, cancel: &Cancel) -> Result<()> {
-    fn run<T: Real>(values: &Array, out: &Array, mirror: Option<&Array>, number: usize) {
-        let [rows, columns] = spans(out, number);
+    fn run<T: Real>(values: &Array, out: &Array, mirror: Option<&Array>, [rows, columns]: [Range<usize>; 2]) {
         let own: Vec<_> = rows.clone().map(|row| &reals::<T>(values, row)[columns.clone()]).collect();
         // SAFETY: as in the other `run`.
         unsafe { store(&own, rows.start, columns.start, out, mirror) }
     }
     let run = if out.dtype().size() == 4 { run::<f32> } else { run::<f64> };
-    each(tile_count(out), &|number| cancel.check().map(|()| run(values, out, mirror, number)))
+    // Only a transpose needs square tiles. Whole rows touch fewer pages.
+    let parts: Vec<_> = match mirror {
+        Some(_) => (0..tile_count(out)).map(|number| spans(out, number)).collect(),
+        None => pieces(0..out.rows(), SIDE * SIDE / out.width()).map(|rows| [rows, 0..out.width()]).collect(),
+    };
+    each_item(parts, |_, part| cancel.check().map(|()| run(values, out, mirror, part)))
 }

@@ -79,28 +79,36 @@ class _Writer:
         """Without `right`, the tile is on the diagonal."""
         device, out = self._device, _part(self._result, rows, columns)
         mirror = _part(self._result, columns, rows) if self._is_symmetric and right is not None else None
-        values = None
+        #: What has been made elsewhere, with its place and that of its transpose.
+        crossing: list[tuple[Any, Any, Any]] = []
         if self.is_in_place:
             self._fill(left, right, out, mirror)
         else:
-            values = left.new_empty(out.shape, dtype=left.dtype.to_real())
-            self._fill(left, right, values, None)
-            values = values if is_torch(type(out)) else values.to("cpu", non_blocking=device.is_gpu)
-        if values is None and is_last:
+            # The bus carries a mirror image faster than the host makes one.
+            places = (
+                [(out, None), (mirror, None)] if device.is_gpu and mirror is not None else [(out, mirror)]
+            )
+            made = [left.new_empty(own.shape, dtype=left.dtype.to_real()) for own, _ in places]
+            self._fill(left, right, made[0], made[1] if made[1:] else None)
+            if not is_torch(type(out)):
+                made = [values.to("cpu", non_blocking=device.is_gpu) for values in made]
+            crossing = [(values, *place) for values, place in zip(made, places, strict=True)]
+        if not crossing and is_last:
             return
         done = device.torch.cuda.current_stream(device.name).record_event() if device.is_gpu else None
-        before, self._pending = self._pending, functools.partial(self._deliver, done, values, out, mirror)
+        before, self._pending = self._pending, functools.partial(self._deliver, done, crossing)
         before()
         if is_last:
             self._pending()
 
-    def _deliver(self, done: Any, values: Any, out: Any, mirror: Any) -> None:
+    def _deliver(self, done: Any, crossing: list[tuple[Any, Any, Any]]) -> None:
         if done is not None:
             done.synchronize()
-        if values is not None and is_torch(type(out)):
-            results.place(None, values.to(out.device), out, mirror)
-        elif values is not None:
-            results.place(self._device.engine._threads, values.numpy(), out, mirror)
+        for values, out, mirror in crossing:
+            if is_torch(type(out)):
+                results.place(None, values.to(out.device), out, mirror)
+            else:
+                results.place(self._device.engine._threads, values.numpy(), out, mirror)
 
 
 def block_sizes(device: Device, features: Features, rows: int, copies: int = 1) -> tuple[int, int]:
