@@ -148,4 +148,8 @@ def test_a_bad_row_among_long_ones(qubits):
         rows[2], rows[2, -1] = 0, value
         with pytest.raises(qdp.InvalidInputError, match="row 2"):
             engine.encode(rows)
+        with pytest.raises(qdp.InvalidInputError, match="row 2"):
+            engine.encode(rows[:3])
         assert torch.equal(engine.encode(rows, validate=False).to_torch()[4:], alone)
+    circuit = qdp.Circuit(qubits, 1 << qubits, start="amplitude").x(0)
+    assert torch.allclose(engine.encode(rows[4:], None, circuit).to_torch().abs().max(), alone.abs().max())

@@ -7,13 +7,14 @@ struct Normalise {
   double pad[2];
   double tolerance;  // positive: leave rows unscaled, and require a norm this close to one
   u64* exchange;     // for teams, [8][gridDim.x] and zeroed; with two passes, [row][3][team]
+  u64* checked;      // host memory or null; a single team sets it once it has checked the last row
   u32 lane_bits;     // 2^lane_bits threads of a block share a row
   u32 team;          // this many blocks share a row; more than one need a cluster or a cooperative launch
   u32 tiles;         // tiles of a row that each block covers
   u32 packed;        // the input is dense `Work` or bytes, aligned for whole units
   u32 stashed;       // up to so many of a block's tiles wait in shared memory
 };
-static_assert(sizeof(Normalise) == 56);
+static_assert(sizeof(Normalise) == 64);
 
 template <class Work, int COUNT>
 struct alignas(COUNT * sizeof(Work) < 16 ? COUNT * sizeof(Work) : 16) Values {

@@ -145,7 +145,10 @@ struct Member {
     norm.set(batch, p, TeamSum<0>::take(p, round));
     const bool is_boosted = norm.needs_boost();
     if (is_boosted) write_boosted(row, norm);
-    if (threadIdx.x == 0 && number == 0) norm.check(batch, p, row);
+    if (threadIdx.x == 0 && number == 0) {
+      norm.check(batch, p, row);
+      if (p.checked && row + 1 == batch.rows) __threadfence_system(), *static_cast<volatile u64*>(p.checked) = 1;
+    }
     const Work scale = norm.scale(p);
     if (!is_boosted) write_held(scale, norm.template pad<Real>(p, scale));
   }

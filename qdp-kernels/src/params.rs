@@ -63,6 +63,7 @@ pub struct Normalise {
     pub pad: [f64; 2],
     pub tolerance: f64,
     pub exchange: usize,
+    pub checked: usize,
     pub lane_bits: u32,
     pub team: u32,
     pub tiles: u32,
@@ -141,7 +142,7 @@ const _: () = {
     assert!(size_of::<Batch>() == 96);
     assert!(size_of::<Gather>() == 800);
     assert!(size_of::<Product>() == 120);
-    assert!(size_of::<Normalise>() == 56);
+    assert!(size_of::<Normalise>() == 64);
     assert!(size_of::<Phase>() == 824);
     assert!(size_of::<Pass>() == 304);
     assert!(size_of::<Summed>() == 320);

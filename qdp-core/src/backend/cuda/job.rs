@@ -36,6 +36,7 @@ const SEPARATE_CHECK: (usize, usize) = (16 << 20, 64);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Wait {
     Nothing,
+    Signal,
     Check,
     Everything,
 }
@@ -124,9 +125,20 @@ impl<'a> CudaJob<'a> {
             report: if self.task.validate { self.lane().report() } else { 0 },
             ..parameters::batch(plan, input, dtype, strides, rows.clone())
         };
-        let (checked, direct) = (Cell::new(false), self.chunks.is_empty());
+        let (wait, direct) = (Cell::new(Wait::Everything), self.chunks.is_empty());
         let on_checked = || {
-            if direct { self.lane().event.record(self.stream).map(|()| checked.set(true)) } else { Ok(()) }
+            if direct {
+                self.lane().event.record(self.stream).map(|()| wait.set(Wait::Check))
+            } else {
+                Ok(())
+            }
+        };
+        let signal = || match direct && self.task.validate {
+            true => {
+                wait.set(Wait::Signal);
+                self.lane().arm_signal()
+            }
+            false => 0,
         };
         let separate = direct
             && !matches!(plan.family, Family::Normalise(_) | Family::Gates(_))
@@ -140,9 +152,9 @@ impl<'a> CudaJob<'a> {
         }
         // SAFETY: as above; and the result has room for these rows.
         let launcher = unsafe { Launcher::new(self.cuda, self.stream, self.task, &batch) };
-        launcher.with_on_checked(&on_checked).encode(dtype)?;
+        launcher.with_on_checked(&on_checked).with_signal(&signal).encode(dtype)?;
         if self.task.validate {
-            self.wait = self.wait.max(if checked.get() { Wait::Check } else { Wait::Everything });
+            self.wait = self.wait.max(wait.get());
         }
         Ok(())
     }
@@ -284,10 +296,12 @@ impl Job for CudaJob<'_> {
                 .filter(|&other| other != self.stream)
                 .map_or(Ok(()), |other| other.wait_for(&done))?;
             let on = (self.stream != self.lane().compute.stream).then_some(self.stream);
-            pending = Some(Arc::new(Pending { done, on }));
-            if self.wait == Wait::Check {
-                self.lane().event.synchronize()?;
+            match self.wait {
+                Wait::Signal => self.lane().wait_for_signal(&done)?,
+                Wait::Check => self.lane().event.synchronize()?,
+                Wait::Nothing | Wait::Everything => {}
             }
+            pending = Some(Arc::new(Pending { done, on }));
         }
         self.result()?;
         self.cuda.idle_lanes.lock().extend(self.lane.take());

@@ -15,14 +15,14 @@ pub(super) struct Lane {
     pub compute: OwnedStream,
     /// For ordering one stream after another, and for the wait on a check.
     pub event: Event,
-    /// The word in which kernels keep the lowest bad row.
+    /// The word in which kernels keep the lowest bad row, and one that a kernel sets when that is final.
     report: Pinned,
 }
 
 impl Lane {
     pub fn new(context: &'static Context) -> Result<Self> {
         let (upload, compute) = (OwnedStream::new()?, OwnedStream::new()?);
-        let lane = Self { upload, compute, event: Event::new(context)?, report: Pinned::new(context, 8)? };
+        let lane = Self { upload, compute, event: Event::new(context)?, report: Pinned::new(context, 16)? };
         lane.clear_fault();
         Ok(lane)
     }
@@ -32,18 +32,32 @@ impl Lane {
         self.report.address()
     }
 
-    fn word(&self) -> &AtomicU64 {
+    fn words(&self) -> &[AtomicU64; 2] {
         // SAFETY: the allocation is aligned and lives as long as the lane, and the device updates it atomically.
-        unsafe { AtomicU64::from_ptr(self.report.address() as *mut u64) }
+        unsafe { &*(self.report.address() as *const _) }
+    }
+
+    /// Clears the signal, and gives its address.
+    pub fn arm_signal(&self) -> usize {
+        self.words()[1].store(0, SeqCst);
+        self.words()[1].as_ptr() as usize
+    }
+
+    /// It spins, as the driver does in a wait.
+    pub fn wait_for_signal(&self, or_until: &Event) -> Result<()> {
+        while self.words()[1].load(SeqCst) == 0 && !or_until.is_complete()? {
+            std::thread::yield_now();
+        }
+        Ok(())
     }
 
     /// The lowest bad row so far. It is final once the kernels that report have finished.
     pub fn fault(&self) -> Option<(usize, Fault)> {
-        let word = self.word().load(SeqCst);
+        let word = self.words()[0].load(SeqCst);
         (word != NO_FAULT).then_some(((word >> 2) as usize, Fault::ALL[word as usize % 4]))
     }
 
     pub fn clear_fault(&self) {
-        self.word().store(NO_FAULT, SeqCst);
+        self.words()[0].store(NO_FAULT, SeqCst);
     }
 }

@@ -40,6 +40,7 @@ pub(super) fn normalise(family: &Normalise, lanes: usize) -> params::Normalise {
         pad: [family.pad.re, family.pad.im],
         tolerance: family.tolerance.unwrap_or(0.0),
         exchange: 0,
+        checked: 0,
         lane_bits: lanes.ilog2(),
         team: 1,
         tiles: 1,

@@ -60,6 +60,8 @@ pub(super) struct Launcher<'a> {
     task: &'a Task<'a>,
     /// Called if all that can report a bad row has been queued, and more work follows.
     on_checked: &'a dyn Fn() -> Result<()>,
+    /// For a last kernel that can tell the same before it ends: a word of host memory for it to set, or zero.
+    signal: &'a dyn Fn() -> usize,
 }
 
 impl<'a> Launcher<'a> {
@@ -67,17 +69,30 @@ impl<'a> Launcher<'a> {
     /// The memory that `batch` describes must fit the task's plan, and be valid until the kernels have run.
     pub unsafe fn new(cuda: &'a Cuda, stream: Stream, task: &'a Task, batch: &'a Batch) -> Self {
         let plan = task.plan;
-        Self { cuda, stream, plan, batch, task, on_checked: &|| Ok(()), real: float_name(plan.precision) }
+        Self {
+            cuda,
+            stream,
+            plan,
+            batch,
+            task,
+            on_checked: &|| Ok(()),
+            signal: &|| 0,
+            real: float_name(plan.precision),
+        }
     }
 
     /// # Safety
     /// As for [`Self::new`].
     unsafe fn with_batch(self, plan: &'a Plan, batch: &'a Batch) -> Self {
-        Self { plan, batch, ..self }
+        Self { plan, batch, signal: &|| 0, ..self }
     }
 
     pub fn with_on_checked(self, on_checked: &'a dyn Fn() -> Result<()>) -> Self {
         Self { on_checked, ..self }
+    }
+
+    pub fn with_signal(self, signal: &'a dyn Fn() -> usize) -> Self {
+        Self { signal, ..self }
     }
 
     /// Writes the result of input of `dtype`.

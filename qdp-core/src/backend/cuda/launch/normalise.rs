@@ -121,7 +121,8 @@ impl Tiled<'_> {
         let exchange = self.launcher.zeroed_scratch(8 * 8 * launch.blocks)?;
         (self.params.exchange, self.params.team, self.params.stashed) =
             (exchange.address(), team as u32, stashed as u32);
-        // SAFETY: the exchange has eight words for each block.
+        self.params.checked = if launch.blocks == team { (self.launcher.signal)() } else { 0 };
+        // SAFETY: the exchange has eight words for each block, and the job keeps the signal until it is set.
         let launched = unsafe { self.launcher.run(&launch, &self.params, &()) };
         // Under MPS a process may have fewer multiprocessors than it is told of, and the driver then refuses.
         // Any lasting failure shows again in the next launch.
