@@ -20,6 +20,15 @@ use pyo3::prelude::*;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// Has freed memory go back to the system after 100 ms. With the default of a second, a decoder's pages would
+/// still count when the loader fills its buffers.
+fn shorten_purge_delay() {
+    // mimalloc.h's `mi_option_purge_delay`, which the crate does not name.
+    const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+    // SAFETY: none of our threads has started yet.
+    unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY, 100) }
+}
+
 #[pymodule]
 mod _native {
     use pyo3::prelude::*;
@@ -74,6 +83,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(_module: &Bound<PyModule>) -> PyResult<()> {
+        super::shorten_purge_delay();
         // Every panic is caught and becomes an exception with its text.
         if std::env::var_os("RUST_BACKTRACE").is_none() {
             std::panic::set_hook(Box::new(|_| {}));
