@@ -121,6 +121,18 @@ pub(crate) fn turn_by_turn() {
     std::hint::black_box(());
 }
 
+/// Starts to bring memory into the cache, so that it arrives during the arithmetic. Only x86 has a stable way.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn prefetch<T>(items: &[T]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in items.chunks(64 / size_of::<T>()) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has the instruction, and it never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) }
+    }
+}
+
 /// Evaluates a call of an `#[inline(always)]` function with [`dispatch`].
 macro_rules! vectorised {
     (|$fma:pat_param| $call:expr) => {

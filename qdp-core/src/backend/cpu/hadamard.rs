@@ -8,7 +8,7 @@ use num_complex::Complex;
 use super::real::Real;
 use super::rows::TASK;
 use crate::base::error::Result;
-use crate::base::simd::{turn_by_turn, vectorised};
+use crate::base::simd::{Fma, turn_by_turn, vectorised};
 use crate::base::workers::{Cancel, each_item};
 
 /// Bytes that are transformed at once in the first-level cache.
@@ -39,9 +39,8 @@ fn signs<T: Real>(bit: usize) -> Vector<T> {
 
 /// Butterflies between lanes that are `APART` apart.
 #[inline(always)]
-fn across_lanes<T: Real, const APART: usize>(vector: Vector<T>, signs: Vector<T>) -> Vector<T> {
-    let others: Vector<T> = from_fn(|lane| vector[lane ^ APART]);
-    from_fn(|lane| others[lane] + vector[lane] * signs[lane])
+fn across_lanes<T: Real, const APART: usize>(fma: Fma, vector: Vector<T>, signs: Vector<T>) -> Vector<T> {
+    fma.of_lanes(vector, signs, from_fn(|lane| vector[lane ^ APART]))
 }
 
 /// Transforms across `COUNT` strips of equal length, column by column.
@@ -76,7 +75,7 @@ fn mix_strips<T: Real>(strips: &mut [&mut [Vector<T>]]) {
 }
 
 #[inline(always)]
-fn leaf<T: Real>(state: &mut [Complex<T>]) {
+fn leaf<T: Real>(fma: Fma, state: &mut [Complex<T>]) {
     if state.len() < LANES / 2 {
         for bit in (0..state.len().ilog2()).map(|bit| 1 << bit) {
             for low in (0..state.len()).filter(|index| index & bit == 0) {
@@ -90,9 +89,16 @@ fn leaf<T: Real>(state: &mut [Complex<T>]) {
     let (two, four, eight) = (signs(2), signs(4), signs(8));
     for vector in vectors.iter_mut() {
         turn_by_turn();
-        *vector = across_lanes::<T, 8>(across_lanes::<T, 4>(across_lanes::<T, 2>(*vector, two), four), eight);
+        let mixed = across_lanes::<T, 4>(fma, across_lanes::<T, 2>(fma, *vector, two), four);
+        *vector = across_lanes::<T, 8>(fma, mixed, eight);
     }
-    let mut done = 1;
+    // Strips of one vector would cost more to cut than to mix.
+    let groups = vectors.as_chunks_mut::<8>().0;
+    let mut done = if groups.is_empty() { 1 } else { 8 };
+    for group in groups {
+        turn_by_turn();
+        butterflies(group);
+    }
     while done < vectors.len() {
         let count = (vectors.len() / done).min(8);
         for group in vectors.chunks_exact_mut(done * count) {
@@ -117,7 +123,7 @@ pub(super) fn transform<T: Real>(
     let leaves = size_of_val(state) / LEAF_BYTES;
     if leaves <= 1 {
         prepare(first, state);
-        vectorised!(leaf(state));
+        vectorised!(|fma| leaf(fma, state));
         return cancel.check();
     }
     let count = leaves.min(8);

@@ -10,7 +10,7 @@ use super::real::Real;
 use super::rows::{Rows, TASK};
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
-use crate::base::simd::{turn_by_turn, vectorised};
+use crate::base::simd::{prefetch, turn_by_turn, vectorised};
 use crate::program::family::{self, Family, Layers, Product, Terms};
 use crate::program::plan::Plan;
 use crate::program::width::term_count;
@@ -195,6 +195,7 @@ fn encode_task<T: Real>(rows: &Rows, first: usize, out: &mut [Complex<T>]) -> Re
     let (mut state, mut table) = (vec![Pairs::<T>::default(); size], vec![Turns::<T>::default(); size]);
     let mut columns = vec![Lanes::default(); plan.width];
     for (row, out) in (first..).step_by(LANES).zip(out.chunks_mut(LANES * size)) {
+        prefetch(out);
         match rows.dtype {
             Dtype::F32 => load::<f32>(rows, row, out.len() >> plan.qubits, &mut columns)?,
             _ => load::<f64>(rows, row, out.len() >> plan.qubits, &mut columns)?,
