@@ -39,14 +39,14 @@ def test_pickles_of_0_1_0():
         encodings.BasisEmbedding(),
         encodings.IQPEmbedding(2, [(0, 1)]),
         encodings.ZFeatureMap(reps=3),
-        encodings.ZZFeatureMap(1, "linear", 0.5),
+        encodings.ZZFeatureMap(reps=1, entanglement="linear", alpha=0.5),
     ]
 
 
 @pytest.fixture
 def beside_the_csv(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("a.csv").write_text(write.CSV)
+    write.write_tables()
 
 
 @pytest.mark.usefixtures("beside_the_csv")
