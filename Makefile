@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # A notebook sets this to a module of its own environment, and matplotlib does not load without it.
 unexport MPLBACKEND
 
-.PHONY: run test test-gpu test-pennylane test-arm test-install sanitize benchmark lint \
+.PHONY: run test test-gpu test-pennylane test-arm test-install test-oldest sanitize benchmark lint \
 	reference check-platforms wheel release bundle fuzz build
 
 ifeq ($(wildcard wheels),)
@@ -77,7 +77,7 @@ wheel: .venv/run
 	$(BIN)/maturin sdist --out dist
 
 # Tools that PyPI lacks come from conda-forge.
-CONDA ?= $(or $(shell command -v micromamba mamba conda | head -1),$(error this target needs micromamba, mamba or conda))
+CONDA ?= $(or $(shell command -v micromamba || command -v mamba || command -v conda),$(error this target needs micromamba, mamba or conda))
 CREATE = rm -rf $@ && $(CONDA) create --quiet --yes --prefix $(CURDIR)/$@ --override-channels --channel conda-forge
 
 .tools/cuda:
@@ -109,6 +109,17 @@ release: .venv/release
 test-install: .venv/uv
 	$(RUN) tools/installs.py $(or $(ARGS),dist/* git+file://$(CURDIR))
 
+# The Python tests with the lowest version of each optional dependency that pyproject.toml allows.
+OLDEST = .tools/oldest-python
+test-oldest: .venv/run
+	$(NATIVE) $(BIN)/maturin build --profile $(PROFILE) --locked --compatibility linux --out $(OLDEST)/wheel
+	$(BIN)/uv venv --quiet --allow-existing --python $(RUN) $(OLDEST)
+	sed -n '/^\[project.optional/,/^$$/p' pyproject.toml | grep -oE '"[^"]+>=[^"]+"' \
+		| sed -E 's/"|\[.*\]//g; s/>=/==/' > $(OLDEST)/floors.txt
+	$(BIN)/uv pip install --quiet --python $(OLDEST) --constraint $(OLDEST)/floors.txt --group all \
+		--reinstall-package qdp $(OLDEST)/wheel/*.whl
+	$(OLDEST)/bin/python -m pytest --numprocesses logical --maxprocesses 8 $(ARGS)
+
 # conda-forge has this Rust's standard library for every target.
 RUST = 1.94
 ARM = aarch64-unknown-linux-gnu
@@ -138,7 +149,7 @@ bundle: wheel
 	rm -rf bundle
 	mkdir -p bundle/wheels
 	cp dist/*.whl bundle/wheels
-	cp -r Makefile pyproject.toml README.md benchmark docs examples testing tools CONTRIBUTING.md bundle
+	cp -r Makefile pyproject.toml README.md benchmark docs examples testing tools CHANGELOG.md CONTRIBUTING.md bundle
 	$(RUN) -m pip download --quiet --no-deps --only-binary=:all: --python-version $(BUNDLE_PYTHON) \
 		$(foreach tag,2014 _2_17 _2_24 _2_28 _2_34 _2_35,--platform manylinux$(tag)_$(shell uname -m)) \
 		--constraint constraints.txt --dest bundle/wheels $(PEER_WHEELS)

@@ -1,8 +1,12 @@
 """Other drivers, builds and operating systems than this machine's."""
 
+import shutil
+import subprocess
+
 import pytest
 
 import qdp
+from testing.conftest import ROOT
 
 BUILD = qdp._native.cuda_build()
 INFO = """
@@ -131,3 +135,30 @@ def test_without_the_names_that_only_unix_has(run_python):
         print(sum(map(len, qdp.QuantumDataLoader().source("a.csv").shuffle())), qdp._os.physical_bytes() > 0)
     """
     assert run_python(program) == "600 True"
+
+
+@pytest.mark.linux
+@pytest.mark.skipif(BUILD is None, reason="this build is for the CPU alone")
+@pytest.mark.parametrize("code", [47, 917, 123456])
+def test_a_code_that_a_later_driver_gives(run_python, build_library, tmp_path, code):
+    source = f"""
+        int cuDriverGetVersion(int* out) {{ *out = 13050; return 0; }}
+        int cuInit(unsigned flags) {{ return {code}; }}
+    """
+    build_library("libcuda.so.1", source)
+    program = "import qdp; print(qdp.QdpEngine().backend, qdp._backend.cuda_fault())"
+    assert run_python(program, LD_LIBRARY_PATH=str(tmp_path)).startswith(
+        f"cpu cuInit failed with error {code}"
+    )
+
+
+@pytest.mark.linux
+@pytest.mark.skipif((ROOT / "wheels").exists(), reason="a bundle builds nothing")
+@pytest.mark.parametrize("name", ["micromamba", "mamba", "conda"])
+def test_make_finds_any_conda(tmp_path, name):
+    for tool in ("make", "uname", "tr", "echo"):
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    (tmp_path / name).touch(0o755)
+    command = ["make", "-sC", ROOT, "--eval", "found: ; @echo $(CONDA)", "found"]
+    done = subprocess.run(command, capture_output=True, text=True, env={"PATH": str(tmp_path)})
+    assert done.stdout.strip() == str(tmp_path / name), done.stderr

@@ -19,6 +19,19 @@ pub(crate) fn is_present() -> bool {
     DRIVER.is_some()
 }
 
+/// A function's result, as a number. A driver may give one that cudarc's enum lacks.
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Code(pub u32);
+
+impl Code {
+    pub const SUCCESS: Self = Self(CUresult::CUDA_SUCCESS as u32);
+    pub const OUT_OF_MEMORY: Self = Self(CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32);
+    pub const NOT_INITIALIZED: Self = Self(CUresult::CUDA_ERROR_NOT_INITIALIZED as u32);
+    pub const NOT_FOUND: Self = Self(CUresult::CUDA_ERROR_NOT_FOUND as u32);
+    pub const NOT_READY: Self = Self(CUresult::CUDA_ERROR_NOT_READY as u32);
+}
+
 /// The driver's version in which every function without a `since` is present.
 const BASELINE: usize = 12_000;
 
@@ -27,21 +40,21 @@ pub(crate) fn allowed_version() -> crate::base::error::Result<usize> {
     limit_from_env(usize::MAX, "QDP_MAX_DRIVER_API", BASELINE)
 }
 
-/// Each function is looked up at its first call. One that the driver lacks gives `CUDA_ERROR_NOT_FOUND`, for
+/// Each function is looked up at its first call. One that the driver lacks gives `Code::NOT_FOUND`, for
 /// which the caller of one with a `since` has a fallback.
 macro_rules! functions {
     ($($(#[since = $since:literal])? $name:ident($($argument:ident: $type:ty),*);)*) => {$(
         /// # Safety
         /// As for the driver's function of this name.
-        pub(crate) unsafe fn $name($($argument: $type),*) -> CUresult {
-            type Function = unsafe extern "C" fn($($type),*) -> CUresult;
+        pub(crate) unsafe fn $name($($argument: $type),*) -> Code {
+            type Function = unsafe extern "C" fn($($type),*) -> Code;
             static FUNCTION: LazyLock<Option<Function>> = LazyLock::new(|| {
                 $(allowed_version().ok().filter(|&allowed| allowed >= $since)?;)?
                 // SAFETY: this is the function's type, and the library is never closed.
                 unsafe { DRIVER.as_ref()?.get::<Function>(stringify!($name)) }.ok().map(|symbol| *symbol)
             });
             // SAFETY: the caller's contract is the function's.
-            FUNCTION.map_or(CUresult::CUDA_ERROR_NOT_FOUND, |function| unsafe { function($($argument),*) })
+            FUNCTION.map_or(Code::NOT_FOUND, |function| unsafe { function($($argument),*) })
         }
     )*};
 }
@@ -65,7 +78,8 @@ functions! {
     cuEventSynchronize(event: CUevent);
     cuFuncGetAttribute(value: *mut c_int, attribute: CUfunction_attribute, function: CUfunction);
     cuFuncSetAttribute(function: CUfunction, attribute: CUfunction_attribute, value: c_int);
-    cuGetErrorString(error: CUresult, text: *mut *const c_char);
+    cuGetErrorName(error: Code, text: *mut *const c_char);
+    cuGetErrorString(error: Code, text: *mut *const c_char);
     cuInit(flags: c_uint);
     cuLaunchKernelEx(launch: *const CUlaunchConfig, function: CUfunction, arguments: *mut *mut c_void, extra: *mut *mut c_void);
     cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);
@@ -83,8 +97,8 @@ functions! {
     cuPointerGetAttributes(count: c_uint, asked: *mut CUpointer_attribute, answers: *mut *mut c_void, address: CUdeviceptr);
     cuStreamCreate(stream: *mut CUstream, flags: c_uint);
     cuStreamDestroy_v2(stream: CUstream);
-    cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus);
+    cuStreamIsCapturing(stream: CUstream, status: *mut c_uint);
     cuStreamSynchronize(stream: CUstream);
     cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
-    cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode);
+    cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
 }

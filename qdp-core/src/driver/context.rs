@@ -85,13 +85,13 @@ pub(crate) fn argument<T>(value: &T) -> *mut c_void {
 /// While it lives, a context is current, and this thread's calls do not disturb another's graph capture.
 pub(crate) struct Scope {
     previous: Option<sys::CUcontext>,
-    capture_mode: CUstreamCaptureMode,
+    capture_mode: u32,
 }
 
 impl Scope {
     fn enter(handle: sys::CUcontext) -> Result<Self> {
         let mut previous = null_mut();
-        let mut capture_mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        let mut capture_mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
         // SAFETY: the context is retained for good, and these calls change only this thread's state.
         unsafe {
             cuda!(cuCtxGetCurrent(&mut previous))?;

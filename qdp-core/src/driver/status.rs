@@ -4,10 +4,10 @@ use std::ffi::CStr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use cudarc::driver::sys::{CUdevice_attribute, CUresult};
+use cudarc::driver::sys::CUdevice_attribute;
 use qdp_kernels::{BUILD, Build};
 
-use super::api;
+use super::api::{self, Code};
 use crate::base::error::{Error, ErrorKind, Result, catch_panic};
 use crate::base::os;
 
@@ -43,19 +43,21 @@ macro_rules! cuda {
 }
 pub(crate) use cuda;
 
-pub(crate) fn check(call: &str, result: CUresult) -> Result<()> {
-    if result == CUresult::CUDA_SUCCESS {
+pub(crate) fn check(call: &str, result: Code) -> Result<()> {
+    if result == Code::SUCCESS {
         return Ok(());
     }
-    let mut text = std::ptr::null();
-    // SAFETY: the driver writes the address of a static string, or null.
-    let text = unsafe {
-        api::cuGetErrorString(result, &mut text);
-        if text.is_null() { c"" } else { CStr::from_ptr(text) }
-    };
-    let message = format!("{call} failed with {result:?} ({})", text.to_string_lossy());
+    let [name, meaning] = [api::cuGetErrorName, api::cuGetErrorString].map(|describe| {
+        let mut text = std::ptr::null();
+        // SAFETY: the driver writes the address of a static string, or null.
+        unsafe {
+            describe(result, &mut text);
+            if text.is_null() { c"unknown" } else { CStr::from_ptr(text) }.to_string_lossy()
+        }
+    });
+    let message = format!("{call} failed with error {}, {name} ({meaning})", result.0);
     Err(match result {
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+        Code::OUT_OF_MEMORY => {
             Error::new(ErrorKind::OutOfMemory, message + "; free some memory and try again")
         }
         _ => Error::device(message),
@@ -117,7 +119,7 @@ fn count_devices() -> Result<u32> {
             )));
         }
         match api::cuInit(0) {
-            CUresult::CUDA_ERROR_NOT_INITIALIZED => return Err(Error::device(AFTER_FORK)),
+            Code::NOT_INITIALIZED => return Err(Error::device(AFTER_FORK)),
             result => check("cuInit", result)?,
         }
         cuda!(cuDeviceGetCount(&mut count))?;

@@ -2,9 +2,9 @@
 
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstream_flags, CUstreamCaptureStatus};
+use cudarc::driver::sys::{self, CUevent_flags, CUstream_flags, CUstreamCaptureStatus};
 
-use super::api;
+use super::api::{self, Code};
 use super::context::Context;
 use super::status::{check, cuda, is_forked};
 use crate::base::error::{Error, Result};
@@ -45,10 +45,10 @@ impl Stream {
     }
 
     pub(crate) fn is_capturing(self) -> Result<bool> {
-        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let mut status = 0;
         // SAFETY: the handle is live, and the driver writes one value.
         unsafe { cuda!(cuStreamIsCapturing(self.raw(), &mut status))? };
-        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as u32)
     }
 
     pub(crate) fn refuse_capture(self) -> Result<()> {
@@ -113,7 +113,7 @@ impl Event {
         // SAFETY: both handles are live.
         unsafe {
             match api::cuCtxRecordEvent(self.context.handle(), self.raw()) {
-                CUresult::CUDA_ERROR_NOT_FOUND => cuda!(cuCtxSynchronize()),
+                Code::NOT_FOUND => cuda!(cuCtxSynchronize()),
                 result => check("cuCtxRecordEvent", result),
             }
         }
@@ -122,7 +122,7 @@ impl Event {
     pub(crate) fn is_complete(&self) -> Result<bool> {
         // SAFETY: the handle is live.
         match unsafe { api::cuEventQuery(self.raw()) } {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            Code::NOT_READY => Ok(false),
             result => check("cuEventQuery", result).map(|()| true),
         }
     }

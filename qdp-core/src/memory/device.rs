@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUmemorytype, CUpointer_attribute, CUresult};
+use cudarc::driver::sys::{self, CUmemorytype, CUpointer_attribute};
 
 use qdp_kernels::params::{self, MAX_AXES};
 use qdp_kernels::{Kernel, THREADS};
@@ -16,7 +16,7 @@ use super::state::array_in;
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sync::Mutex;
-use crate::driver::api;
+use crate::driver::api::{self, Code};
 use crate::driver::capture::{after_captures, unless_capturing};
 use crate::driver::context::{Context, Launch, argument};
 use crate::driver::status::{check, cuda};
@@ -53,7 +53,7 @@ impl Memory for DeviceMemory {
         let mut address = 0;
         // SAFETY: the driver writes one address.
         match unsafe { api::cuMemAlloc_v2(&mut address, bytes) } {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Ok(None),
+            Code::OUT_OF_MEMORY => Ok(None),
             result => check("cuMemAlloc", result).map(|()| Some(address as usize)),
         }
     }
@@ -117,7 +117,7 @@ impl Memory for PinnedMemory {
         let (_scope, mut address) = (self.0.enter()?, null_mut());
         // SAFETY: the driver writes one address.
         match unsafe { api::cuMemHostAlloc(&mut address, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP) } {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Ok(None),
+            Code::OUT_OF_MEMORY => Ok(None),
             result => check("cuMemHostAlloc", result).map(|()| Some(address as usize)),
         }
     }
