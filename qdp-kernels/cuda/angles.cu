@@ -117,11 +117,12 @@ struct Slopes {
   const u32* sum_of_entry;  // NONE for a gate or term that has no bearing on the result
   void* features;           // the gradients; null where one is not wanted
   void* weights;
-  u64 weight_strides[2];  // by row and by weight
+  const u32* weight_places;  // of the operands among them; null for their own order
+  u64 weight_strides[2];     // by row and by place
   u32 sum_count;
   u32 adds_to_features;
 };
-static_assert(sizeof(Slopes) == 56);
+static_assert(sizeof(Slopes) == 64);
 
 // The gradient of each factor's operand. A gate's overlaps are taken back through its factors.
 template <class Real>
@@ -183,7 +184,9 @@ INLINE void gates_operand_slopes(const Batch& batch, const Angles& p, const Slop
     Real& out = static_cast<Real*>(s.features)[row * batch.width + id];
     out = (id < p.feature_count ? gathered(id) : 0) + (s.adds_to_features ? out : 0);
   }
-  for (u32 id = item.column; s.weights && id < p.weight_count; id += lanes)
-    static_cast<Real*>(s.weights)[row * s.weight_strides[0] + id * s.weight_strides[1]] = gathered(p.feature_count + id);
+  for (u32 id = item.column; s.weights && id < p.weight_count; id += lanes) {
+    const u64 place = s.weight_places ? s.weight_places[id] : id;
+    static_cast<Real*>(s.weights)[row * s.weight_strides[0] + place * s.weight_strides[1]] = gathered(p.feature_count + id);
+  }
 }
 FOR_BOTH_REALS(gates_operand_slopes, (PARAM Batch batch, PARAM Angles p, PARAM Slopes s), batch, p, s)

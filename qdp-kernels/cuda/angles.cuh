@@ -42,6 +42,7 @@ struct Angles {
   const Matrix<double>* fixed;
   const Reader* readers;
   const u32* reader_starts;  // of each operand
+  const u32* read_weights;   // the number of each weight that is an operand
   const void* weights;
   u64 weight_stride;  // zero where all rows have the same
   double* values;     // [row][node]
@@ -63,12 +64,12 @@ struct Angles {
     return static_cast<Matrix<Real>*>(matrices) + gate + (gate < shared_gates ? 0 : row * (gate_count - shared_gates));
   }
 };
-static_assert(sizeof(Angles) == 192);
+static_assert(sizeof(Angles) == 200);
 
 INLINE double operand(const Batch& batch, const Angles& p, u64 row, u32 id) {
   if (id < p.feature_count) return read(batch, row, id);
   if ((id -= p.feature_count) < p.weight_count) {
-    const u64 at = row * p.weight_stride + id;
+    const u64 at = row * p.weight_stride + p.read_weights[id];
     return p.weights_are_double ? static_cast<const double*>(p.weights)[at] : static_cast<const float*>(p.weights)[at];
   }
   if ((id -= p.weight_count) < p.constant_count) return p.constants[id];

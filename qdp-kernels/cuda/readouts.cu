@@ -4,12 +4,13 @@
 
 struct Totals {
   const void* input;
-  void* output;  // a run's sum goes to [run / runs_per_row][run % runs_per_row]
+  void* output;       // a run's sum goes to [run / runs_per_row][run % runs_per_row]
+  const u32* places;  // unless this has another place in the row for it
   u64 runs, count, runs_per_row, row_stride;
   u32 lane_bits;
   u32 accumulate;
 };
-static_assert(sizeof(Totals) == 56);
+static_assert(sizeof(Totals) == 64);
 
 template <class Real>
 INLINE void gates_totals(const Totals& p) {
@@ -21,7 +22,8 @@ INLINE void gates_totals(const Totals& p) {
   for (u64 at = lane; at < (run < p.runs ? p.count : 0); at += lanes) sum += static_cast<const Real*>(p.input)[run * p.count + at];
   sum = block_sum(sum, lanes, partial);
   if (run >= p.runs || lane) return;
-  Real& out = static_cast<Real*>(p.output)[run / p.runs_per_row * p.row_stride + run % p.runs_per_row];
+  const u64 column = run % p.runs_per_row;
+  Real& out = static_cast<Real*>(p.output)[run / p.runs_per_row * p.row_stride + (p.places ? p.places[column] : column)];
   out = p.accumulate ? out + sum : sum;
 }
 FOR_BOTH_REALS(gates_totals, (PARAM Batch, PARAM Totals p), p)

@@ -143,6 +143,7 @@ pub struct Angles {
     pub fixed: usize,
     pub readers: usize,
     pub reader_starts: usize,
+    pub read_weights: usize,
     pub weights: usize,
     pub weight_stride: usize,
     pub values: usize,
@@ -190,6 +191,7 @@ pub struct Pass {
 pub struct Totals {
     pub input: usize,
     pub output: usize,
+    pub places: usize,
     pub runs: usize,
     pub count: usize,
     pub runs_per_row: usize,
@@ -232,6 +234,7 @@ pub struct Slopes {
     pub sum_of_entry: usize,
     pub features: usize,
     pub weights: usize,
+    pub weight_places: usize,
     pub weight_strides: [usize; 2],
     pub sum_count: u32,
     pub adds_to_features: u32,
@@ -239,10 +242,10 @@ pub struct Slopes {
 
 const _: () = {
     assert!(size_of::<Stage>() == 240);
-    assert!(size_of::<Angles>() == 192);
+    assert!(size_of::<Angles>() == 200);
     assert!(size_of::<Pass>() == 728);
-    assert!(size_of::<Totals>() == 56);
+    assert!(size_of::<Totals>() == 64);
     assert!(size_of::<Words>() == 56);
     assert!(size_of::<Reduced>() == 88);
-    assert!(size_of::<Slopes>() == 56);
+    assert!(size_of::<Slopes>() == 64);
 };

@@ -89,11 +89,18 @@ impl Step {
 
     /// `tables` are the bytes of the constants, the nodes, the matrices and the instructions.
     #[staticmethod]
-    fn gates(qubits: u32, width: usize, features: u32, weights: u32, tables: [Bound<PyBytes>; 4]) -> Self {
-        let [constants, nodes, matrices, instructions] = tables.each_ref().map(|table| table.as_bytes());
+    fn gates(qubits: u32, width: usize, features: u32, weights: u32, tables: [Bound<PyBytes>; 5]) -> Self {
+        let [read_weights, constants, nodes, matrices, instructions] =
+            tables.each_ref().map(|table| table.as_bytes());
         let (constants, nodes) = (pod_collect_to_vec(constants), pod_collect_to_vec(nodes));
         let (matrices, instructions) = (pod_collect_to_vec(matrices), pod_collect_to_vec(instructions));
-        let expressions = Expressions { features, weights, constants, nodes };
+        let expressions = Expressions {
+            features,
+            weights,
+            read_weights: pod_collect_to_vec(read_weights),
+            constants,
+            nodes,
+        };
         Self(qdp_core::Step::Gates(Arc::new(GateList { qubits, width, expressions, matrices, instructions })))
     }
 

@@ -101,12 +101,15 @@ impl Function {
     }
 }
 
-/// Operands are numbered: the features, the weights, the constants, and then the nodes.
+/// Operands are numbered: the features, the weights that are read, the constants, and then the nodes.
 #[derive(Clone, Debug, Default)]
 pub struct Expressions {
     /// The first so many of a row's values may be read.
     pub features: u32,
+    /// How many a call gives.
     pub weights: u32,
+    /// The numbers of those that are read, in rising order. The others cost a row nothing.
+    pub read_weights: Vec<u32>,
     pub constants: Vec<f64>,
     /// Each reads only operands before it.
     pub nodes: Vec<Node>,
@@ -114,7 +117,7 @@ pub struct Expressions {
 
 impl Expressions {
     pub(crate) fn first_constant(&self) -> u32 {
-        self.features + self.weights
+        self.features + self.read_weights.len() as u32
     }
 
     pub(crate) fn first_node(&self) -> u32 {
@@ -131,6 +134,12 @@ impl Expressions {
 
     pub(crate) fn is_weight(&self, operand: u32) -> bool {
         (self.features..self.first_constant()).contains(&operand)
+    }
+
+    /// The number of the weight that an operand is.
+    #[inline(always)]
+    pub(crate) fn weight(&self, operand: u32) -> Option<usize> {
+        self.read_weights.get(operand.checked_sub(self.features)? as usize).map(|&number| number as usize)
     }
 
     /// What is wrong with a row of finite values that gives an angle which is not.
@@ -154,6 +163,8 @@ impl Expressions {
                 && node.left.max(node.right) < self.first_node() + place
         };
         match count < 1 << 30
+            && self.read_weights.is_sorted_by(|a, b| a < b)
+            && self.read_weights.last().is_none_or(|&last| last < self.weights)
             && (0..).zip(&self.nodes).all(is_sound)
             && self.constants.iter().all(|x| x.is_finite())
         {

@@ -47,7 +47,7 @@ class Graph:
 
     def place_of(self, value: Any, what: str = "an angle") -> int:
         """Of a symbol of this graph, or of a number."""
-        if type(value) is not Symbol:
+        if not isinstance(value, Symbol):
             if not (isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 0):
                 return self.add("constant", real_number(what, value))
             return self.place_of(value.item(), what)
@@ -80,6 +80,15 @@ def pruned(entries: Sequence[Entry], roots: Iterable[int]) -> tuple[tuple[Entry,
     return tuple(kept), places
 
 
+def is_partial(entries: Sequence[Entry], entry: Entry) -> bool:
+    """Whether its function has no finite value for some operands of an ordinary size."""
+    name, _, right = entry
+    if name not in ("divide", "power") or entries[right][0] != "constant":
+        return name in ("divide", "power", "arcsin", "arccos", "exp", "log", "sqrt", "index")
+    value = entries[right][1]
+    return bool(value == 0 if name == "divide" else value < 0 or value % 1)
+
+
 def evaluated(
     entries: Sequence[Entry], leaf: Callable[[str, Any], Any], function: Callable[[str], Callable[..., Any]]
 ) -> list[Any]:
@@ -105,13 +114,13 @@ def _binary(
         places = self._place, graph.place_of(other, "an expression")
         if graph.entries[places[1]] == ("constant", neutral, 0):
             return self
-        return Symbol(graph, graph.add(name, *(places[::-1] if is_reflected else places)))
+        return type(self)(graph, graph.add(name, *(places[::-1] if is_reflected else places)))
 
     return method
 
 
 def _unary(name: str) -> Callable[[Symbol], Symbol]:
-    return lambda self: Symbol(self._graph, self._graph.add(name, self._place, self._place))
+    return lambda self: type(self)(self._graph, self._graph.add(name, self._place, self._place))
 
 
 class Symbol:
@@ -139,12 +148,15 @@ class Symbol:
 
     conjugate = __pos__
 
-    def _refuse(self, *_: object) -> NoReturn:
-        raise UnsupportedTypeError(
+    def _refusal(self) -> UnsupportedTypeError:
+        return UnsupportedTypeError(
             f"{self!r} has no value until the circuit runs, so it cannot be compared, branched on or made a "
             "number; use + - * / ** and NumPy's sin, cos, tan, arcsin, arccos, arctan, exp, log, sqrt, tanh "
             "and abs"
         )
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise self._refusal()
 
     __bool__ = __float__ = __complex__ = __int__ = __round__ = __mod__ = __floordiv__ = _refuse
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse

@@ -13,9 +13,9 @@ from qdp._arguments import check_version
 from qdp._cached import cached_property
 from qdp._errors import InvalidInputError, UnsupportedTypeError
 from qdp._program.expansion import expanded
-from qdp._program.expressions import Graph
+from qdp._program.expressions import Graph, is_partial
 from qdp._program.gates import GLOBAL_PHASE, WITHOUT_ANGLE, Gates, GateWriter
-from qdp._program.program import Normalise, OneHot, Program
+from qdp._program.program import Normalise, OneHot, Program, Zero
 from qdp._program.readings import Marginal, Reading, Readout, Sums
 from qdp._program.recognition import recognised
 
@@ -82,6 +82,14 @@ class Job:
     @cached_property
     def has_product_gates(self) -> bool:
         return self.given is None and self.gates is not None and self.gates.is_product
+
+    @cached_property
+    def may_lack_a_state(self) -> bool:
+        """Whether a row of finite values can be bad, other than by an overflow in sums and products."""
+        if self.gates is None:
+            return self.tuned is not None and not isinstance(self.tuned.start, Zero)
+        checks_norm = self.given is not None and self.given.tolerance != math.inf
+        return checks_norm or any(is_partial(self.gates.entries, entry) for entry in self.gates.entries)
 
     @cached_property
     def has_real_gates(self) -> bool:
@@ -234,5 +242,5 @@ def _made(program: Program, readout: Readout | None, width: int, stated: int | N
 def job_for(program: Program, readout: Readout | None, width: int, stated: int | None) -> Job:
     """Without a read-out it gives the states."""
     key = readout and readout._literal, width, stated
-    found: Job | None = program.cache.get(key)
+    found: Job | None = program.kept(key)
     return found or program.keep(key, _made(program, readout, width, stated))

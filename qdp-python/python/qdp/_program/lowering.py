@@ -73,9 +73,10 @@ def _tuned(program: Program) -> native.Program:
 
 
 def _gate_step(gates: Gates, width: int) -> native.Step:
-    """The core numbers its operands: the features, the weights, the constants, and then the nodes."""
+    """The core numbers its operands: features, the weights that are read, constants, and then nodes."""
     features, counts = gates.features, Counter(entry[0] for entry in gates.entries)
-    first_constant = features + gates.weights
+    read = sorted(number for name, number, _ in gates.entries if name == "weight")
+    weights, first_constant = {number: at for at, number in enumerate(read, features)}, features + len(read)
     operands: list[int] = []
     constants: list[float] = []
     nodes: list[tuple[int, int, int, int]] = []
@@ -87,11 +88,12 @@ def _gate_step(gates: Gates, width: int) -> native.Step:
             operands.append(first_constant + len(constants))
             constants.append(left)
         else:
-            operands.append(left if name == "feature" else features + left)
+            operands.append(left if name == "feature" else weights[left])
     instructions = np.array(list(gates.instructions), _INSTRUCTION)
     has_angle = ~np.isin(instructions["kind"], WITHOUT_ANGLE)
     instructions["argument"][has_angle] = np.array(operands, "u4")[instructions["argument"][has_angle]]
     tables = (
+        np.array(read, "u4"),
         np.array(constants, float),
         np.array(nodes, "u4"),
         np.array(gates.matrices, complex),
@@ -158,5 +160,5 @@ def _compile(program: Program, readout: Readout | None, stated: int | None) -> n
 def compiled(program: Program, readout: Readout | None = None, stated: int | None = None) -> native.Program:
     """For rows of any width. With a read-out, the qubit count is stated here and not to the core."""
     key = readout and (readout._literal, stated)
-    found: native.Program | None = program.cache.get(key)
+    found: native.Program | None = program.kept(key)
     return found or program.keep(key, _compile(program, readout, stated))

@@ -6,8 +6,10 @@ read off it. Without gates it fits any number of qubits, and feature k belongs t
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, assert_never
@@ -21,8 +23,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-#: How many compiled forms a program keeps.
-_CACHED = 32
+#: A program keeps from this few to this many compiled forms, as far as they have no more than so many gates.
+_CACHED, _CACHED_GATES = (32, 1024), 1 << 20
 
 #: The largest feature where features are scaled up or multiplied, so that no angle overflows.
 FEATURE_LIMIT = 1e100
@@ -149,7 +151,7 @@ class Program:
     literal: str = ""
 
     #: What has been made of it.
-    cache: dict[object, Any] = field(default_factory=dict, init=False)
+    cache: OrderedDict[object, Any] = field(default_factory=OrderedDict, init=False)
     #: The phase layers, as far as the point from which they repeat.
     layers: tuple[Phases, ...] = field(init=False)
     #: The largest valid magnitude of a feature, if there is one.
@@ -167,10 +169,21 @@ class Program:
         is_limited = any(_may_overflow(step) for step in set(self.steps))
         self.__dict__.update(layers=tuple(layers[:period]), limit=FEATURE_LIMIT if is_limited else None)
 
+    def kept(self, key: object) -> Any:
+        try:
+            self.cache.move_to_end(key)
+            return self.cache[key]
+        except KeyError:
+            return None
+
     def keep(self, key: object, made: T) -> T:
-        if len(self.cache) >= _CACHED:
-            self.cache.clear()
+        """The least recently used makes room."""
+        gates = len(self.gates.instructions) if self.gates else 0
+        room = min(max(_CACHED_GATES // (gates + 1), _CACHED[0]), _CACHED[1])
         self.cache[key] = made
+        with contextlib.suppress(KeyError):  # Another thread may be doing the same.
+            while len(self.cache) > room:
+                self.cache.popitem(last=False)
         return made
 
     def bind(self, weights: NDArray[Any]) -> Program:

@@ -48,11 +48,9 @@ impl<'a> Weights<'a> {
     /// The value of a constant, or of a weight that all rows share.
     #[inline(always)]
     fn shared(&self, Fused { expressions, .. }: &Fused, id: u32) -> Option<f64> {
-        match self.stride == 0 && expressions.is_weight(id) {
-            true => Some(
-                numbers(self.bytes, self.is_double, Lanes::all((id - expressions.features) as usize)).0[0],
-            ),
-            false => expressions.constant(id),
+        match expressions.weight(id).filter(|_| self.stride == 0) {
+            Some(weight) => Some(numbers(self.bytes, self.is_double, Lanes::all(weight)).0[0]),
+            None => expressions.constant(id),
         }
     }
 }
@@ -120,8 +118,7 @@ impl<'a> Angles<'a> {
             self.feature(id as usize)
         } else if let Some(value) = self.weights.shared(self.fused, id) {
             Wide::all(value)
-        } else if expressions.is_weight(id) {
-            let weight = (id - expressions.features) as usize;
+        } else if let Some(weight) = expressions.weight(id) {
             numbers(bytes, is_double, self.lanes.map(|row| (self.rows.first + row) * stride + weight))
         } else {
             self.nodes[(id - expressions.first_node()) as usize]

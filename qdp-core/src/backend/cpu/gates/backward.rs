@@ -30,7 +30,8 @@ impl Circuit<'_> {
             (self.task_rows::<T>(rows), self.shares_states::<T>(rows), by_rows.len() / rows);
         let (each_own, shared): (&mut [T], &mut [T]) =
             if self.weights.stride > 0 { (by_weights, &mut []) } else { (&mut [], by_weights) };
-        let mut totals = vec![vec![0.0; shared.len()]; rows.div_ceil(task_rows)];
+        let read = || expressions.read_weights.iter().map(|&weight| weight as usize);
+        let mut totals = vec![vec![0.0; read().len().min(shared.len())]; rows.div_ceil(task_rows)];
         let outputs = parts(by_rows, task_rows * row_floats).zip(parts(each_own, task_rows * weights));
         Self::each_task(
             is_shared,
@@ -50,6 +51,7 @@ impl Circuit<'_> {
                     let (of_features, of_weights) = adjoints[..expressions.first_constant() as usize]
                         .split_at(expressions.features as usize);
                     by_rows.fill(T::zero());
+                    by_weights.fill(T::zero());
                     if !by_rows.is_empty() {
                         let start = cast_slice(&space.given);
                         self.as_start(&rows, |own, _| {
@@ -61,20 +63,19 @@ impl Circuit<'_> {
                         (0..rows.len()).zip(parts(by_rows, row_floats).zip(parts(by_weights, weights)))
                     {
                         by_row.iter_mut().zip(of_features).for_each(|(out, own)| *out += T::of(own.0[lane]));
-                        by_weights
-                            .iter_mut()
-                            .zip(of_weights)
-                            .for_each(|(out, own)| *out = T::of(own.0[lane]));
+                        for (weight, own) in read().zip(of_weights).take(by_weights.len()) {
+                            by_weights[weight] = T::of(own.0[lane]);
+                        }
                         totals.iter_mut().zip(of_weights).for_each(|(total, own)| *total += own.0[lane]);
                     }
                 }
                 Ok(())
             },
         )?;
-        shared
-            .iter_mut()
-            .enumerate()
-            .for_each(|(weight, out)| *out = T::of(totals.iter().map(|part| part[weight]).sum()));
+        shared.fill(T::zero());
+        for (at, weight) in read().enumerate().take(shared.len()) {
+            shared[weight] = T::of(totals.iter().map(|part| part[at]).sum());
+        }
         Ok(())
     }
 
@@ -132,11 +133,11 @@ impl Circuit<'_> {
                         .zip(given.chunks(width))
                         .zip(gradients.chunks_mut(self.floats()));
                     for ((state, given), out) in each {
-                        Marginal { kept: bits, is_matrix }.write_gradient(
+                        Marginal { kept: bits, is_matrix, cancel: self.rows.cancel }.write_gradient(
                             cast_slice(state),
                             given,
                             cast_slice_mut(out),
-                        );
+                        )?;
                     }
                 }
             }

@@ -100,7 +100,7 @@ impl Circuit<'_> {
     /// The rows of a task. They do not depend on the threads, since gradients are summed by task.
     fn task_rows<T: Real>(&self, rows: usize) -> usize {
         let parts =
-            (MAX_PARTS.1 / 8 / self.gates.fused.expressions.weights.max(1) as usize).clamp(1, MAX_PARTS.0);
+            (MAX_PARTS.1 / 8 / self.gates.fused.expressions.read_weights.len().max(1)).clamp(1, MAX_PARTS.0);
         rows.div_ceil(parts).max(TASK_WORK / work(self.gates)).next_multiple_of(self.group_rows::<T>())
     }
 
@@ -214,11 +214,11 @@ impl Circuit<'_> {
             &Readout::Reduced { ref bits, is_matrix } => {
                 let (states, marginal) = (
                     if kept.is_empty() { room(&mut space.states, floats)? } else { kept },
-                    Marginal { kept: bits, is_matrix },
+                    Marginal { kept: bits, is_matrix, cancel: self.rows.cancel },
                 );
                 write_states(given, states)?;
                 for (state, out) in states.chunks(self.floats()).zip(out.chunks_mut(width)) {
-                    marginal.write(cast_slice(state), out);
+                    marginal.write(cast_slice(state), out)?;
                 }
             }
             Readout::Expectations(observables) => {

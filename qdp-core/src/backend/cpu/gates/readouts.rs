@@ -6,9 +6,14 @@ use num_complex::{Complex, Complex64};
 use super::angles::Wide;
 use crate::backend::cpu::lanes::{Matrices, Overlaps, Pairs, add_overlaps};
 use crate::backend::cpu::real::Real;
+use crate::base::error::Result;
 use crate::base::simd::Fma;
+use crate::base::workers::Cancel;
 use crate::program::gates::list::bits;
 use crate::program::gates::readout::Word;
+
+/// A few milliseconds of work on the largest density matrix.
+const RESTS_BETWEEN_CHECKS: usize = 256;
 
 /// The amplitudes of each qubit of a product state.
 pub(super) struct ProductState(Vec<(Pairs<f64>, Pairs<f64>)>);
@@ -54,6 +59,7 @@ impl ProductState {
 pub(super) struct Marginal<'a> {
     pub kept: &'a [u32],
     pub is_matrix: bool,
+    pub cancel: &'a Cancel,
 }
 
 fn wide<T: Real>(z: Complex<T>) -> Complex64 {
@@ -70,49 +76,63 @@ impl Marginal<'_> {
         })
     }
 
-    /// Each value of the other bits.
-    fn rests(&self, amplitudes: usize) -> impl Iterator<Item = usize> {
+    /// Gives each value of the other bits to `visit`.
+    #[inline(always)]
+    fn each_rest(&self, amplitudes: usize, mut visit: impl FnMut(usize)) -> Result<()> {
         let mask = self.kept.iter().fold(amplitudes - 1, |mask, bit| mask & !(1 << bit));
-        std::iter::successors(Some(0), move |&rest: &usize| {
-            Some(rest.wrapping_sub(mask) & mask).filter(|&next| next != 0)
-        })
+        let mut rest = 0_usize;
+        loop {
+            self.cancel.check()?;
+            for _ in 0..RESTS_BETWEEN_CHECKS {
+                visit(rest);
+                rest = rest.wrapping_sub(mask) & mask;
+                if rest == 0 {
+                    return Ok(());
+                }
+            }
+        }
     }
 
-    pub fn write<T: Real>(&self, state: &[Complex<T>], out: &mut [T]) {
+    pub fn write<T: Real>(&self, state: &[Complex<T>], out: &mut [T]) -> Result<()> {
         if !self.is_matrix {
-            for (line, out) in self.lines().zip(out) {
-                *out = T::of(self.rests(state.len()).map(|rest| wide(state[line | rest]).norm_sqr()).sum());
-            }
-            return;
+            return self.lines().zip(out).try_for_each(|(line, out)| {
+                let mut sum = 0.0;
+                self.each_rest(state.len(), |rest| sum += wide(state[line | rest]).norm_sqr())
+                    .map(|()| *out = T::of(sum))
+            });
         }
         let lines: Vec<_> = self.lines().collect();
         let (mut sums, mut own) = (vec![Complex64::ZERO; lines.len().pow(2)], Vec::new());
-        for rest in self.rests(state.len()) {
+        self.each_rest(state.len(), |rest| {
             own.splice(.., lines.iter().map(|line| wide(state[line | rest])));
             for (sums, x) in sums.chunks_exact_mut(own.len()).zip(&own) {
                 sums.iter_mut().zip(&own).for_each(|(sum, y)| *sum += x * y.conj());
             }
-        }
+        })?;
         let out: &mut [Complex<T>] = cast_slice_mut(out);
         out.iter_mut().zip(sums).for_each(|(out, sum)| *out = Complex::new(T::of(sum.re), T::of(sum.im)));
+        Ok(())
     }
 
     /// The gradient of the state, from that of the values.
-    pub fn write_gradient<T: Real>(&self, state: &[Complex<T>], given: &[T], out: &mut [Complex<T>]) {
+    pub fn write_gradient<T: Real>(
+        &self,
+        state: &[Complex<T>],
+        given: &[T],
+        out: &mut [Complex<T>],
+    ) -> Result<()> {
         if !self.is_matrix {
-            for (line, &given) in self.lines().zip(given) {
-                self.rests(state.len())
-                    .for_each(|rest| out[line | rest] = state[line | rest] * (given + given));
-            }
-            return;
+            return self.lines().zip(given).try_for_each(|(line, &given)| {
+                self.each_rest(state.len(), |rest| out[line | rest] = state[line | rest] * (given + given))
+            });
         }
         let (lines, given): (Vec<_>, &[Complex<T>]) = (self.lines().collect(), bytemuck::cast_slice(given));
         let entry = |a: usize, b: usize| given[a * lines.len() + b] + given[b * lines.len() + a].conj();
-        for rest in self.rests(state.len()) {
+        self.each_rest(state.len(), |rest| {
             for (a, line) in lines.iter().enumerate() {
                 out[line | rest] =
                     lines.iter().enumerate().map(|(b, other)| entry(a, b) * state[other | rest]).sum();
             }
-        }
+        })
     }
 }

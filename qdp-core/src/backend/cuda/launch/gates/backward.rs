@@ -11,6 +11,7 @@ use crate::backend::cuda::launch::Launcher;
 use crate::backend::stages::Purpose;
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
+use crate::driver::status::cuda;
 use crate::memory::array::Array;
 use crate::program::gates::Gates;
 use crate::program::gates::readout::Readout;
@@ -27,8 +28,15 @@ impl Launcher<'_> {
     ) -> Result<()> {
         let (call, dtype) = (self.call(gates, true)?, arrays.input.dtype());
         let row_bytes = if arrays.out.is_some() { self.plan.width * dtype.size() } else { 0 };
+        let (weights, is_each_own) = (call.angles.weight_count as usize, call.angles.weight_stride > 0);
+        if let Some(out) =
+            arrays.weights_out.as_ref().filter(|_| weights < gates.fused.expressions.weights as usize)
+        {
+            let bytes = out.span().len();
+            // SAFETY: the caller vouches for the array, which is dense.
+            unsafe { cuda!(cuMemsetD8Async(out.address() as u64, 0, bytes, self.stream.raw()))? };
+        }
         self.each_chunk(&call, row_bytes, |chunk, rows| {
-            let (weights, is_each_own) = (call.angles.weight_count as usize, call.angles.weight_stride > 0);
             let (by_weights, output) =
                 (chunk.at(call.space.by_weights), arrays.weights_out.as_ref().filter(|_| weights > 0));
             // SAFETY: the caller vouches for the arrays, and the space has room for the rest.
@@ -42,7 +50,12 @@ impl Launcher<'_> {
                     weights: output.map_or(0, |out| {
                         if is_each_own { out.slice(rows.clone()).address() } else { by_weights }
                     }),
-                    weight_strides: if is_each_own { [weights, 1] } else { [1, rows.len()] },
+                    weight_places: if is_each_own { call.angles.read_weights } else { 0 },
+                    weight_strides: if is_each_own {
+                        [call.angles.weight_stride, 1]
+                    } else {
+                        [1, rows.len()]
+                    },
                     sum_count,
                     adds_to_features: gates.fused.given.is_some().into(),
                 };
@@ -63,6 +76,7 @@ impl Launcher<'_> {
                 chunk.add_up(Totals {
                     input: by_weights,
                     output,
+                    places: call.angles.read_weights,
                     runs: weights,
                     count,
                     runs_per_row: weights,

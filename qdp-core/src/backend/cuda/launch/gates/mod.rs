@@ -53,7 +53,7 @@ struct Chunk<'a> {
 impl<'a> Launcher<'a> {
     /// The weights of the batch's rows on the device, and what keeps them there.
     fn weights(&self, gates: &Gates, angles: &mut Angles) -> Result<Option<Scratch>> {
-        let (count, first) = (angles.weight_count as usize, self.batch.first_row);
+        let (count, first) = (gates.fused.expressions.weights as usize, self.batch.first_row);
         let own = self.task.weights.map(|all| {
             if all.axes().len() == 2 { all.slice(first..first + self.batch.rows) } else { all.clone() }
         });

@@ -97,7 +97,7 @@ impl Space {
             sums * real,
             backward((fused.factors.len() + nodes) * 8),
             backward(words * real),
-            backward(fused.expressions.weights as usize * real),
+            backward(fused.expressions.read_weights.len() * real),
             parts,
             if holds_states { state } else { 0 },
             backward(state),
