@@ -67,7 +67,7 @@ def test_the_clean_result(cpu, saved, text):
         ('"1,5","2,5"\n"3,5","4,5"\n', "decimal commas"),
         ("a\n1,5\n2,5\n", "decimal commas"),
         ('"a","b"\n"1",1.5,2\n"2",3,4\n', "index"),
-        ("Measurements,\na,b\n1,2\n3,4\n", "title row"),
+        ("Measurements,May\na,b\n1,2\n3,4\n", "title row"),
         ("1\n\n2\n", "row 1: .*blank line"),
         ("1,2\n3,4,5\n6,7,8\n", "row 1: .*equal length"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "row 2: .*equal length"),
@@ -255,11 +255,10 @@ def test_any_dialect_gives_each_record_as_one_row(
     assert_states(states, "amplitude", np.array(rows))
 
 
-def test_a_title_as_wide_as_the_table_is_told_how_to_be_skipped(cpu, tmp_path):
+def test_a_title_as_wide_as_the_table_is_skipped(cpu, tmp_path):
     (path := tmp_path / "report.csv").write_text("Report,,\nMarch,,\nwidth,height,depth\n3,4,0\n1,0,0\n")
-    assert cpu.encode(qdp.CsvFile(path, skip_rows=2)).to_numpy()[0, 1] == 0.8
-    with pytest.raises(qdp.QdpError, match="skip_rows"):
-        cpu.encode(path)
+    for data in (path, qdp.CsvFile(path, skip_rows=2), qdp.CsvFile(path, header=True)):
+        assert cpu.encode(data).to_numpy()[0, 1] == 0.8
 
 
 @pytest.mark.parametrize("lengths", [(3, 9000, 120_000, 5), (120_000, 3, 9000, 5)])
@@ -291,3 +290,53 @@ def test_a_loader_does_not_hold_its_buffer_twice(run_python, tmp_path):
         print(pyarrow.default_memory_pool().max_memory())
     """)
     assert int(peak) < 48 << 20
+
+
+def values_of(data, **options):
+    loader = qdp.QuantumDataLoader().backend("cpu").dtype("float64").null_handling("fill_zero").rows()
+    return np.concatenate([*loader.source(data, **options)]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("a,b\n1,2\n3,4\n,\n,\n", [[1, 2], [3, 4]]),
+        ('a;b\r\n1;2\r\n ; \r\n\r\n"";""\r\n', [[1, 2]]),
+        ("a,b\n1,2\n,\n3,4\n,\n", [[1, 2], [0, 0], [3, 4]]),
+        ("a,b\n1,2\n" + ",\n" * 1_200_000, [[1, 2]]),
+        ("a,b\n1,2\n" + ",\n" * 1_100_000 + "3,4\n", [[1, 2], *[[0, 0]] * 1_100_000, [3, 4]]),
+        (",\n,\na,b\n1,2\n", [[1, 2]]),
+        (",\n1,2\n3,4\n", [[0, 0], [1, 2], [3, 4]]),
+        ("Report,,\n,,\na,b,c\n1,2,0\n", [[1, 2, 0]]),
+        ("Report,,\nof May,,\na,b,c\n1,2,0\n", [[1, 2, 0]]),
+        ("a,,\n1,2,3\n", [[1, 2, 3]]),
+        ('a\n1\n""\n', [[1], [0]]),
+    ],
+    ids=range(11),
+)
+def test_records_of_delimiters_alone(saved, text, rows):
+    loader = qdp.QuantumDataLoader(batch_size=1 << 20).backend("cpu").null_handling("fill_zero").rows()
+    assert np.concatenate([*loader.source(saved(text))]).tolist() == rows
+
+
+@pytest.mark.parametrize("delimiter", [",", " ", "\t", ";"])
+def test_the_header_that_numpy_writes(tmp_path, delimiter):
+    np.savetxt(path := tmp_path / "a.txt", ROWS, delimiter=delimiter, header=f"x{delimiter}y")
+    assert values_of(path) == ROWS.tolist()
+    assert values_of(path, columns=["y", "x"]) == values_of(path, columns=[1, 0]) == ROWS[:, ::-1].tolist()
+
+
+@pytest.mark.parametrize("first", ["-,-", "#N/A,#DIV/0!", "missing,NA", ".,--"])
+def test_a_first_line_of_placeholders_is_ambiguous(cpu, saved, first):
+    path = saved(f"{first}\n1.5,2\n3,-4\n")
+    with pytest.raises(qdp.FileFormatError, match="header=True"):
+        cpu.encode(path)
+    assert values_of(qdp.CsvFile(path, header=True)) == ROWS.tolist()
+
+
+@pytest.mark.parametrize("delimiter", [",", " "])
+def test_complex_numbers_get_a_short_message(cpu, tmp_path, delimiter):
+    np.savetxt(path := tmp_path / "a.txt", np.full((5, 64), 0.1 - 2j), delimiter=delimiter)
+    with pytest.raises(qdp.FileFormatError, match=r"complex numbers.*\.npy") as caught:
+        cpu.encode(path)
+    assert len(str(caught.value)) < 200 + len(str(path))

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -57,11 +56,46 @@ def test_set_epoch_holds_the_order():
 
 def test_a_shard_moves_on_only_with_its_last_batch():
     loader, expected = make().shard(1, 2), [order(epoch, make().shard(1, 2)) for epoch in range(2)]
-    with warnings.catch_warnings(action="error"):
-        next(iter(loader))
-    with pytest.warns(UserWarning, match="set_epoch"):
-        assert seen(itertools.islice(loader, 3)) == expected[0][: 3 * SIZE]
+    next(iter(loader))
     assert [seen(itertools.islice(loader, len(loader))) for _ in expected] == expected
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_shard_never_repeats_a_pass_that_was_cut_short(workers):
+    loader = make().shard(1, 2)
+    outer = DataLoader(loader.as_torch_dataset(), None, num_workers=workers)
+    first = seen(itertools.islice(outer, 3))
+    next(iter(outer))
+    with pytest.raises(qdp.InvalidInputError, match="set_epoch"):
+        seen(outer)
+    loader.set_epoch(0)
+    assert seen(itertools.islice(outer, 3)) == first
+
+
+def test_a_loop_of_peeks_gets_new_rows():
+    loader, shard = make(), make().shard(0, 2)
+    firsts = [seen([next(iter(loader))]) for _ in range(5)]
+    assert firsts[2:] == [order(epoch)[:SIZE] for epoch in range(3)]
+    with pytest.raises(qdp.InvalidInputError, match="set_epoch"):
+        [next(iter(shard)) for _ in range(5)]
+
+
+@pytest.mark.parametrize(
+    ("wrap", "options", "message"),
+    [
+        (lambda own: own, {"batch_size": None, "in_order": False}, "in_order=False"),
+        (lambda own: own, {"batch_size": 2}, "batch_size"),
+        (lambda own: own + make().as_torch_dataset(), {"batch_size": None}, "another data set"),
+    ],
+)
+def test_a_checkpoint_is_refused_where_the_place_is_unknown(wrap, options, message):
+    loader = make()
+    batches = iter(DataLoader(wrap(loader.as_torch_dataset()), num_workers=2, **options))
+    next(batches), next(batches)
+    with pytest.raises(qdp.InvalidInputError, match=message):
+        loader.state_dict()
+    assert [*batches]
+    assert seen(make().load_state_dict(loader.state_dict())) == order(1)
 
 
 def test_a_checkpoint_has_the_newest_pass():
@@ -191,3 +225,11 @@ def test_a_null_label_is_refused_with_its_row(labels):
     with pytest.raises(qdp.InvalidInputError, match="null") as caught:
         list(qdp.QuantumDataLoader().source(np.ones((3, 2)), labels=labels))
     assert caught.value.row == 1
+
+
+def test_batches_of_one_row_leave_none_out_unasked():
+    loader = make().batches(size=1).shard(0, 3)
+    with pytest.raises(qdp.InvalidInputError, match="1 of the 40 rows; call drop_last"):
+        len(loader)
+    checkpoint = loader.drop_last().state_dict() | {"drop_last": False, "batch": 3}
+    assert len(seen(loader.load_state_dict(checkpoint))) == 10

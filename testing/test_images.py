@@ -2,7 +2,9 @@
 
 import io
 import pickle
+import struct
 import threading
+import zlib
 
 import numpy as np
 import pyarrow as pa
@@ -202,3 +204,67 @@ def test_several_threads_decode(cpu, folder, monkeypatch):
 
     monkeypatch.setattr(Image, "open", meeting)
     assert_states(cpu.encode(folder), "amplitude", ROWS)
+
+
+DEEP = np.arange(24, dtype=np.uint16).reshape(4, 6) * 2500
+
+
+def saved_rows(tmp_path, contents, **options):
+    (tmp_path / "a.png").write_bytes(contents)
+    return rows_of(qdp.Images(tmp_path, **options))[0]
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "WEBP"])
+def test_an_image_is_turned_as_its_orientation_says(tmp_path, kind):
+    exif = Image.Exif()
+    exif[274] = 6
+    contents, upright = encoded(PIXELS[0], kind, exif=exif, lossless=True), np.rot90(PIXELS[0], -1).ravel()
+    assert np.array_equal(saved_rows(tmp_path, contents), upright)
+    assert np.array_equal(rows_of(qdp.Images([Image.open(io.BytesIO(contents))]))[0], upright)
+
+
+@pytest.mark.parametrize("mode", [None, "F", "I", "I;16", "I;16B"])
+def test_a_big_endian_tiff_is_resized_as_its_values_are(tmp_path, mode):
+    contents = encoded(Image.frombytes("I;16B", (6, 4), DEEP.astype(">u2").tobytes()), "TIFF")
+    expected = np.asarray(Image.fromarray(DEEP.astype(np.float32)).resize((3, 2))).ravel()
+    np.testing.assert_allclose(saved_rows(tmp_path, contents, size=(3, 2), mode=mode), expected, atol=1)
+
+
+def deep_colour_png():
+    def chunk(name, body):
+        return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+    header, pixels = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), zlib.compress(b"\0\1\2\3\4\5\6")
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
+
+
+@pytest.mark.parametrize(
+    ("contents", "mode", "message"),
+    [
+        (encoded((DEEP / 65535).astype(np.float32), "TIFF"), "L", "clip or round"),
+        (encoded((DEEP / 65535).astype(np.float32), "TIFF"), "I", "clip or round"),
+        (encoded(-DEEP.astype(np.int32), "TIFF"), "RGB", "clip or round"),
+        (encoded(DEEP.astype(np.int32) * 2, "TIFF"), "I;16", "clip or round"),
+        (encoded(DEEP.astype(np.int32) + 2**30 + 1, "TIFF"), "F", "clip or round"),
+        (deep_colour_png(), None, "16-bit"),
+        (b"P6 1 1 65535 \1\2\3\4\5\6", None, "16-bit"),
+    ],
+    ids=range(7),
+)
+def test_values_are_never_narrowed(tmp_path, contents, mode, message):
+    with pytest.raises(qdp.FileFormatError, match=message):
+        saved_rows(tmp_path, contents, mode=mode)
+
+
+def test_deep_values_that_fit_are_converted(tmp_path):
+    contents = encoded(PIXELS[0, ..., 0].astype(np.float32), "TIFF")
+    assert np.array_equal(saved_rows(tmp_path, contents, mode="L"), PIXELS[0, ..., 0].ravel())
+
+
+def test_no_image_of_a_folder_is_skipped(tmp_path):
+    for name in ("a.jpg", "b.jfif"):
+        (tmp_path / name).write_bytes(encoded(PIXELS[0], "JPEG"))
+    assert len(rows_of(tmp_path)) == 2
+    (tmp_path / "c.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(qdp.FileFormatError, match=r"c\.HEIC.*format is not known"):
+        rows_of(tmp_path)

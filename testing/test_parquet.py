@@ -186,3 +186,9 @@ def test_a_footer_that_miscounts_the_rows(cpu, tmp_path, claimed):
     assert pq.read_metadata(path).num_rows == claimed
     with pytest.raises(qdp.FileFormatError, match="rows than it says"):
         cpu.encode(path)
+
+
+def test_a_footer_with_a_field_of_its_writers_own(cpu, public_data):
+    path = public_data / "parquet-testing" / "dict-page-offset-zero.parquet"
+    [rows] = qdp.QuantumDataLoader().backend("cpu").source(path).rows()
+    assert rows.ravel().tolist() == pq.read_table(path)[0].to_pylist()

@@ -80,14 +80,12 @@ def partitioned():
 
 
 @pytest.mark.parametrize(("label", "expected"), [("y", [7, 7, 9]), ("kind", ["a/b", "a/b", "c"])])
-@pytest.mark.filterwarnings("ignore:.*partition")
 def test_a_partition_column_as_labels(partitioned, label, expected):
-    [(states, labels)] = qdp.QuantumDataLoader().source("data", labels=label)
+    [(states, labels)] = qdp.QuantumDataLoader().source("data", columns=["a", "b"], labels=label)
     assert_states(states, "amplitude", partitioned[:, :2])
     assert labels.tolist() == expected
 
 
-@pytest.mark.filterwarnings("ignore:.*partition")
 def test_a_partition_column_as_a_feature(cpu, partitioned):
     assert_states(cpu.encode("data", columns=["y", "a"]), "amplitude", partitioned[:, [2, 0]])
     assert_states(cpu.encode("data", columns="y"), "amplitude", partitioned[:, 2:])
@@ -95,5 +93,6 @@ def test_a_partition_column_as_a_feature(cpu, partitioned):
 
 @pytest.mark.parametrize("path", ["data", "data/*/*/*.parquet"])
 def test_an_unused_partition_column_is_named(cpu, partitioned, path):
-    with pytest.warns(UserWarning, match='"y"'):
-        assert_states(cpu.encode(path), "amplitude", partitioned[:, :2])
+    with pytest.raises(qdp.InvalidInputError, match=r'partitioned by "kind".*columns'):
+        cpu.encode(path)
+    assert_states(cpu.encode(path, columns=["a", "b"]), "amplitude", partitioned[:, :2])

@@ -1,5 +1,7 @@
 """HDF5 and MATLAB files, text under other names, and which files of a folder count."""
 
+import struct
+
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -170,3 +172,38 @@ def test_a_shuffled_window_of_many_stretches(tmp_path):
         assert_states(states, "amplitude", rows[labels])
         seen += labels.tolist()
     assert sorted(seen) == [*range(len(rows))] != seen
+
+
+def test_links_in_an_hdf5_file(cpu, tmp_path):
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file["data"] = [[3, 4]]
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["data"], file["alias"], file["lost"] = [[1, 0]], h5py.SoftLink("/data"), h5py.SoftLink("/none")
+    assert cpu.encode(path).to_numpy().tolist() == [[1, 0]]
+    with h5py.File(path, "a") as file:
+        file["test"] = h5py.ExternalLink("other.h5", "/data")
+    np.testing.assert_allclose(cpu.encode(path, columns="test").to_numpy(), [[0.6, 0.8]])
+    with pytest.raises(qdp.InvalidInputError, match="'test'"):
+        cpu.encode(path)
+
+
+def test_a_matlab_file_that_also_holds_a_string(cpu, tmp_path):
+    def element(kind, body):
+        return struct.pack("<II", kind, len(body)) + body + bytes(-len(body) % 8)
+
+    def matrix(kind, *parts):
+        return element(14, element(6, struct.pack("<II", kind, 0)) + b"".join(parts))
+
+    one = struct.pack("<I", 1)
+    reference = matrix(13, element(5, one * 2), element(1, b""), element(6, one))
+    string = matrix(17, *(element(1, text) for text in (b"note", b"MCOS", b"string")), reference)
+    scipy.io.savemat(path := tmp_path / "a.mat", {"X": [[3.0, 4.0]]})
+    path.write_bytes(path.read_bytes()[:128] + string + path.read_bytes()[128:])
+    np.testing.assert_allclose(cpu.encode(path, columns="X").to_numpy(), [[0.6, 0.8]])
+
+
+@pytest.mark.parametrize("labels", ["y", np.arange(400)])
+def test_samples_that_are_columns(tmp_path, labels):
+    scipy.io.savemat(tmp_path / "a.mat", {"X": np.ones((64, 400)), "y": np.arange(400)})
+    with pytest.raises(qdp.InvalidInputError, match="samples seem to be columns"):
+        len(qdp.QuantumDataLoader().source(tmp_path / "a.mat", columns="X", labels=labels))

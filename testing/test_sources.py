@@ -324,3 +324,47 @@ def test_an_encoding_in_the_wrong_place(cpu, method):
     for call in (cpu.encode, cpu.encode_batch, cpu.stream, cpu.measure, qdp.fidelity_kernel):
         with pytest.raises(qdp.InvalidInputError, match=r"\((data|x), encoding_method="):
             call(ROWS, method)
+
+
+class Made(torch.utils.data.Dataset):
+    def __init__(self, make):
+        self.make = make
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, row):
+        return self.make(row)
+
+
+def loaded(data):
+    [batch] = qdp.QuantumDataLoader().backend("cpu").source(data).rows()
+    return batch
+
+
+@pytest.mark.parametrize("scalar", [torch.tensor, np.array, np.float32, float])
+@pytest.mark.parametrize(("kind", "width"), [(tuple, 2), (list, 2), (tuple, 3)])
+def test_an_item_of_scalars_is_a_row(scalar, kind, width):
+    rows = loaded(Made(lambda row: kind(scalar(row + k) for k in range(width))))
+    assert rows.tolist() == np.add.outer(range(40), range(width)).tolist()
+
+
+@pytest.mark.parametrize("zeros", [torch.zeros, np.zeros, lambda size: [0] * size])
+def test_a_data_set_may_use_its_memory_again(zeros):
+    features, label = zeros(2), np.zeros(())
+
+    def fill(row):
+        features[0] = label[()] = row
+        return features, label
+
+    rows, labels = loaded(Made(fill))
+    assert rows[:, 0].tolist() == labels.tolist() == [*range(40)]
+
+
+def test_the_labels_of_rows_are_tensors_beside_them(backend):
+    loader = qdp.QuantumDataLoader().backend(backend).rows()
+    for given in (np.arange(3), np.arange(3, dtype=">f8"), torch.arange(3), [False, True, True]):
+        [(rows, labels)] = loader.source(np.ones((3, 2)), labels=given)
+        assert (labels.device, labels.tolist()) == (rows.device, [*given])
+    [(_, labels)] = loader.source(np.ones((2, 2)), labels=["a", "b"])
+    assert labels.tolist() == ["a", "b"]

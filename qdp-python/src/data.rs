@@ -176,10 +176,6 @@ impl Opener for PythonOpener {
             })
         })
     }
-
-    fn warn(&self, message: &str) -> qdp_core::Result<()> {
-        callback::python(|py| self.0.call_method1(py, "warn", (message,)).map(drop))
-    }
 }
 
 #[pyclass(frozen, module = "qdp._native")]
@@ -194,14 +190,14 @@ impl Files {
     }
 }
 
-/// The columns, whether nulls are zeros, the labels' column, and what else is left out.
-pub type Chosen = (Option<Vec<String>>, bool, Option<String>, Vec<String>);
+/// The columns, whether nulls are zeros, the labels' column, what else is left out, and whether any default will do.
+pub type Chosen = (Option<Vec<String>>, bool, Option<String>, Vec<String>, bool);
 
 /// None stands for the default of everything.
 pub fn selection(chosen: Option<Chosen>) -> Selection {
-    let (columns, fill_zero, label, excluded) = chosen.unwrap_or_default();
+    let (columns, fill_zero, label, excluded, takes_any) = chosen.unwrap_or_default();
     let nulls = if fill_zero { Nulls::FillZero } else { Nulls::Reject };
-    Selection { columns, nulls, label, excluded, ..Selection::default() }
+    Selection { columns, nulls, label, excluded, takes_any, ..Selection::default() }
 }
 
 /// The names of scalar columns, whether the data is flat, and its files.

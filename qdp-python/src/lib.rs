@@ -76,6 +76,13 @@ mod _native {
         qdp_core::HostLimits::measure().total
     }
 
+    /// For the tables that Python reads.
+    #[pyfunction]
+    fn check_default_columns(names: Vec<String>) -> PyResult<()> {
+        let checked = qdp_core::Selection::default().check_default(names.iter().map(String::as_str));
+        checked.map_err(super::errors::to_python)
+    }
+
     #[pyfunction]
     fn fast_parquet_pages() -> usize {
         qdp_core::fast_parquet_pages()

@@ -210,8 +210,11 @@ impl Dataset {
         let [data, again] = twice(data, interrupt)?;
         let (labels, features) = (open(again, &of_labels)?, open(data, selection)?);
         if labels.rows != features.rows {
+            let is_turned = features.layout.width == labels.rows;
+            let hint =
+                if is_turned { "; the samples seem to be columns, so transpose the features" } else { "" };
             return Err(Error::invalid(format_args!(
-                "there are {} rows but {} labels",
+                "there are {} rows but {} labels{hint}",
                 features.rows, labels.rows
             )));
         }

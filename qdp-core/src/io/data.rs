@@ -60,9 +60,6 @@ pub trait Opener: std::fmt::Debug + Send + Sync {
 
     /// An image's pixels, flat, with words for its size and mode; or why it has none.
     fn decode(&self, image: Encoded) -> Result<Result<(Array, String), String>>;
-
-    /// Tells the user of something that is no error.
-    fn warn(&self, message: &str) -> Result<()>;
 }
 
 /// A dense tensor in a file, in this machine's byte order.

@@ -173,8 +173,8 @@ pub(super) fn open(set: FileSet, reading: Reading, cancel: &Cancel) -> Result<Bo
     };
     let whole = if store.is_some() { path.into() } else { set.base.join(path) };
     let files = Files::open(path, paths, recipe, cancel)?;
-    let unused = files.recipe.partitions.unused(&whole, reading.selection, &files.layout.columns);
-    set.opener.zip(unused).map_or(Ok(()), |(opener, message)| opener.warn(&message))?;
+    let checked = files.recipe.partitions.check_default(&whole, reading.selection, &files.layout);
+    checked.map_err(|error| error.in_file(path, 0))?;
     Ok(Box::new(files))
 }
 

@@ -42,6 +42,8 @@ impl PartialEq for Format {
 }
 
 const ZIP: &[u8] = b"PK\x03\x04";
+/// Rarer names of images. Such a file is read if it can be, and else an error, since skipping it would lose a row.
+const OTHER_IMAGES: [&str; 10] = ["jfif", "jpe", "pbm", "pnm", "avif", "heic", "heif", "jp2", "jxl", "tga"];
 /// Further extensions of CSV, and those that may follow any of its own.
 const TEXT: [&str; 4] = ["txt", "data", "dat", "tab"];
 const PACKED: [&str; 2] = ["gz", "zst"];
@@ -83,6 +85,8 @@ impl Format {
             || unpacked.is_some_and(|inner| has_extension(&inner, Self::csv().extensions))
         {
             return Some((Self::csv(), Rank::Text));
+        } else if has_extension(path, &OTHER_IMAGES) {
+            return Some((Self::image(), Rank::Companion));
         }
         FORMATS
             .iter()

@@ -52,19 +52,21 @@ impl Partitions {
         Self(values.into_iter().map(|(name, values)| (name, dtype_of(&values))).collect())
     }
 
-    /// A warning of the columns that nothing names, but for those that the path of the whole source fixes.
-    pub fn unused(&self, source: &Path, selection: &Selection, features: &[String]) -> Option<String> {
+    /// Where a table's scalar columns were chosen by default, a partition column may or may not be meant as one
+    /// of them. That is an error, unless the path of the whole source fixes its value.
+    pub fn check_default(&self, source: &Path, selection: &Selection, layout: &Layout) -> Result<()> {
+        let are_scalars = layout.columns.len() == layout.width && layout.form.is_none();
+        if selection.columns.is_some() || selection.takes_any || !are_scalars {
+            return Ok(());
+        }
         let below = source.join("file");
         let is_fixed = |name: &String| {
             keys(&below).any(|(key, value)| key == *name && !value.contains(super::paths::WILDCARDS))
         };
-        let is_used = |name: &String| features.contains(name) || selection.leaves_out(name);
-        let unused: Vec<_> = self.0.keys().filter(|name| !is_used(name) && !is_fixed(name)).collect();
-        (!unused.is_empty() && selection.beside.is_none()).then(|| {
-            format!(
-                "{}: the folders are partitioned by {unused:?}, which is neither a feature nor the labels; name it in columns or as labels to use it",
-                source.display()
-            )
+        self.0.keys().find(|name| !selection.leaves_out(name) && !is_fixed(name)).map_or(Ok(()), |name| {
+            Err(Error::invalid(format_args!(
+                "the folders are partitioned by {name:?}, which may or may not be a feature; name the features with columns, or give it to a loader as labels"
+            )))
         })
     }
 

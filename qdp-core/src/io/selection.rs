@@ -23,6 +23,8 @@ pub struct Selection {
     pub label: Option<String>,
     /// Further columns or keys that are not features by default. Each must exist.
     pub excluded: Vec<String>,
+    /// The default choice of scalar columns is made without question, as it was for a loader that is stored.
+    pub takes_any: bool,
     /// With one, a single column may hold text.
     pub vocabulary: Option<Arc<Vocabulary>>,
     /// Where this selects the labels, what selects their features.
@@ -42,6 +44,20 @@ impl Selection {
     /// Whether a column or key is left out of the default choice.
     pub(super) fn leaves_out(&self, name: &String) -> bool {
         self.label.as_ref() == Some(name) || self.excluded.contains(name)
+    }
+
+    /// Fails if one of the scalar columns that were chosen by default is named like something else than a feature.
+    pub fn check_default<'a>(&self, mut names: impl Iterator<Item = &'a str>) -> Result<()> {
+        let is_doubtful = |name: &&str| {
+            ["id", "index", "label", "target", "class"]
+                .iter()
+                .any(|word| name.trim().eq_ignore_ascii_case(word))
+        };
+        names.find(is_doubtful).filter(|_| !self.takes_any).map_or(Ok(()), |name| {
+            Err(Error::invalid(format_args!(
+                "the column {name:?} may be no feature; name the features with columns, or give it to a loader as labels"
+            )))
+        })
     }
 
     /// The chosen one of an archive's arrays.

@@ -14,7 +14,7 @@ use crate::io::images::is_encoded;
 use crate::io::selection::{Nulls, Selection};
 use crate::io::vocabulary::{Vocabulary, is_text};
 
-/// An error lists at most this many columns.
+/// An error lists at most this many columns, and characters of a name.
 const LISTED: usize = 40;
 
 pub(in crate::io) struct Columns {
@@ -86,7 +86,9 @@ fn listing(schema: &Schema) -> String {
     let mut names: Vec<_> = shown
         .iter()
         .take(LISTED)
-        .map(|field| format!("{:?} ({})", field.name(), field.data_type()))
+        .map(|field| {
+            format!("{:?} ({:.60})", format!("{:.LISTED$}", field.name()), field.data_type().to_string())
+        })
         .collect();
     names.extend((fields.len() > LISTED).then(|| format!("and {} more", fields.len() - LISTED)));
     format!("the columns are {}", if names.is_empty() { "none".into() } else { names.join(", ") })
@@ -119,6 +121,7 @@ fn by_default(schema: &Schema, selection: &Selection) -> Result<Vec<usize>> {
         _ if takes_images && images.len() == 1 => Ok(images),
         1 => Ok(lists),
         0 if !candidates.is_empty() && (candidates.iter().all(numeric) || schema.fields().len() == 1) => {
+            selection.check_default(candidates.iter().map(|&index| &**schema.field(index).name()))?;
             Ok(candidates)
         }
         _ => Err(Error::invalid(format_args!(

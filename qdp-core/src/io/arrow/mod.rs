@@ -16,7 +16,7 @@ use arrow_schema::{ArrowError, DataType, Schema};
 use self::batches::Batches;
 use self::columns::Columns;
 use self::features::Features;
-use super::selection::Reading;
+use super::selection::{Reading, Selection};
 use super::sink::Sink;
 use super::source::{Layout, Source};
 use crate::base::error::{Error, Result};
@@ -52,7 +52,9 @@ pub(super) fn open(data: ArrowData, reading: Reading) -> Result<Box<dyn Source>>
         }
         _ => (Schema::new([field.clone()]), false),
     };
-    let columns = Columns::choose(&schema, reading.selection)?;
+    // A lone column has been chosen already, whatever its name.
+    let takes_any = reading.selection.takes_any || !table;
+    let columns = Columns::choose(&schema, &Selection { takes_any, ..reading.selection.clone() })?;
     let (indices, flat) = (columns.indices.clone(), !table && !columns.is_list);
     let mut batches = Batches::new(0, move || {
         let Some(chunk) = chunks.next().transpose()? else { return Ok(None) };

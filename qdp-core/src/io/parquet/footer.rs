@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use ::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use ::parquet::errors::Result;
+use ::parquet::file::FOOTER_SIZE;
 use ::parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetStatisticsPolicy, RowGroupMetaData,
+    ColumnChunkMetaData, FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataReader,
+    ParquetStatisticsPolicy, RowGroupMetaData,
 };
 
+use super::thrift;
 use crate::io::file::OpenFile;
 
 /// A dictionary comes after the file's signature and before the data. Any other offset stands for "none".
@@ -24,12 +27,27 @@ fn mended(group: &RowGroupMetaData) -> Result<RowGroupMetaData> {
     group.clone().into_builder().set_column_metadata(chunks.collect::<Result<_>>()?).build()
 }
 
+/// The footer without the optional fields at the end of each column's metadata, which are never used here. Some
+/// writers put fields of their own there, under ids that the format has since given to others.
+fn trimmed(file: &OpenFile) -> Option<ParquetMetaData> {
+    const TO_COLUMN_METADATA: [i64; 3] = [4, 1, 3];
+    const DICTIONARY_PAGE_OFFSET: i64 = 11;
+    let end = file.len.checked_sub(FOOTER_SIZE as u64)?;
+    let tail = FooterTail::try_from(&file.bytes(end, FOOTER_SIZE as u64).ok()?[..]).ok()?;
+    let len = tail.metadata_length() as u64;
+    let (footer, mut kept) = (file.bytes(end.checked_sub(len)?, len).ok()?, Vec::new());
+    thrift::copy_trimmed(&mut &footer[..], &TO_COLUMN_METADATA, DICTIONARY_PAGE_OFFSET, &mut kept).ok()?;
+    ParquetMetaDataReader::decode_metadata(&kept).ok()
+}
+
 /// The metadata, in which the file has the rows of its groups and no group is empty.
 pub(super) fn read(file: &OpenFile) -> Result<ArrowReaderMetadata> {
     let options = ArrowReaderOptions::new()
         .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
-    let stored = ArrowReaderMetadata::load(file, options.clone())?;
+    let stored = ArrowReaderMetadata::load(file, options.clone()).or_else(|error| {
+        ArrowReaderMetadata::try_new(Arc::new(trimmed(file).ok_or(error)?), options.clone())
+    })?;
     let (whole, groups) = (stored.metadata().file_metadata(), stored.metadata().row_groups());
     let rows = groups.iter().map(RowGroupMetaData::num_rows).fold(0, i64::saturating_add);
     let is_empty = |group: &RowGroupMetaData| {

@@ -1,5 +1,5 @@
 //! Just enough of Thrift's compact protocol to read the sizes in a page header, which the Parquet crate
-//! keeps to itself and allocates on trust.
+//! keeps to itself and allocates on trust, and to trim a footer.
 
 use std::io::{self, Read};
 
@@ -31,6 +31,23 @@ fn zigzag(input: &mut impl Read) -> io::Result<i64> {
     varint(input).map(|value| (value >> 1) as i64 ^ -((value & 1) as i64))
 }
 
+/// Moves `id` on to a struct's next field, and gives the type of that.
+fn field(input: &mut impl Read, id: &mut i64) -> io::Result<Option<u8>> {
+    let tag = byte(input)?;
+    *id = match tag >> 4 {
+        _ if tag == 0 => return Ok(None),
+        0 => zigzag(input)?,
+        delta => id.wrapping_add(delta.into()),
+    };
+    Ok(Some(tag & 0xf))
+}
+
+/// The number of a list's items, and their type.
+fn list(input: &mut impl Read) -> io::Result<(u64, u8)> {
+    let tag = byte(input)?;
+    Ok((if tag >> 4 == 15 { varint(input)? } else { (tag >> 4).into() }, tag & 0xf))
+}
+
 /// Reads a struct, and calls `found` with the path of field ids and the value of each integer in it.
 pub(super) fn read_struct(
     input: &mut impl Read,
@@ -40,18 +57,13 @@ pub(super) fn read_struct(
     if path.len() >= MAX_DEPTH {
         return Err(invalid());
     }
-    let mut id = 0_i64;
-    loop {
-        let tag = byte(input)?;
-        id = match tag >> 4 {
-            _ if tag == 0 => return Ok(()),
-            0 => zigzag(input)?,
-            delta => id.wrapping_add(delta.into()),
-        };
+    let mut id = 0;
+    while let Some(kind) = field(input, &mut id)? {
         path.push(id);
-        read_value(input, tag & 0xf, path, found)?;
+        read_value(input, kind, path, found)?;
         path.pop();
     }
+    Ok(())
 }
 
 /// Reads a value of any type, since a later version of the format may add any field.
@@ -78,9 +90,8 @@ fn read_value(
         7 => 8,
         8 => varint(input)?,
         9 | 10 => {
-            let tag = byte(input)?;
-            let count = if tag >> 4 == 15 { varint(input)? } else { (tag >> 4).into() };
-            items(input, count, &[tag & 0xf])?
+            let (count, kind) = list(input)?;
+            items(input, count, &[kind])?
         }
         11 => {
             let count = varint(input)?;
@@ -95,5 +106,26 @@ fn read_value(
         Err(invalid())
     } else {
         Ok(())
+    }
+}
+
+/// Copies a struct. In those that the field ids of `route` lead to, it leaves out the fields after `last`.
+pub(super) fn copy_trimmed(input: &mut &[u8], route: &[i64], last: i64, out: &mut Vec<u8>) -> io::Result<()> {
+    let mut id = 0;
+    loop {
+        let start = *input;
+        let Some(kind) = field(input, &mut id)? else {
+            out.push(0);
+            return Ok(());
+        };
+        let structs = match kind {
+            9 if route.first() == Some(&id) => list(input)?.0,
+            12 if route.first() == Some(&id) => 1,
+            _ => read_value(input, kind, &mut Vec::new(), &mut |_, _| {}).map(|()| 0)?,
+        };
+        if !route.is_empty() || id <= last {
+            out.extend(&start[..start.len() - input.len()]);
+        }
+        (0..structs).try_for_each(|_| copy_trimmed(input, &route[1..], last, out))?;
     }
 }

@@ -58,8 +58,9 @@ def _room(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
 class Stored(Reader):
     """A data set with its rows on the first axis or, if it `is_transposed`, with all its axes reversed."""
 
-    def __init__(self, path: str, dataset: Any, as_labels: bool, is_transposed: bool = False) -> None:
-        self._path, self._name, self._is_transposed = path, dataset.name, is_transposed
+    def __init__(self, path: str, file: Any, name: str, as_labels: bool, is_transposed: bool = False) -> None:
+        # A data set's own name may be that in another file, to which a link leads.
+        self._path, self._name, self._is_transposed, dataset = path, name, is_transposed, file[name]
         order = -1 if is_transposed else 1
         self.shape, self.dtype = dataset.shape[::order], dataset.dtype
         self.chunk_rows = dataset.chunks[::order][0] if dataset.chunks else 1
@@ -69,7 +70,7 @@ class Stored(Reader):
             self.dtype = np.result_type(self.dtype["real"], np.complex64)
         elif self.dtype.kind not in "biufc":
             raise UnsupportedTypeError(
-                f"{path}: {dataset.name} holds {self.dtype}, not numbers; choose another with columns"
+                f"{path}: {name} holds {self.dtype}, not numbers; choose another with columns"
             )
 
     def stretch(self, start: int, stop: int) -> NDArray[Any]:
@@ -87,13 +88,24 @@ class Stored(Reader):
         return values.T if self._is_transposed else values
 
 
-def borrow(path: str, columns: list[str] | None, left_out: list[str], as_labels: bool) -> native.Lent:
-    def has_rows(item: Any) -> bool:
-        return bool(getattr(item, "shape", None))
+def _has_rows(item: Any) -> bool:
+    return bool(getattr(item, "shape", None))
 
+
+def _arrays(file: Any, left_out: list[str]) -> list[str]:
+    """One name for each, be it in the file itself or behind a link."""
+    seen, names, waiting = {file, *map(file.get, left_out)}, [], [("", file)]
+    for prefix, group in waiting:
+        for key in group:
+            if (item := group.get(key)) not in seen and item is not None:
+                seen.add(item)
+                names += [prefix + key] * _has_rows(item)
+                waiting += [(f"{prefix}{key}/", item)] * hasattr(item, "keys")
+    return names
+
+
+def borrow(path: str, columns: list[str] | None, left_out: list[str], as_labels: bool) -> native.Lent:
     with opened(path) as file:
-        names = [name for name in columns or () if name and has_rows(file.get(name))]
-        if not names:
-            file.visititems(lambda name, item: names.append(name) if has_rows(item) else None)
-        name = chosen(path, names, columns, [name.lstrip("/") for name in left_out])
-        return Stored(path, file[name], as_labels).lent(False)
+        names = [name for name in columns or () if name and _has_rows(file.get(name))]
+        name = chosen(path, names or _arrays(file, [] if columns else [*filter(None, left_out)]), columns, [])
+        return Stored(path, file, name, as_labels).lent(False)

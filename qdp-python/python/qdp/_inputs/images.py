@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 _PICKLE_VERSION = 1
 #: Pillow goes by the contents, and would otherwise try formats that start other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_DEEP_MODES = ("I", "F")
+#: The modes of more than 8 bits, in which Pillow can resize.
+_DEEP_MODES = {"I;16": "<u2", "I": "i4", "F": "f4"}
+_ORIENTATION, _BITS_PER_SAMPLE, _SAMPLE_FORMAT = 274, 258, 339
 
 
 def _pillow() -> Any:
@@ -73,6 +75,57 @@ def is_image(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
 
 
+def _check_depth(image: Any) -> None:
+    """Pillow has no mode for deep colour or for some integers, and decodes them into a narrower one."""
+    if not getattr(image, "tile", None):  # It is in memory already.
+        return
+    bits, is_signed, arguments = 8, False, image.tile[0][3]
+    if image.format == "TIFF":
+        bits = int(np.max(image.tag_v2.get(_BITS_PER_SAMPLE, 1)))
+        is_signed = np.max(image.tag_v2.get(_SAMPLE_FORMAT, 1)) == 2
+    elif image.format == "PNG" and ";16" in arguments:
+        bits = 16
+    elif image.format == "PPM" and image.mode == "RGB" and isinstance(arguments, tuple):
+        bits = max(arguments[-1].bit_length(), 8)
+    is_deep = image.mode[0] in "IF"
+    is_wrapped = is_signed and not is_deep
+    if image.mode == "I" and bits == 32 and not is_signed:
+        is_wrapped = np.min(image) < 0
+    if is_wrapped or bits > (32 if is_deep else 8):
+        raise FileFormatError(
+            f'its {"signed " * bool(is_signed)}{bits}-bit values do not fit Pillow\'s mode "{image.mode}"; '
+            "save the pixels as .npy, or in 8 bits"
+        )
+
+
+def _in_mode(image: Any, mode: str) -> Any:
+    """Pillow would clip and round deep values, and gets them wrong in another byte order than its own."""
+    mode = "I;16" if mode.startswith("I;16") else mode
+    if image.mode != mode and image.mode[0] in "IF":
+        values = np.asarray(image)
+        with np.errstate(invalid="ignore"):
+            narrowed = values.astype(_DEEP_MODES.get(mode, "u1"))
+        if not np.array_equal(narrowed, values):
+            raise FileFormatError(
+                f'mode "{mode}" would clip or round its values; leave mode out, or scale the values to fit'
+            )
+        image = _pillow().fromarray(narrowed)
+    return image if image.mode == mode else image.convert("L" if mode == "I;16" else mode).convert(mode)
+
+
+def _from_array(values: Any) -> Any:
+    image = _pillow().fromarray(values)
+    if values.dtype.kind in "iu" and values.dtype != np.uint8 and not np.array_equal(image, values):
+        raise FileFormatError(f"Pillow has no mode that holds these {values.dtype} values; give floats")
+    return image
+
+
+def _upright(image: Any) -> Any:
+    if image.getexif().get(_ORIENTATION, 1) == 1:
+        return image
+    return optional_module("PIL.ImageOps", "images", "pillow").exif_transpose(image)
+
+
 def _opened(encoded: bytes) -> Any:
     pillow = _pillow()
     image = pillow.open(io.BytesIO(encoded), formats=_FORMATS)
@@ -83,6 +136,7 @@ def _opened(encoded: bytes) -> Any:
         image = pillow.open(io.BytesIO(encoded), formats=["PNG"])
     if image.format != "MPO" and getattr(image, "is_animated", False):
         raise FileFormatError("the image has several frames; save each as an image of its own")
+    _check_depth(image)
     image.load()
     return image
 
@@ -108,20 +162,19 @@ def pixels(image: Any, options: Images | None) -> tuple[NDArray[Any], str]:
     if is_path(image):
         image = Path(os.fsdecode(image)).read_bytes()
     try:
-        if not is_image(image):
-            image = _decoded(image) if isinstance(image, bytes) else _pillow().fromarray(image)
+        if is_image(image):
+            _check_depth(image)
+        else:
+            image = _decoded(image) if isinstance(image, bytes) else _from_array(image)
+        image = _upright(image)
         if image.mode in ("P", "PA"):
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-        if options and options.mode not in (None, image.mode):
-            is_narrowed = image.mode[0] in _DEEP_MODES and str(options.mode)[0] not in _DEEP_MODES
-            if is_narrowed and np.max(image) > 255:
-                raise FileFormatError(f'mode "{options.mode}" would clip its values to 255; use mode="F"')
-            image = image.convert(options.mode)
+        image = _in_mode(image, (options and options.mode) or image.mode)
         if options and options.size:
             image = image.resize(options.size)
     except FileFormatError:
         raise
-    except (OSError, TypeError, ValueError) as error:
+    except (AttributeError, OSError, SyntaxError, TypeError, ValueError) as error:
         raise FileFormatError(f"Pillow cannot convert the image ({error})") from None
     values = np.asarray(image)
     # Pillow's true is the byte 255.

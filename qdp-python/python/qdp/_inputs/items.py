@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from qdp._errors import FileFormatError, InvalidInputError, UnsupportedTypeError, renumbering
+from qdp._extension import native
 from qdp._inputs import images, sequences, tensors
 from qdp._inputs.images import Images
 from qdp._inputs.paths import is_path
@@ -47,6 +49,13 @@ def _is_scalar(value: Any) -> bool:
     return value is None or isinstance(value, numbers.Number | np.bool_) or getattr(value, "ndim", None) == 0
 
 
+def _on_host(value: Any) -> Any:
+    if not tensors.is_torch(type(value)):
+        return value
+    tensors.refuse_gradient(value)
+    return tensors.on_host(value.to_dense())
+
+
 class Parser:
     """Takes items apart. The first settles the keys and the shape of all."""
 
@@ -65,6 +74,8 @@ class Parser:
         if len(chosen := pictures if self._options and pictures else whole) == 1:
             return chosen
         if keys and all(_is_scalar(item[key]) for key in keys):
+            if not self._selection.takes_any:
+                native.check_default_columns([*map(str, keys)])
             return keys
         raise InvalidInputError(
             f"cannot tell which of the keys {[*item]} hold the features; name them with columns"
@@ -93,6 +104,8 @@ class Parser:
             )
         if not (isinstance(item, tuple | list) and item):
             return item, []
+        if _is_scalar(item[0]) and item[0] is not None:
+            return item, []
         is_row = _is_array(item[0]) or _is_encoded(item[0]) or (self._options and is_path(item[0]))
         if len(item) == 2 and (is_row or (isinstance(item[0], list) and not isinstance(item[1], list))):
             return item[0], [item[1]]
@@ -104,9 +117,8 @@ class Parser:
         return item[0] if is_row and len(item) == 1 else item, []
 
     def _values(self, value: Any, row: int) -> tuple[NDArray[Any], str | None]:
-        if tensors.is_torch(type(value)):
-            tensors.refuse_gradient(value)
-            value = tensors.on_host(value.to_dense())
+        is_mixed = isinstance(value, tuple | list) and value and _is_scalar(value[0])
+        value = [*map(_on_host, value)] if is_mixed else _on_host(value)
         if isinstance(value, Mapping) and _is_encoded(value):
             value = value["bytes"] or value["path"]
         if value is None or not (self._options or images.is_image(value) or isinstance(value, bytes)):
@@ -148,7 +160,7 @@ def _as_labels(labels: list[list[Any]], rows: list[int]) -> NDArray[Any] | None:
     for row, label in zip(rows, labels, strict=True):
         if not label or label[0] is None:
             raise InvalidInputError(f"row {row}: the label is null; fill it, or leave the row out", row)
-    values = [tensors.on_host(label) if _is_array(label) else label for [label] in labels]
+    values = [label for [label] in labels]
     if len({np.shape(value) for value in values}) == 1:
         return np.array(values)
     return np.fromiter(values, object)
@@ -161,16 +173,17 @@ class Items(Reader):
         if not len(dataset):
             raise InvalidInputError("the data has no rows; give at least one")
         self._dataset, self.parser = dataset, Parser(selection, options)
-        first, _ = self.parser.parsed(self._fetch([0])[0], 0)
+        first, _ = self.parser.parsed(next(iter(self._fetch([0]))), 0)
         # A later item may need more digits than the first.
         self.shape, self.dtype = (len(dataset), first.size), np.result_type(first, np.float64)
 
-    def _fetch(self, rows: list[int]) -> Sequence[Any]:
+    def _fetch(self, rows: list[int]) -> Iterable[Any]:
+        """An item is good only until the next is taken, since a data set may use its memory again."""
         if hasattr(self._dataset, "to_pylist"):  # A table of pyarrow.
             return [self._dataset.slice(row, 1).to_pylist()[0] for row in rows]
         if _is_of(self._dataset, "Dataset", ["datasets"]):
             return list(self._dataset.__getitems__(rows))
-        return [self._dataset[row] for row in rows]
+        return (self._dataset[row] for row in rows)
 
     def _read(self, rows: list[int]) -> tuple[NDArray[Any], list[list[Any]]]:
         features, labels = np.empty((len(rows), self.shape[1]), self.dtype), []
@@ -182,7 +195,9 @@ class Items(Reader):
                         f"row {row}: it is complex, but the first is real; make all complex", row
                     )
                 features[place] = values
-                labels.append(label)
+                labels.append(
+                    [tensors.on_host(own).copy() if _is_array(own) else copy.copy(own) for own in label]
+                )
         return features, labels
 
     def stretch(self, start: int, stop: int) -> NDArray[Any]:

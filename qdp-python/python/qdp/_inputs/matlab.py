@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,10 +32,22 @@ class _Texts(Reader):
         return self._texts[start:stop]
 
 
+def _variables(io: Any, path: str) -> Iterator[tuple[str, Any, str]]:
+    """SciPy cannot list a file with one of MATLAB's objects, such as a string or a table, but it can list
+    each other variable by itself."""
+    try:
+        yield from io.whosmat(path)
+    except TypeError:
+        with open(path, "rb") as file:
+            for _, alone in io.matlab.varmats_from_mat(file):
+                with contextlib.suppress(TypeError):
+                    yield from io.whosmat(alone)
+
+
 def _from_scipy(path: str, columns: list[str] | None, left_out: list[str]) -> tuple[str, str, Any]:
     """The name, the class and the value of the chosen variable. Texts are a list."""
     io = optional_module("scipy.io", "matlab", "scipy")
-    kinds = {name: kind for name, _, kind in io.whosmat(path) if not name.startswith("__")}
+    kinds = {name: kind for name, _, kind in _variables(io, path) if not name.startswith("__")}
     kind = kinds[name := hdf5.chosen(path, [*kinds], columns, left_out)]
     value = io.loadmat(path, variable_names=[name])[name]
     if kind == "char":
@@ -85,7 +99,7 @@ def _from_hdf5(
             if all(class_of(cell) == "char" for cell in cells):
                 value = ["".join(_characters(cell)) for cell in cells]
         elif kind in _DTYPES:
-            stored = hdf5.Stored(path, item, False, is_transposed=True)
+            stored = hdf5.Stored(path, file, name, False, is_transposed=True)
             value = stored.stretch(0, stored.shape[0]) if as_labels else stored
     return name, kind, value
 

@@ -40,7 +40,9 @@ class Reader:
 
     def pick(self, rows: Rows) -> tuple[NDArray[Any], NDArray[Any] | None]:
         """Any rows, with their labels if they carry some."""
-        joined = np.concatenate([self.stretch(*run) for run in runs(rows)])
+        joined = np.concatenate(
+            [self.stretch(*run).copy() for run in runs(rows)]
+        )  # Its memory may be reused.
         return joined[np.unique(rows, return_inverse=True)[1]], None
 
     def lent(self, is_bound: bool) -> native.Lent:

@@ -35,13 +35,15 @@ class Selection(NamedTuple):
     label: Name | None = None
     #: What else is no feature by default.
     excluded: tuple[Name, ...] = ()
+    #: A column named `id` or the like may be a feature by default, as it is for a loader stored by 0.2.0.
+    takes_any: bool = False
 
     @property
     def names(self) -> list[Name]:
         """All that it mentions."""
         return [*(self.columns or ()), *self.excluded, *([] if self.label is None else [self.label])]
 
-    def for_core(self) -> tuple[list[str] | None, bool, str | None, list[str]] | None:
+    def for_core(self) -> tuple[list[str] | None, bool, str | None, list[str], bool] | None:
         if self is EVERYTHING:
             return None
         columns = None if self.columns is None else [*map(str, self.columns)]
@@ -50,6 +52,7 @@ class Selection(NamedTuple):
             self.fill_zero,
             None if self.label is None else str(self.label),
             [*map(str, self.excluded)],
+            self.takes_any,
         )
 
 

@@ -25,8 +25,13 @@ def _null(row: int) -> InvalidInputError:
     return InvalidInputError(f'row {row}: a value is null; fill it, or set null_handling="fill_zero"', row)
 
 
-def _is_masked(item: object) -> bool:
+def is_masked_array(item: object) -> bool:
     return "numpy.ma" in sys.modules and isinstance(item, np.ma.MaskedArray)
+
+
+def is_masked(item: Any) -> bool:
+    """Whether any of its values is. Naming `np.ma` would import it."""
+    return is_masked_array(item) and bool(item.mask.any())
 
 
 def _is_nested(item: object) -> bool:
@@ -79,7 +84,7 @@ def _convert(data: Any, fill_zero: bool, batch: bool, row: int | None) -> NDArra
         if fill_zero:
             return None
         raise _null(row or 0)
-    if _is_masked(data):
+    if is_masked_array(data):
         if data.ndim == 0 and data.mask:
             return _convert(None, fill_zero, batch, row)
         masked = np.argwhere(np.ma.getmaskarray(data))

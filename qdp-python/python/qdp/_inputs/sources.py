@@ -190,5 +190,12 @@ def opened(data: Any, selection: Selection, threads: native.Threads | None) -> S
     return NativeSource(data, selection, threads or native.Threads(None))
 
 
+def check_label_count(source: Source, count: int) -> None:
+    if count != len(source):
+        is_turned = math.prod(source.sample().shape[1:]) == count
+        hint = "; the samples seem to be columns, so transpose the features" * is_turned
+        raise InvalidInputError(f"there are {len(source)} rows but {count} labels{hint}")
+
+
 def new_threads(count: int | None = None) -> native.Threads | None:
     return None if FAILURE else native.Threads(count)

@@ -6,6 +6,7 @@ import numpy as np
 
 from qdp._arguments import refuse_trainable
 from qdp._errors import InvalidInputError, UnsupportedTypeError
+from qdp._inputs.sequences import is_masked
 from qdp._inputs.tensors import on_host
 
 
@@ -14,7 +15,7 @@ def host_weights(weights: Any) -> np.ndarray[Any, Any]:
     refuse_trainable("the tensor of weights", weights)
     try:
         array = on_host(weights)
-        if np.ma.is_masked(weights):
+        if is_masked(weights):
             raise TypeError("some are masked")
         values = array.astype(np.float64, "C", "same_kind")
     except (TypeError, ValueError) as error:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from qdp._errors import InvalidInputError
+
+#: After so many peeks in a row, they are the way in which the batches are taken.
+_PEEKS = 2
 
 
 class Place(NamedTuple):
@@ -31,7 +35,8 @@ class Pass:
     is_open: bool = True
     #: The trainer announced an epoch after this pass was made, and before it began.
     is_early: bool = False
-    has_warned: bool = False
+    #: What keeps a `DataLoader` with workers from telling which batches have been taken.
+    unknown_place: str = ""
 
     @property
     def place(self) -> Place:
@@ -47,6 +52,17 @@ class Epochs:
         self._start_is_end = False
         #: The open passes and the last closed one, oldest first.
         self._passes: list[Pass] = []
+        #: A shuffled pass over a shard that has gone beyond a peek without counting, and the peeks in a row.
+        self._unfinished: Pass | None = None
+        self._peeks = 0
+
+    def check_place(self) -> None:
+        newest = self._passes[-1] if self._passes else None
+        if newest and newest.unknown_place and 0 < newest.taken != newest.length - newest.start:
+            raise InvalidInputError(
+                f"a DataLoader with workers and {newest.unknown_place} does not tell which batches have been "
+                "taken, so a checkpoint could lose rows; take it between epochs"
+            )
 
     @property
     def place(self) -> Place:
@@ -63,6 +79,7 @@ class Epochs:
     def resume(self, place: Place, is_set: bool, length: int) -> None:
         (self.epoch, self.start, self._announced), self.is_set = place, is_set
         self._start_is_end, self._passes = place.batch == length, []
+        self._unfinished, self._peeks = None, 0
 
     def choose(self, epoch: int) -> None:
         if epoch != self.epoch:
@@ -80,7 +97,7 @@ class Epochs:
             self._move_on()
         if not (self.start or self.is_set):
             self.epoch = max(self.epoch, epoch)
-        self._announced = epoch
+        self._announced, self._unfinished, self._peeks = epoch, None, 0
         for each in self._passes:
             each.is_early = not each.taken
 
@@ -88,8 +105,6 @@ class Epochs:
         self.epoch, self.start = self.epoch + (not self.is_set), 0
 
     def begin(self, length: int, is_sharded: bool, is_shuffled: bool) -> Pass:
-        for each in self._passes:
-            self._warn_if_cut_short(each)
         new = Pass(self.epoch, self.start, length, is_sharded, is_shuffled, announced=self._announced)
         self._passes = [*(each for each in self._passes[:-1] if each.is_open), *self._passes[-1:], new]
         return new
@@ -106,52 +121,47 @@ class Epochs:
             and (current.epoch, current.start) == (self.epoch, self.start)
         ):
             self._move_on()
-        current.is_counted = True
+        current.is_counted, self._unfinished = True, None
 
     def advance(self, current: Pass) -> None:
         """It is about to yield a batch."""
+        is_free = current.is_shuffled and not self.is_set
+        if is_free and not current.taken and not current.start:
+            self._peeks += 1
+        elif current.taken == 1:
+            self._peeks = 0
+        is_beyond_peek = current.taken == 1 or (is_free and not current.taken and self._peeks > _PEEKS)
+        if is_beyond_peek and is_free and current.is_sharded:
+            self._refuse_repeat(current)
         current.taken, current.announced = current.taken + 1, self._announced
-        if current.start + current.taken == current.length or (current.taken == 2 and not current.is_sharded):
+        if current.start + current.taken == current.length or (is_beyond_peek and not current.is_sharded):
             self._count(current)
+
+    def _refuse_repeat(self, current: Pass) -> None:
+        before = self._unfinished
+        if before and before is not current and before.epoch == current.epoch:
+            raise InvalidInputError(
+                f"the last pass over this shard stopped after {before.taken} of "
+                f"{before.length - before.start} batches, so this one would repeat its order: the ranks "
+                "cannot tell whether all have moved on. Call set_epoch before each pass"
+            )
+        self._unfinished = current
 
     def finish(self, current: Pass) -> None:
         """It has run out."""
         self._count(current)
         self._forget(current)
-        if current.start and not current.taken:
-            warnings.warn(
-                "the checkpoint was taken after the last batch of its epoch, so this pass has no batches; "
-                "the next is a whole epoch",
-                UserWarning,
-                stacklevel=3,
-            )
 
-    def abandon(self, current: Pass, by_error: bool) -> None:
-        current.is_open, current.has_warned = False, current.has_warned or by_error
+    def abandon(self, current: Pass) -> None:
+        current.is_open = False
         if current.start + current.taken >= current.length and current.is_counted and not self.is_set:
             self._forget(current)
         elif current.taken <= 1 and not current.is_counted and current in self._passes:
             self._passes.remove(current)
-        self._warn_if_cut_short(current)
 
     def _forget(self, ended: Pass) -> None:
         is_newest = self._passes[-1:] == [ended]
         self._passes = [] if is_newest else [each for each in self._passes if each is not ended]
-
-    def _warn_if_cut_short(self, current: Pass) -> None:
-        if (
-            current.is_shuffled
-            and current.taken > 1
-            and not (current.is_counted or current.has_warned or self.is_set)
-        ):
-            current.has_warned = True
-            warnings.warn(
-                f"a pass over a shard stopped after {current.taken} of {current.length - current.start} "
-                "batches. It does not move the loader to the next epoch, since the other ranks may not have "
-                "made it; call set_epoch before each pass to get a new order",
-                UserWarning,
-                stacklevel=4,
-            )
 
 
 class TrainerHook:

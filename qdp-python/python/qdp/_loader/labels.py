@@ -10,6 +10,7 @@ import numpy as np
 from qdp._errors import InvalidInputError
 from qdp._inputs import tensors
 from qdp._inputs.readers import Rows
+from qdp._inputs.sequences import is_masked, is_masked_array
 from qdp._inputs.tensors import on_host
 
 if TYPE_CHECKING:
@@ -23,12 +24,12 @@ def _has_null(item: Any) -> bool:
     is_missing = "pandas" in sys.modules and (
         item is sys.modules["pandas"].NA or item is sys.modules["pandas"].NaT
     )
-    return item is None or is_missing or np.ma.is_masked(item)
+    return item is None or is_missing or is_masked(item)
 
 
 def _nulls(labels: Any) -> Any:
     """Which labels are null, by the rules of the library that holds them."""
-    if isinstance(labels, np.ma.MaskedArray):
+    if is_masked_array(labels):
         return np.ma.getmaskarray(labels)
     if hasattr(labels, "isna"):  # pandas
         return labels.isna()
@@ -67,3 +68,11 @@ def taken(labels: Any, rows: Rows) -> NDArray[Any]:
         return labels[rows]
     tensors.check_storage(labels)
     return on_host(labels[rows.tolist()])
+
+
+def beside(rows: Any, labels: Any) -> Any:
+    """Numeric labels as a tensor on the device of `rows`, and any others as they are."""
+    if not isinstance(labels, np.ndarray) or labels.dtype.kind not in "biufc":
+        return labels
+    own = labels.astype(labels.dtype.newbyteorder("="))
+    return sys.modules["torch"].from_numpy(own).to(rows.device, non_blocking=True)

@@ -57,6 +57,7 @@ class _Given:
     columns: tuple[Name, ...] | None = None
     label: Name | None = None
     labels: Any = None
+    takes_any: bool = False
 
 
 class QuantumDataLoader:
@@ -164,7 +165,10 @@ class QuantumDataLoader:
         return self
 
     def rows(self) -> Self:
-        """Yields the rows in the place of states, as torch tensors of the loader's precision and device."""
+        """Yields the rows in the place of states, as torch tensors of the loader's precision and device.
+
+        Numeric labels are then tensors on that device too.
+        """
         optional_module("torch", "torch")
         self._yields_rows = True
         return self
@@ -218,11 +222,10 @@ class QuantumDataLoader:
             raise OutOfMemoryError(f"the synthetic rows do not fit ({error}); use fewer qubits") from None
 
     def _open(self, given: _Given) -> sources.Source:
-        source = sources.opened(
-            given.data, Selection(given.columns, self._fill_zero, given.label), self._threads
-        )
-        if given.labels is not None and len(given.labels) != len(source):
-            raise InvalidInputError(f"there are {len(source)} rows but {len(given.labels)} labels")
+        selection = Selection(given.columns, self._fill_zero, given.label, takes_any=given.takes_any)
+        source = sources.opened(given.data, selection, self._threads)
+        if given.labels is not None:
+            sources.check_label_count(source, len(given.labels))
         return source
 
     def _engine(self) -> QdpEngine:
@@ -243,6 +246,11 @@ class QuantumDataLoader:
         rows = len(source) if self._given else self._synthetic_rows()
         if rows < self._world_size:
             raise InvalidInputError(f"{rows} rows cannot be shared among {self._world_size} ranks")
+        if self._size == 1 and (left := rows % self._world_size) and not self._drop_last:
+            raise InvalidInputError(
+                f"{self._world_size} ranks cannot take equally many batches of one row without leaving out "
+                f"{left} of the {rows} rows; call drop_last() to allow that, or use larger batches"
+            )
         buffer_rows = self._buffer_rows or self._default_buffer_rows(source.row_bytes)
         settings = self._size, self._drop_last, self._shuffle, self._rank, self._world_size
         return Order(rows, *settings, source.access, buffer_rows if source.is_stored else None)
@@ -264,7 +272,7 @@ class QuantumDataLoader:
         try:
             made = self._made(self._seed, current.epoch, range(current.start, current.length))
         except BaseException:
-            self._epochs.abandon(current, by_error=True)
+            self._epochs.abandon(current)
             raise
         batches = self._counted(current, made)
         next(batches)
@@ -285,13 +293,13 @@ class QuantumDataLoader:
             yield None
             if not (is_outdated := epochs.is_outdated(current)):
                 yield from map(counted, made)
-        except BaseException as error:
+        except BaseException:
             made.close()
-            epochs.abandon(current, by_error=not isinstance(error, GeneratorExit))
+            epochs.abandon(current)
             raise
         if is_outdated:
             del made
-            epochs.abandon(current, by_error=False)
+            epochs.abandon(current)
             yield from self
         else:
             epochs.finish(current)
@@ -349,6 +357,7 @@ class QuantumDataLoader:
 
     def state_dict(self) -> dict[str, Any]:
         """Plain data from which `load_state_dict` goes on at the next batch of the newest pass."""
+        self._epochs.check_place()
         epoch, batch, announced = self._epochs.place
         place = {"seed": self._seed, "epoch": epoch, "epoch_is_set": self._epochs.is_set, "batch": batch}
         trainer = {} if announced is None else {"trainer_epoch": announced}
@@ -369,6 +378,8 @@ class QuantumDataLoader:
             former = self._default_buffer_rows(self._source().row_bytes - 3)
             if own["access"] == "sequential" and buffer_rows is None and d.get("buffer_rows") == former:
                 own["buffer_rows"] = buffer_rows = former
+        if own["batch_size"] == 1:  # Every batch is full, so it changes no order.
+            own["drop_last"] = d.get("drop_last")
         stored.check_identity(d, own)
         seed, epoch = (
             integer_in_range("seed", d.get("seed"), 0, 2**64 - 1),
@@ -404,10 +415,12 @@ class QuantumDataLoader:
             {attribute: state[name] for name, attribute in stored.PICKLED.items() if name in state},
             **state["added"],
         )
+        if state.get("version", 0) < 2 and self._size == 1 < self._world_size:
+            self._drop_last = True  # It left rows out unasked.
         if given := state["source"] and dict(state["source"]):
             if "path" in given:
                 given["data"] = AnchoredPath._restored(given.pop("path"))
-            self._given = _Given(**given)
+            self._given = _Given(**{"takes_any": True, **given})  # Version 1 lacks that field.
         epochs = self._epochs
         epochs.epoch, epochs.start, epochs.is_set = state["epoch"], state["start"], state["epoch_is_set"]
         epochs.remember(Place(*state["place"]))
@@ -418,8 +431,10 @@ def _with_labels(
 ) -> Generator[Any, None, None]:
     def item(batch: Batch) -> Any:
         states, labels, rows = batch
-        states = finish(states) if finish else states
         labels = labels if array is None else label_arrays.taken(array, rows)
+        if finish:
+            states = finish(states)
+            labels = label_arrays.beside(states, labels)
         return states if labels is None else (states, labels)
 
     try:

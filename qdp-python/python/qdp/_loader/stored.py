@@ -7,9 +7,7 @@ from qdp._errors import InvalidInputError
 from qdp._inputs.paths import anchored, is_path
 from qdp._inputs.selection import column_names
 
-CHECKPOINT_VERSION = PICKLE_VERSION = 1
-#: What `batches(total)` set in version 0.1.0, whatever the size had been.
-_FORMER_BATCH_SIZE = 64
+CHECKPOINT_VERSION, PICKLE_VERSION = 1, 2
 #: The attributes of a loader of version 0.1.0 that are no settings.
 _FORMER_ATTRIBUTES = {"_given", "_epoch", "_epoch_is_set", "_position", "_resume", "_opened"}
 
@@ -53,11 +51,6 @@ def upgraded(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_identity(checkpoint: Mapping[str, Any], own: dict[str, Any]) -> None:
-    if checkpoint.get("batch_size") == _FORMER_BATCH_SIZE != own["batch_size"]:
-        raise InvalidInputError(
-            f"the checkpoint was taken with batch_size=64, not {own['batch_size']}. In version 0.1.0, "
-            "batches(total) chose 64 unasked; write batches(total, size=64) to go on from it"
-        )
     for name, value in own.items():
         if checkpoint.get(name) != value:
             cause = (

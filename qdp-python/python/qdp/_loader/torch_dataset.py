@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import functools
 import multiprocessing
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from qdp._errors import InvalidInputError
+from qdp._loader.labels import beside
 
 #: How far inside other data sets ours are looked for.
 _MAX_NESTING = 4
@@ -36,11 +38,11 @@ class TorchDataset(IterableDataset[Any]):
     def _share(self, worker: int, workers: int) -> Iterator[Any]:
         """Workers take turns at the batches, which keeps their order."""
         loader, epochs = self.loader, self.loader._epochs
-        if self._plan is None and loader._shuffle and not epochs.is_set and not worker:
-            message = (
-                "these workers cannot tell one pass from the next; call set_epoch on the loader before each"
+        if self._plan is None and loader._shuffle and not epochs.is_set:
+            raise InvalidInputError(
+                "these workers cannot tell one pass from the next, and would repeat its order; call "
+                "set_epoch on the loader before each pass"
             )
-            warnings.warn(message, UserWarning, stacklevel=2)
         seed, epoch, start = self._plan or (loader._seed, epochs.epoch, epochs.start)
         batches: Iterator[Any] = loader._made(seed, epoch, range(start + worker, len(loader), workers))
         return batches
@@ -54,10 +56,9 @@ class TorchDataset(IterableDataset[Any]):
                 tensor = tensor.clone()
             if labels is None:
                 yield tensor
-            elif labels.dtype.kind in "biufc":
-                yield tensor, torch.from_numpy(labels.copy()).to(tensor.device, non_blocking=True)
             else:
-                yield tensor, labels.tolist()
+                labels = beside(tensor, labels)
+                yield tensor, labels if isinstance(labels, torch.Tensor) else labels.tolist()
 
 
 def _ours(dataset: Any, depth: int = 0) -> list[TorchDataset]:
@@ -82,13 +83,13 @@ def _counted(
             for epochs, current in passes:
                 epochs.advance(current)
             yield batch
-    except BaseException as error:
+    except BaseException:
         for epochs, current in passes:
-            epochs.abandon(current, by_error=not isinstance(error, GeneratorExit))
+            epochs.abandon(current)
         raise
     del batches
     for epochs, current in passes:
-        epochs.abandon(current, by_error=False) if is_outdated else epochs.finish(current)
+        epochs.abandon(current) if is_outdated else epochs.finish(current)
     if is_outdated:
         yield from outer
 
@@ -96,6 +97,15 @@ def _counted(
 def _announce(datasets: list[TorchDataset], epoch: int) -> None:
     for dataset in datasets:
         dataset.loader.sampler.set_epoch(epoch)
+
+
+def _unknown_place(outer: DataLoader[Any], dataset: TorchDataset) -> str:
+    """Why the number of batches that have been taken does not tell which those are, if it does not."""
+    if outer.num_workers > 1 and not outer.in_order:
+        return "in_order=False"
+    if outer.batch_size not in (None, 1):
+        return "a batch_size of its own"
+    return "" if outer.dataset is dataset else "another data set around the loader's"
 
 
 _iterate = DataLoader.__iter__
@@ -113,6 +123,7 @@ def _iterate_and_count(outer: DataLoader[Any]) -> Any:
         plans = vars(outer).setdefault("_qdp_plans", plans)
     passes = [(dataset.loader._epochs, dataset.loader._begin()) for dataset in datasets]
     for dataset, plan, (_, current) in zip(datasets, plans, passes, strict=True):
+        current.unknown_place = _unknown_place(outer, dataset)
         plan[:], dataset._plan = [dataset.loader._seed, current.epoch, current.start], plan
     try:
         batches = _counted(outer, _iterate(outer), passes, plans)

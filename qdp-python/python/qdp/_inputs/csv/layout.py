@@ -20,6 +20,12 @@ FALSES, TRUES = ["false", "f", "no"], ["true", "t", "yes"]
 NUMBER = r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf(inity)?)"
 is_number = re.compile(f"'?{NUMBER}'?", re.IGNORECASE | re.ASCII).fullmatch
 
+#: What people and programs also write for a missing value. It is not read as one, but it is no name either.
+_is_placeholder = re.compile(
+    r"[\W_]*|#[a-z/0]+[!?]?|n\.? ?[ad]\.?|-nan|nat|nil|missing|undefined|unknown|\\n", re.IGNORECASE
+).fullmatch
+_is_complex = re.compile(rf"\(?(?:{NUMBER})?(?:{NUMBER})[ij]\)?", re.IGNORECASE | re.ASCII).fullmatch
+
 Record = list[str]
 
 
@@ -33,6 +39,8 @@ class Layout(NamedTuple):
     kinds: list[str]
     #: The last column is empty so far, and has no name.
     has_spare: bool
+    #: The header is a comment, so the columns have their positions too.
+    is_comment: bool = False
 
 
 def _kind(cell: str) -> str:
@@ -102,13 +110,21 @@ def _is_header(first: Record, kinds: list[str], names: list[Name]) -> bool:
         return True
     is_pandas = bool(numbered) and numbered == [*map(str, range(len(numbered)))]
     could_be_names = bool(positions) and {*map(str, positions)} <= {*first}
-    if "number" not in own and ("truth", "truth") not in pairs and (has_words or "null" not in own):
+    is_named = any(
+        kind != "null" and not _is_placeholder(cell) for cell, kind in zip(first, own, strict=True)
+    )
+    if (
+        is_named
+        and "number" not in own
+        and ("truth", "truth") not in pairs
+        and (has_words or "null" not in own)
+    ):
         return True
     if {str(name) for name in names if name not in positions} & {*first} - {""} or (is_pandas and index):
         return True
     if could_be_names and (is_pandas or has_words):
         return True
-    if has_words and "number" not in own:
+    if is_named and has_words and "number" not in own:
         return True
     if has_words or is_pandas or could_be_names:
         raise FileFormatError(
@@ -129,6 +145,29 @@ def _check_title(title: list[Record], first: Record, delimiter: str) -> None:
                 f"{len(first)}. If it is a title, set CsvFile's skip_rows; if the rows have decimal commas, "
                 'set decimal=","; if they start with an unnamed index, skip it and choose columns by position'
             )
+
+
+def _padding(table: list[Record], options: CsvFile, names: list[Name]) -> int:
+    """How many records above the header are blank lines or titles that a spreadsheet has filled up with
+    delimiters. Without a header they are rows."""
+    count = len(
+        [*itertools.takewhile(lambda each: len(each) > 1 and not any(each[1:]) and not _numbers(each), table)]
+    )
+    if options.header is False or not 0 < count < len(table):
+        return 0
+    first, kinds = table[count], [*map(_column_kind, zip(*table[count + 1 :], strict=True))]
+    if any(map(any, table[:count])):  # The first could be the header itself, unless the next cannot be a row.
+        has_words = ("text", "number") in zip(map(_kind, first), kinds, strict=False)
+        is_header = has_words and not _numbers(first) and not all(map(_is_placeholder, first[1:]))
+        return count * (is_header and options.skip_rows is None)
+    return count * (options.header is True or _is_header(first, kinds or ["null"] * len(first), names))
+
+
+def _refuse_complex(cells: Record) -> None:
+    if cells and all(map(_is_complex, cells)):
+        raise FileFormatError(
+            f"it holds complex numbers, such as {cells[0]:.60}, which text cannot give; save them as .npy"
+        )
 
 
 def find(lines: list[str], options: CsvFile, names: list[Name]) -> Layout:
@@ -155,21 +194,27 @@ def find(lines: list[str], options: CsvFile, names: list[Name]) -> Layout:
     if not is_row(records[start]):
         width, has_spare = len(records[start]), False
         start = next(at for at, record in enumerate(records) if is_row(record))
-    first, *rest = [
-        record if len(record) == width else [*record, ""][:width]
-        for record in records[start:]
-        if is_row(record)
+    table = [
+        (at, record if len(record) == width else [*record, ""][:width])
+        for at, record in enumerate(records)
+        if at >= start and is_row(record)
     ]
-    kinds = [*map(_column_kind, zip(*rest, strict=True))] or ["null"] * width
     shown = slice(width - has_spare)
+    del table[: _padding([record[shown] for _, record in table], options, names)]
+    start, (first, *rest) = table[0][0], [record for _, record in table]
+    _refuse_complex(first + (rest[0] if rest else []))
+    kinds = [*map(_column_kind, zip(*rest, strict=True))] or ["null"] * width
     has_header = _is_header(first[shown], kinds[shown], names) if options.header == "auto" else options.header
     if (
         start
         and (not has_header or _numbers(first))
         and (options.header is not False or any(map(_numbers, records[:start])))
     ):
-        _check_title(records[:start], first[shown], delimiter)
-    if has_header:
-        return Layout(delimiter, found[start][0], first, kinds, has_spare)
+        _check_title([record for record in records[:start] if any(record)], first[shown], delimiter)
+    if has_header:  # NumPy writes it as a comment.
+        name = re.sub(r"^#\s+", "", first[0])
+        return Layout(delimiter, found[start][0], [name, *first[1:]], kinds, has_spare, name != first[0])
     kinds = [*map(_column_kind, zip(first, *rest, strict=True))]
-    return Layout(delimiter, found[start - 1][0] if start else 0, None, kinds, has_spare)
+    top, (mark, *header) = found[start - 1] if start else (0, [""])
+    is_comment = mark == "#" and len(header) == width and not _numbers(header) and options.header == "auto"
+    return Layout(delimiter, top, header if is_comment else None, kinds, has_spare, is_comment)

@@ -88,3 +88,28 @@ def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[pa.ListArr
         blanks, found = _blanks(delimiter), text.removesuffix("\n").split("\n")
         lines = pa.array([line.strip(blanks) or None for line in found], pa.string())
         yield pc.ascii_split_whitespace(lines) if delimiter == " " else pc.split_pattern(lines, delimiter)
+
+
+def _filled_length(block: pa.ListArray) -> int:
+    """Up to its last record that is neither a blank line nor delimiters alone."""
+    import pyarrow.compute as pc
+
+    if (last := block[-1].as_py()) is not None and (len(last) == 1 or "".join(last).strip()):
+        return len(block)
+    filled = pc.list_parent_indices(block).filter(pc.not_equal(pc.utf8_trim_whitespace(block.flatten()), ""))
+    single = pc.indices_nonzero(pc.equal(pc.list_value_length(block), 1))
+    return max((each[-1].as_py() + 1 for each in (filled, single) if len(each)), default=0)
+
+
+def without_blank_end(blocks: Iterator[pa.ListArray]) -> Iterator[pa.ListArray]:
+    """A spreadsheet writes the empty rows below a table as records of delimiters alone."""
+    import pyarrow as pa
+
+    held: list[pa.ListArray] = []
+    for block in blocks:
+        if length := _filled_length(block):
+            yield from held
+            yield block[:length]
+            held = []
+        if length < len(block):
+            held.append(pa.concat_arrays([block[length:]]))

@@ -103,7 +103,9 @@ class Table:
             raise FileFormatError(f"{self._path}: the file is damaged or incomplete ({error})") from None
 
     def _blocks_of(self, file: Any, head: list[str]) -> Iterator[pa.ListArray]:
-        return records.blocks(file, head[self._layout.top :], self._layout.delimiter)
+        return records.without_blank_end(
+            records.blocks(file, head[self._layout.top :], self._layout.delimiter)
+        )
 
     def _blocks(self) -> Iterator[pa.ListArray]:
         with self._opened() as (file, head):
@@ -182,12 +184,14 @@ class Table:
 
     def _place(self, name: str) -> int:
         positions = {str(each) for each in self._selection.names if isinstance(each, int)}
-        if self._layout.header is None and name in positions and 0 <= int(name) < self._width:
+        has_positions = self._layout.header is None or self._layout.is_comment
+        if has_positions and name in positions and 0 <= int(name) < self._width:
             return int(name)
         if name not in self._places:
+            shown = [each[:40] for each in self._places][:40]
             raise InvalidInputError(
-                f'{self._path}: there is no column "{name}"; the columns are {list(self._places)[:40]}. If '
-                "those are wrong, set CsvFile's header, delimiter or skip_rows"
+                f'{self._path}: there is no column "{name}"; the columns are {shown}. If those are wrong, '
+                "set CsvFile's header, delimiter or skip_rows"
             )
         return self._places[name]
 
@@ -205,8 +209,8 @@ class Table:
         kinds = np.array([self._layout.kinds[place] for place in places], str)
         if self._layout.kinds == ["text"]:
             raise InvalidInputError(
-                f"{self._path}: it has only a column of text, {names}; if its cells are joined by some other "
-                "character, set CsvFile's delimiter"
+                f"{self._path}: it has only a column of text, {names!r:.80}; if its cells are joined by "
+                "some other character, set CsvFile's delimiter"
             )
         done = 0
         # The first batch has no rows. By its types, the core refuses a column of text and lists the others.
