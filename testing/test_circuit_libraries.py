@@ -116,8 +116,8 @@ def test_features_and_weights_of_qiskit(cpu):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda c: c.reset(0), "'reset'"),
-        (lambda c: c.initialize([0, 1], 0), "'initialize'"),
+        (lambda c: (c.h(0), c.reset(0)), "'reset'"),
+        (lambda c: (c.cx(1, 0), c.initialize([0, 1], 0)), "'initialize'"),
         (lambda c: (c.measure(0, 0), c.cx(0, 1)), "qubit 0 has cx after its measure"),
         (lambda c: c.if_test((0, 1), QuantumCircuit(1), [1], []), "'if_else'"),
         (lambda c: c.append(Gate("opaque", 1, []), [0]), "'opaque'"),
@@ -331,10 +331,6 @@ def test_a_leading_preparation_becomes_the_start(cpu, prepare, qubits, rows):
         (lambda x: qml.AmplitudeEmbedding(x**2, range(2), normalize=True), "no value|cannot be traced"),
         (
             lambda x: qml.AmplitudeEmbedding(np.roll(x, 1), range(2), normalize=True),
-            "no value|cannot be traced",
-        ),
-        (
-            lambda x: (qml.AmplitudeEmbedding(x, range(2), normalize=True), qml.RX(x.sum(), 0)),
             "no value|cannot be traced",
         ),
     ],

@@ -165,9 +165,9 @@ def test_gradients(backend, place, framework, name):
             lambda x, w, m=measured: (CIRCUITS[name](x, w), MEASUREMENTS[m]())[1], backend=backend
         )
         actual = gradients(framework, ours, x, place)
-        for own, exact in zip(
-            actual, gradients("autograd" if framework == "autograd" else "torch", theirs, x), strict=True
-        ):
+        # Under autograd, `default.qubit` gets the gradient of an evolution wrong.
+        oracle = "autograd" if framework == "autograd" and name != "matrices" else "torch"
+        for own, exact in zip(actual, gradients(oracle, theirs, x), strict=True):
             assert np.allclose(own.tolist(), exact, rtol=0, atol=1e-9)
 
 
@@ -332,3 +332,123 @@ def test_it_needs_neither_pytorch_nor_jax(run_python):
         print(qml.grad(node)(qml.numpy.array(0.3)))
     """
     assert float(run_python(program)) == pytest.approx(-np.sin(0.3))
+
+
+SUM = qml.X(0) + qml.Y(0) + 0.5 * qml.Z(0) @ qml.X(1)
+
+
+@pytest.mark.parametrize("method", ["adjoint", "backprop"])
+@pytest.mark.parametrize(
+    "gates",
+    [
+        lambda t: qml.evolve(qml.X(0) + qml.Y(0), t),
+        lambda t: qml.exp(SUM, 30j * t),
+        lambda t: qml.evolve(SUM, t * np.array([1, 2])),
+        lambda t: qml.adjoint(qml.ctrl(qml.evolve(SUM, t), 2)),
+        lambda t: qml.prod(qml.evolve(SUM, t), qml.RY(t, 1)),
+        lambda t: qml.evolve(qml.Hermitian(np.array([[1, 2j], [-2j, 0]]), 0), t),
+        lambda t: qml.evolve(2 * qml.X(0) @ qml.Y(1), t),
+        lambda t: qml.exp(qml.s_prod(t, qml.X(0)) + qml.Z(0), 1j),
+    ],
+)
+def test_the_gradient_of_an_evolution(gates, method):
+    ours, _ = both(lambda t: (qml.H(2), gates(t), qml.expval(qml.Z(0)))[2], diff_method=method)
+    theirs = qml.QNode(ours.func, qml.device("default.qubit"), diff_method=None)
+    expected = np.sum(theirs(0.5 + 1e-6) - theirs(0.5 - 1e-6)) / 2e-6
+    assert qml.grad(lambda t: ours(t).sum())(qml.numpy.array(0.5)) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "kind", [*filter(lambda kind: kind.num_params, gates_of_pennylane())], ids=lambda kind: kind.__name__
+)
+def test_every_gate_with_a_broadcast_angle(kind):
+    def function(x):
+        layers(X[0], W)
+        kind(x, *X[1, 1 : kind.num_params], wires=[2, 0, 3, 1][: kind.num_wires])
+        return qml.state()
+
+    ours, theirs = both(function)
+    np.testing.assert_allclose(ours(X[:4, 0]), [theirs(x) for x in X[:4, 0]], atol=1e-10)
+
+
+def test_a_broadcast_operation_that_pennylane_applies():
+    def function(x):
+        qml.QSVT(qml.RX(x, 0), [qml.PCPhase(0.1, 1, 0), qml.PCPhase(0.3, 1, 0)]), qml.RY(1, 0)
+        return qml.probs(0), qml.expval(qml.X(0))
+
+    for x in (X[:3, 0], X[:2, 0], X[:1, 0]):
+        assert_same(*(node(x) for node in both(function)))
+
+
+@pytest.mark.parametrize(
+    "gates",
+    [
+        lambda x: (qml.H(0), qml.adjoint(qml.ctrl(qml.U3(x[0], x[1], x[2], 1), 0))),
+        lambda x: qml.AngleEmbedding([x[0], 2 * x[1]], range(2)),
+        lambda x: qml.IQPEmbedding([x[0], 2 * x[1]], range(2), 2),
+    ],
+)
+def test_gradients_of_unusual_arguments(gates):
+    nodes = both(lambda x: (gates(x), qml.expval(qml.Z(1)))[1])
+    assert_same(*(qml.grad(node)(qml.numpy.array(X[0])) for node in nodes))
+
+
+@pytest.mark.parametrize("interface", ["autograd", "torch", "jax"])
+def test_the_gradient_with_a_sparse_hamiltonian(interface):
+    matrix = (SUM + qml.Y(2)).sparse_matrix()
+    nodes = both(
+        lambda w: (layers(X[0], w), qml.expval(qml.SparseHamiltonian(matrix, [3, 0, 1])))[1],
+        diff_method="adjoint",
+    )
+    expected = qml.grad(nodes[1])(qml.numpy.array(W))
+    if interface == "torch":
+        [actual] = torch.autograd.grad(nodes[0](w := torch.tensor(W, requires_grad=True)), w)
+    else:
+        actual = jax.grad(nodes[0])(W) if interface == "jax" else qml.grad(nodes[0])(qml.numpy.array(W))
+    np.testing.assert_allclose(actual, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("trained", [[0], [0, 2]])
+@pytest.mark.parametrize("count", [1, 2])
+def test_derivatives_that_are_asked_of_the_device(trained, count):
+    gates = [qml.RX(0.3, 0), qml.RY(0.5, 1), qml.CRY(0.7, [0, 1])]
+    measured = [qml.expval(qml.Z(1)), qml.expval(qml.Y(0))][:count]
+    tape = qml.tape.QuantumScript(gates, measured, trainable_params=trained)
+    devices = [qml.device(name, max_workers=None) for name in ("qdp.qubit", "default.qubit")]
+    for name, arguments in [
+        ("compute_derivatives", ()),
+        ("execute_and_compute_derivatives", ()),
+        ("compute_jvp", ((2.0, 3.0)[: len(trained)],)),
+        ("execute_and_compute_vjp", ((2.0, 3.0) if count > 1 else 2.0,)),
+    ]:
+        ours, theirs = (getattr(device, name)(tape, *arguments) for device in devices)
+        assert jax.tree.structure(ours) == jax.tree.structure(theirs)
+        np.testing.assert_allclose(jax.tree.leaves(ours), jax.tree.leaves(theirs), atol=1e-12)
+    assert devices[0].supports_vjp()
+
+
+@pytest.mark.parametrize("collapses", [False, True])
+def test_a_jax_key_gives_each_tape_its_own_draws(collapses):
+    def function():
+        qml.H(0), collapses and qml.measure(0), qml.H(0), qml.RX(1, 0)
+        return qml.sample(wires=0)
+
+    tape = qml.tape.make_qscript(function, shots=40)()
+    ours, theirs = (
+        qml.execute([tape, tape], qml.device(name, seed=jax.random.key(0)), cache=False)
+        for name in ("qdp.qubit", "default.qubit")
+    )
+    assert not np.array_equal(*ours)
+    np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("convert", [np.array, qml.numpy.array, torch.tensor])
+def test_nan_is_passed_on(backend, convert):
+    def function(x):
+        qml.AmplitudeEmbedding(x, range(2), normalize=True) if x.shape[1] == 4 else layers(x, W)
+        return qml.probs([0, 1])
+
+    for rows in ([[1.0, np.nan], [1, 2], [np.inf, 0]], [[1.0, 2, 3, 4], [0, 0, 0, 0], [np.nan, 1, 1, 1]]):
+        ours, theirs = (node(convert(np.array(rows))) for node in both(function, backend=backend))
+        np.testing.assert_allclose(ours, theirs, atol=1e-10)

@@ -81,17 +81,6 @@ def test_checkpoints_go_both_ways():
         assert torch.equal(other(x), ours(x))
 
 
-def test_pennylane_is_out_of_the_loop():
-    calls = []
-    ours, _ = pair(lambda inputs, **weights: (calls.append(1), usual(inputs, **weights))[1])
-    state = torch.get_rng_state()
-    ours(torch.ones(2, 3))
-    assert torch.equal(torch.get_rng_state(), state)
-    calls.clear()
-    assert ours(torch.ones(7, 3)).shape == (7, 3)
-    assert not calls
-
-
 def test_bits_and_no_weights():
     ours, theirs = pair(
         lambda inputs: (qml.BasisEmbedding(inputs, range(3)), qml.CNOT([0, 2]), qml.probs(2))[2], {}
@@ -100,24 +89,63 @@ def test_bits_and_no_weights():
     torch.testing.assert_close(ours(x), theirs(x))
 
 
-@pytest.mark.parametrize(
-    "gates",
-    [
-        lambda x: qml.RX(x[..., 0] if x.sum() > 0 else 0.0, 0),
-        lambda x: qml.AngleEmbedding(torch.tanh(x), range(3)),
-        lambda x: qml.AngleEmbedding(x - x.mean(0), range(3)),
-        lambda x: qml.RX(x[..., 0] + np.random.default_rng().random(), 0),
-        lambda x: qml.BitFlip(0.1, 0),
-    ],
-)
-def test_what_cannot_be_traced_points_to_the_device(gates):
-    ours, _ = pair(lambda inputs: (gates(inputs), qml.expval(qml.Z(0)))[1], {})
-    with pytest.raises(qdp.UnsupportedTypeError, match=r"qdp\.qubit"):
-        ours(torch.rand(4, 3))
+def rotations(inputs, w):
+    qml.RX(inputs[..., 0], 0), qml.RX(w, 0)
+    return qml.expval(qml.Z(0))
 
 
-def test_shots_and_transforms_are_refused():
-    node = qml.QNode(usual, qml.device("default.qubit"))
-    for changed in (qml.set_shots(node, 10), qml.transforms.cancel_inverses(node)):
-        with pytest.raises(qdp.UnsupportedTypeError, match=r"qdp\.qubit"):
-            qdp.pennylane.TorchLayer(changed, SHAPES)
+def layer_of(node, kind=qdp.pennylane.TorchLayer):
+    return kind(node, {"w": 1}, {"w": torch.tensor(0.2)})
+
+
+X = torch.tensor([0.3])
+
+
+def test_a_parameter_of_a_closure_is_followed():
+    p = torch.nn.Parameter(torch.tensor(0.4))
+    layer = layer_of(
+        qml.QNode(lambda inputs, w: (qml.RX(p, 0), rotations(inputs, w))[1], qml.device("default.qubit"))
+    )
+    layer(X).backward()
+    assert p.grad == pytest.approx(-np.sin(0.9))
+    p.data += 1
+    assert layer(X).item() == pytest.approx(np.cos(1.9))
+
+
+@pytest.mark.parametrize("name", ["default.qubit", "lightning.qubit"])
+def test_only_a_plain_simulator_is_replaced(name, monkeypatch):
+    pytest.importorskip("pennylane_lightning") if name == "lightning.qubit" else None
+    device, used = qml.device(name, 1), []
+    execute = type(device).execute
+    monkeypatch.setattr(
+        type(device), "execute", lambda *given, **named: (used.append(1), execute(*given, **named))[1]
+    )
+    layer = layer_of(node := qml.QNode(rotations, device, diff_method="parameter-shift"))
+    assert (layer(X).item(), used) == (pytest.approx(np.cos(0.5)), [])
+    assert layer.qnode is node
+    with qml.Tracker(device) as tracker:
+        layer(X)
+    assert tracker.totals["executions"] == 1
+    node.device = qml.noise.insert(qml.device("default.qubit", 1), qml.RX, 1.0, position="end")
+    assert layer(X).item() == pytest.approx(np.cos(1.5))
+    layer.device = qml.noise.insert(qml.device("default.mixed", 1), qml.BitFlip, 0.2, position="end")
+    assert layer(X).item() == pytest.approx(0.6 * np.cos(0.5))
+
+
+def test_shots_and_transforms_are_kept():
+    found = []
+    for kind in (qdp.pennylane.TorchLayer, qml.qnn.TorchLayer):
+        node = qml.QNode(rotations, qml.device("default.qubit", seed=1), shots=10)
+        layer = layer_of(qml.noise.insert(node, qml.RX, 1.0, position="end"), kind)
+        found.append([layer(X).item() for _ in range(8)])
+    assert found[0] == found[1]
+    assert len({*found[0]}) > 1
+
+
+def test_weights_that_are_replaced():
+    layer = layer_of(qml.QNode(rotations, qml.device("default.qubit")))
+    assert torch.func.functional_call(layer, {"w": torch.tensor(1.0)}, X).item() == pytest.approx(np.cos(1.3))
+    layer.load_state_dict({"w": torch.tensor(2.0)}, assign=True)
+    assert layer(X).item() == pytest.approx(np.cos(2.3))
+    layer.qnode_weights["w"] = torch.tensor(3.0)
+    assert layer(X).item() == pytest.approx(np.cos(3.3))

@@ -13,12 +13,22 @@ pytest.importorskip("qiskit_machine_learning")
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import real_amplitudes, zz_feature_map
-from qiskit.quantum_info import Pauli, SparsePauliOp
-from qiskit_machine_learning import QiskitMachineLearningError, algorithms, kernels, neural_networks
+from qiskit.primitives import StatevectorEstimator, StatevectorSampler
+from qiskit.quantum_info import Pauli, SparsePauliOp, Statevector
+from qiskit.transpiler import CouplingMap, generate_preset_pass_manager
+from qiskit_machine_learning import (
+    QiskitMachineLearningError,
+    algorithms,
+    gradients,
+    kernels,
+    neural_networks,
+)
+from qiskit_machine_learning.circuit.library import raw_feature_vector
 from qiskit_machine_learning.connectors import TorchConnector
 from qiskit_machine_learning.kernels.algorithms import QuantumKernelTrainer
 from qiskit_machine_learning.optimizers import COBYLA, L_BFGS_B
 from qiskit_machine_learning.primitives import QMLEstimator, QMLSampler
+from qiskit_machine_learning.state_fidelities import ComputeUncompute
 from qiskit_machine_learning.utils import algorithm_globals
 
 from qdp.qiskit import EstimatorQNN, FidelityKernel, SamplerQNN, TrainableFidelityKernel
@@ -59,8 +69,8 @@ def assert_same(ours, theirs):
 
 def assert_passes(pair, x=X[:3], weights=W):
     assert_same(*(network.forward(x, weights) for network in pair))
-    for gradients in zip(*(network.backward(x, weights) for network in pair), strict=True):
-        assert_same(*gradients)
+    for slopes in zip(*(network.backward(x, weights) for network in pair), strict=True):
+        assert_same(*slopes)
 
 
 @pytest.mark.parametrize(
@@ -110,8 +120,6 @@ def test_shots():
 
 
 def test_a_kernel_is_trained(backend):
-    from qiskit_machine_learning.state_fidelities import ComputeUncompute
-
     circuit, trained = QuantumCircuit(3), [*ParameterVector("a", 1), *ParameterVector("z", 1)][::-1]
     circuit.ry(trained[0], 0), circuit.rx(trained[1], 2)
     options = {"feature_map": circuit.compose(MAP), "training_parameters": trained}
@@ -212,16 +220,181 @@ def test_the_torch_connector(make):
     torch.testing.assert_close(*results)
 
 
-def test_a_primitive_gives_one_warning():
-    for make in (
-        lambda: EstimatorQNN(estimator=QMLEstimator(), **PARTS),
-        lambda: SamplerQNN(sampler=QMLSampler(), **PARTS),
-        lambda: FidelityKernel(MAP, fidelity=object()),
-        lambda: TrainableFidelityKernel(MAP, [], fidelity=object()),
-    ):
-        with pytest.warns(UserWarning, match="is not used") as caught:
-            make()
-        assert [warning.filename for warning in caught] == [__file__]
+class Tilted:
+    """A primitive of a device that turns qubit 0 before it reads it."""
+
+    def run(self, pubs, **options):
+        def tilted(circuit):
+            gates = circuit.remove_final_measurements(inplace=False)
+            gates.ry(0.5, 0)
+            return gates.measure_all(False) if circuit.clbits else gates
+
+        return super().run([(tilted(circuit), *rest) for circuit, *rest in pubs], **options)
+
+
+class TiltedEstimator(Tilted, QMLEstimator):
+    pass
+
+
+class TiltedSampler(Tilted, QMLSampler):
+    pass
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_reference_primitives_give_exact_values():
+    for ours, theirs in [
+        (EstimatorQNN(estimator=StatevectorEstimator(), **PARTS), estimators()[1]),
+        (SamplerQNN(sampler=StatevectorSampler(), **PARTS), samplers()[1]),
+    ]:
+        assert_passes((ours, theirs))
+    kernel = FidelityKernel(MAP, fidelity=(fidelity := ComputeUncompute(StatevectorSampler())))
+    assert_same(kernel.evaluate(X), kernels.FidelityStatevectorKernel(feature_map=MAP).evaluate(X))
+    assert kernel.fidelity is fidelity
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "primitive"),
+    [("EstimatorQNN", "estimator", TiltedEstimator()), ("SamplerQNN", "sampler", TiltedSampler())],
+)
+def test_another_primitive_is_used_whenever_it_is_given(name, option, primitive):
+    kinds = getattr(qdp.qiskit, name), getattr(neural_networks, name)
+    assert_passes(given := [kind(**PARTS, **{option: primitive}) for kind in kinds], X[:1])
+    assert_passes(pair := [kind(**PARTS) for kind in kinds], X[:1])
+    assert not np.allclose(pair[0].forward(X[:1], W), given[0].forward(X[:1], W))
+    for attribute in (option, "gradient"):
+        for network in pair:
+            setattr(network, attribute, getattr(kinds[1](**PARTS, **{option: primitive}), attribute))
+        assert_passes(pair, X[:1])
+
+
+def test_an_estimating_gradient_is_used():
+    pair = [
+        kind(**PARTS, gradient=gradients.SPSAEstimatorGradient(QMLEstimator(), 0.1, seed=0))
+        for kind in (EstimatorQNN, neural_networks.EstimatorQNN)
+    ]
+    assert_passes(pair)
+
+
+def test_a_noisy_sampler_of_aer():
+    aer = pytest.importorskip("qiskit_aer")
+    noise = aer.noise.NoiseModel()
+    noise.add_all_qubit_readout_error([[0, 1], [1, 0]])
+    sampler = pytest.importorskip("qiskit_aer.primitives").SamplerV2(
+        options={"backend_options": {"noise_model": noise}}
+    )
+    flipped = SamplerQNN(sampler=sampler, **PARTS).forward(X[:2], W)
+    np.testing.assert_allclose(flipped[:, ::-1], SamplerQNN(**PARTS).forward(X[:2], W), atol=0.07)
+
+
+@pytest.mark.parametrize(
+    "fidelity", [ComputeUncompute(QMLSampler(), local=True), ComputeUncompute(TiltedSampler())]
+)
+def test_another_fidelity_is_used(fidelity):
+    options = {"feature_map": MAP, "fidelity": fidelity, "evaluate_duplicates": "all"}
+    expected = kernels.FidelityQuantumKernel(**options).evaluate(X[:3])
+    assert not np.allclose(expected, FidelityKernel(MAP).evaluate(X[:3]))
+    assert_same(FidelityKernel(**options).evaluate(X[:3]), expected)
+    options["training_parameters"] = MAP.parameters[1:2]
+    pair = TrainableFidelityKernel(**options), kernels.TrainableFidelityQuantumKernel(**options)
+    for kernel in pair:
+        kernel.assign_training_parameters([0.5])
+    assert_same(*(kernel.evaluate(X[:3, :2], X[3:5, :2]) for kernel in pair))
+    with pytest.raises(qdp.InvalidInputError, match="leave shots"):
+        FidelityKernel(MAP, fidelity=fidelity, shots=5).evaluate(X)
+
+
+def test_another_statevector_type_is_used():
+    class Halved(Statevector):
+        def __init__(self, circuit):
+            super().__init__(Statevector(circuit).data / 2)
+
+    options = {"feature_map": MAP, "statevector_type": Halved}
+    assert_same(
+        FidelityKernel(**options).evaluate(X), kernels.FidelityStatevectorKernel(**options).evaluate(X)
+    )
+
+
+def test_every_public_name_of_a_namesake():
+    trainable = {"feature_map": MAP, "training_parameters": MAP.parameters[:1]}
+    for ours, theirs in [
+        estimators(),
+        samplers(interpret=parity, output_shape=2),
+        (FidelityKernel(MAP), kernels.FidelityQuantumKernel(feature_map=MAP)),
+        (FidelityKernel(MAP), kernels.FidelityStatevectorKernel(feature_map=MAP)),
+        (TrainableFidelityKernel(**trainable), kernels.TrainableFidelityQuantumKernel(**trainable)),
+    ]:
+        for name in (name for name in dir(theirs) if name[0] != "_" and name != "default_precision"):
+            own, usual = getattr(ours, name), getattr(theirs, name)
+            if inspect.ismethod(usual):
+                assert inspect.signature(own).parameters.keys() == inspect.signature(usual).parameters.keys()
+            elif name in ("estimator", "sampler", "gradient", "fidelity"):
+                assert type(own) is type(usual)
+            else:
+                assert own == usual
+
+
+def test_what_changes_between_two_calls():
+    observables, shift = [SparsePauliOp("XIZ"), "IYY"], [0]
+    pair = estimators(observables=observables)
+    for change in (lambda: None, lambda: observables[0].coeffs.fill(2), observables.reverse):
+        change()
+        assert_same(*(network.forward(X[:2], W) for network in pair))
+    pair = samplers(interpret=lambda outcome: (outcome + shift[0]) % 3, output_shape=3)
+    for shift[0] in range(2):
+        for network in pair:
+            network.input_gradients = bool(shift[0])
+        assert_passes(pair, X[:1])
+    feature_map = MAP.copy()
+    pair = FidelityKernel(feature_map), kernels.FidelityStatevectorKernel(feature_map=feature_map)
+    for _ in range(2):
+        assert_same(*(kernel.evaluate(X) for kernel in pair))
+        feature_map.rx(MAP.parameters[0], 1)
+
+
+def test_the_register_that_a_sampler_reads():
+    circuit = QuantumCircuit(2, 2)
+    circuit.ry(weight := ParameterVector("w", 1)[0], 0), circuit.x(1), circuit.measure_all()
+    pair = samplers(circuit=circuit, input_params=None, weight_params=[weight])
+    np.testing.assert_allclose(pair[0].forward(None, [1]), [[0, 0, np.cos(0.5) ** 2, np.sin(0.5) ** 2]])
+    assert_passes(pair, None, [1])
+
+
+def test_interpret_need_not_know_outcomes_that_cannot_occur():
+    circuit = QuantumCircuit(2)
+    circuit.ry(weight := ParameterVector("w", 1)[0], 0), circuit.cx(0, 1)
+    options = {"circuit": circuit, "input_params": None, "weight_params": [weight], "output_shape": 2}
+    assert_passes(samplers(interpret={0: 0, 3: 1}.__getitem__, **options), None, [1])
+    with pytest.raises(KeyError):
+        SamplerQNN(interpret={0: 0}.__getitem__, **options).forward(None, [1])
+
+
+def test_a_pass_manager_for_a_wide_device():
+    manager = generate_preset_pass_manager(
+        1, coupling_map=CouplingMap.from_line(127), basis_gates=["u", "cx"], initial_layout=[100, 98, 99]
+    )
+    assert_passes((SamplerQNN(pass_manager=manager, **PARTS), samplers()[1]))
+    placed, observable = manager.run(PARTS["circuit"]), SparsePauliOp("XIZ")
+    options = PARTS | {"circuit": placed, "observables": observable.apply_layout(placed.layout)}
+    assert_passes((EstimatorQNN(**options), estimators(observables=observable)[1]))
+
+
+def test_a_raw_feature_vector(backend):
+    raw, ansatz, x = raw_feature_vector(4), real_amplitudes(2, reps=2), RANDOM.normal(size=(3, 4))
+    parts = {
+        "circuit": raw.compose(ansatz),
+        "input_params": raw.parameters,
+        "weight_params": ansatz.parameters,
+    }
+    for make in (estimators, samplers):
+        ours, theirs = make(backend, **parts)
+        assert_same(ours.forward(x, W), theirs.forward(x, W))
+        step = np.eye(6)[1] * np.pi / 2
+        slope = (theirs.forward(x, W + step) - theirs.forward(x, W - step)) / 2
+        assert_same(ours.backward(x, W)[1][..., 1], slope)
+    trainable = TrainableFidelityKernel(parts["circuit"], ansatz.parameters, backend=backend)
+    trainable.assign_training_parameters(W)
+    for kernel in (FidelityKernel(raw, backend=backend), trainable):
+        assert_same(kernel.evaluate(x), kernels.FidelityStatevectorKernel(feature_map=raw).evaluate(x))
 
 
 def test_single_precision_and_bad_arguments():

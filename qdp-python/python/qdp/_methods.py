@@ -14,22 +14,25 @@ from qdp.encodings import EncodingMethod, _Encoding, _from_literal
 
 NAMES = tuple(NAMED)
 
-#: For each living `QuantumCircuit` that has been given, by its id: a copy of it as it was then, and ours.
-_converted: dict[int, tuple[Any, Circuit]] = {}
+#: For each living `QuantumCircuit` that has been given, by its id: a copy of it as it was then, the
+#: parameters that were its weights, and ours.
+_converted: dict[int, tuple[Any, tuple[Any, ...], Circuit]] = {}
 
 
-def _from_qiskit(source: Any) -> Circuit:
-    before, circuit = _converted.get(id(source), (None, None))
-    if before is None:
+def from_qiskit(source: Any, weights: tuple[Any, ...] = ()) -> Circuit:
+    if (known := _converted.get(id(source))) is None:
         weakref.finalize(source, _converted.pop, id(source), None)
-    elif (
-        circuit
-        and (before.qubits, before.global_phase) == (source.qubits, source.global_phase)
-        and before.data == source.data
-    ):
-        return circuit
-    circuit = Circuit.from_qiskit(source)
-    _converted[id(source)] = source.copy(), circuit
+    else:
+        before, trained, circuit = known
+        is_alike = (before.qubits, before.global_phase, trained) == (
+            source.qubits,
+            source.global_phase,
+            weights,
+        )
+        if is_alike and before.data == source.data:
+            return circuit
+    circuit = Circuit.from_qiskit(source, weights=weights)
+    _converted[id(source)] = source.copy(), weights, circuit
     return circuit
 
 
@@ -40,7 +43,7 @@ def checked(method: object) -> EncodingMethod:
     if isinstance(method, str) and method.lower() in NAMES:
         return method.lower()
     if isinstance(method, getattr(sys.modules.get("qiskit"), "QuantumCircuit", ())):
-        return _from_qiskit(method)
+        return from_qiskit(method)
     if isinstance(method, type) and issubclass(method, _Encoding):
         raise InvalidInputError(f"encoding_method must be an object, not a class; write {method.__name__}()")
     raise InvalidInputError(

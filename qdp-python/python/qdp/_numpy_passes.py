@@ -43,10 +43,11 @@ def _lent(array: Array | None) -> Any:
     return None if array is None else from_numpy(np.ascontiguousarray(array))
 
 
-def forward(job: Job, x: Array, weights: Array | None, backend: str) -> Array:
+def forward(job: Job, x: Array, weights: Array | None, backend: str, validate: bool) -> Array:
+    """Without `validate`, a bad row gives NaN."""
     core = core_for(gpu_for(backend, len(x) << job.qubits), _is_double(x))
     made = core.encode(
-        from_numpy(x), (compiled_job(job), job.qubits, None), BATCH, None, True, _lent(weights)
+        from_numpy(x), (compiled_job(job), job.qubits, None), BATCH, None, validate, _lent(weights)
     )
     return QuantumTensor(made).to_numpy()
 
@@ -56,7 +57,7 @@ def backward(
 ) -> tuple[Array, Array]:
     """A complex gradient is ∂/∂Re + i ∂/∂Im. One that is not wanted has no values. A GPU needs PyTorch, to
     hold the arrays."""
-    states = forward(job, x, weights, backend) if job.backward_needs_states else None
+    states = forward(job, x, weights, backend, False) if job.backward_needs_states else None
     if (gpu := gpu_for(backend, len(x) << job.qubits)) is not None and importlib.util.find_spec("torch"):
         import torch
 

@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from qdp._arguments import MAX_QUBITS, check_version, integer_in_range
 from qdp._circuit.gate_methods import listed
-from qdp._circuit.observables import Observable, checked_observable, is_instance
+from qdp._circuit.observables import Observable, check_width, checked_observable, is_instance, qiskit_width
 from qdp._errors import InvalidInputError
 from qdp._program.readings import Marginal, Reading, Readout, Sums, word_text
 
 __all__ = ["BlochVectors", "DensityMatrix", "Expectations", "Probabilities"]
 
-_PICKLE_VERSION = 1
+_PICKLE_VERSION = 2
 _MAX_MATRIX_QUBITS = 6
 
 
@@ -80,10 +80,12 @@ class Expectations(_Value):
 
     A list gives a column for each item, and anything else one column. An observable is a word such as "Z0
     X2", a dict of words and real coefficients, a Qiskit `Pauli` or `SparsePauliOp`, or a PennyLane operator
-    with a Pauli form.
+    with a Pauli form. One of Qiskit's must be as wide as the circuit.
     """
 
     _observables: tuple[Observable, ...] | None
+    #: Those of the Qiskit observables among them.
+    _widths: Sequence[int] = ()
 
     def __init__(self, observables: Any = None) -> None:
         if observables is None:
@@ -92,12 +94,25 @@ class Expectations(_Value):
         is_list = isinstance(observables, list | tuple) or is_instance(
             observables, "qiskit.quantum_info", "PauliList"
         )
-        checked = tuple(map(checked_observable, observables if is_list else [observables]))
+        given = [*observables] if is_list else [observables]
+        checked = tuple(map(checked_observable, given))
         if not checked:
             raise InvalidInputError("the list of observables is empty; give at least one")
         self._set(
             [{word_text(word): value for word, value in each} for each in checked], _observables=checked
         )
+        self._require(sorted({*filter(None, map(qiskit_width, given))}))
+
+    def _require(self, widths: list[int]) -> None:
+        if widths:
+            vars(self).update(_widths=widths, _literal=repr((type(self).__name__, *self._arguments, widths)))
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...], dict[str, Any]]:
+        return type(self), self._arguments, {"version": _PICKLE_VERSION, "widths": [*self._widths]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._require(state.get("widths", []))
 
     @property
     def observables(self) -> list[dict[str, float]] | None:
@@ -105,6 +120,8 @@ class Expectations(_Value):
         return self._arguments[0] and [dict(each) for each in self._arguments[0]]
 
     def _reading(self, bits: range) -> Reading:
+        for width in self._widths:
+            check_width(width, len(bits))
         return _of_each_qubit("Z", bits) if self._observables is None else _sums(self._observables, bits)
 
     def _names(self, qubits: int) -> list[str]:
@@ -200,5 +217,7 @@ def _checked(readout: object) -> Readout:
 @functools.lru_cache(maxsize=64)
 def _from_literal(text: str) -> Readout:
     name, *arguments = ast.literal_eval(text)
-    readout: Readout = globals()[name](*arguments)
+    readout: Readout = globals()[name](*arguments[:1])
+    if isinstance(readout, Expectations) and arguments[1:]:
+        readout._require(arguments[1])
     return readout

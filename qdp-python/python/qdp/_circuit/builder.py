@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from qdp._cached import cached_property
 from qdp._circuit.content import Content, empty_content
 from qdp._circuit.gate_methods import Angle, GateMethods
-from qdp._circuit.table import CONTROLLED, Operation
+from qdp._circuit.table import CONTROLLED, Operation, inverted
 from qdp._errors import InvalidInputError
 from qdp._program.expressions import Graph
 from qdp._program.gates import MAX_GATES
@@ -45,12 +46,17 @@ class Builder(GateMethods, Method):
         self._stamp = self._serial = self._register()
         return self
 
-    def _with_start(self, start: Any) -> Self:
+    def _with_start(self, start: Any, qubits: Sequence[int]) -> Self:
+        """The same gates after a start on these qubits, which has the lowest bits of an index at first."""
         own = self._content
         checked = empty_content(own.qubits, own.features, own.weights, start, own.bit_order)
-        return (
-            type(self).__new__(type(self))._take(dataclasses.replace(own, start=checked.start), self._values)
-        )
+        held, swaps = list(range(own.qubits)), list[Operation]()
+        for wanted, qubit in enumerate(qubits, own.qubits - len(qubits) if own.bit_order == "big" else 0):
+            if (place := held.index(wanted)) != qubit:
+                held[place], held[qubit] = held[qubit], held[place]
+                swaps.append(("swap", (place, qubit), (), (), None))
+        content = dataclasses.replace(own, start=checked.start, operations=(*swaps, *own.operations))
+        return type(self).__new__(type(self))._take(content, self._values)
 
     @cached_property
     def _draft(self) -> tuple[Graph, list[Operation]]:
@@ -137,6 +143,14 @@ class Builder(GateMethods, Method):
         operations += [(base, qubits[count:], qubits[:count], places, rest) for qubits in checked]
         self._is_current, self._stamp = False, f"{self._serial} {len(operations)}"
         return self
+
+    @contextlib.contextmanager
+    def _inverting(self) -> Iterator[None]:
+        """The gates that are added inside are replaced by their inverse."""
+        graph, operations = self._draft
+        first = len(operations)
+        yield
+        operations[first:] = [inverted(each, graph) for each in reversed(operations[first:])]
 
     def __len__(self) -> int:
         """The number of gates."""

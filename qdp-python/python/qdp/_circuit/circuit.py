@@ -48,9 +48,10 @@ class Circuit(Builder):
         num_features: int,
         weight_shapes: Mapping[str, Any] | None = None,
     ) -> Self:
-        """The gates of `function(inputs, **weights)`, or of a QNode's function, on the wires 0 to n − 1.
+        """The gates of `function(inputs, **weights)`, or of a QNode, on the wires 0 to n − 1.
 
-        The weights are flattened in the order of `weight_shapes`.
+        The circuit equals the function on every row, or the function is refused. A QNode's transforms are
+        applied. The weights are flattened in the order of `weight_shapes`.
         """
         from qdp._circuit.from_pennylane import traced
 

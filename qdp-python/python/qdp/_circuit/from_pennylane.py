@@ -1,189 +1,126 @@
-"""PennyLane's quantum functions as our circuits. A function is called with symbols, and its operations are
-kept."""
+"""PennyLane's quantum functions as our circuits.
+
+A function is called with symbols and never with numbers, so what it does then holds for every row.
+"""
 
 from __future__ import annotations
 
-import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
-from qdp._arguments import integer_in_range, optional_module
+from qdp._arguments import integer_in_range
 from qdp._circuit.builder import Builder
-from qdp._circuit.pennylane_start import Probe, leading_start, probe_sets
-from qdp._circuit.unitary import MAX_UNITARY_QUBITS
-from qdp._errors import InvalidInputError, QdpError, UnsupportedTypeError
-from qdp._program.expressions import Imaginary, Symbol
-
-qml = optional_module("pennylane", "pennylane")
-# PennyLane then computes with a symbol as with a NumPy scalar.
-for _kind in (Symbol, Imaginary):
-    optional_module("autoray", "pennylane").register_backend(_kind, "numpy")
+from qdp._circuit.pennylane_gates import add_operation, has_no_symbols, qml
+from qdp._circuit.pennylane_start import TRACE, Trace, Traced, leading_start
+from qdp._errors import QdpError, UnsupportedTypeError
 
 B = TypeVar("B", bound=Builder)
 
-_GATES = {
-    **{
-        qml.Hadamard: "h",
-        qml.PauliX: "x",
-        qml.PauliY: "y",
-        qml.PauliZ: "z",
-        qml.S: "s",
-        qml.T: "t",
-        qml.SX: "sx",
-    },
-    **{
-        qml.RX: "rx",
-        qml.RY: "ry",
-        qml.RZ: "rz",
-        qml.PhaseShift: "p",
-        qml.U1: "p",
-        qml.U3: "u",
-        qml.SWAP: "swap",
-    },
-    **{qml.IsingXX: "rxx", qml.IsingYY: "ryy", qml.IsingZZ: "rzz"},
-}
-_IGNORED = (qml.Identity, qml.Barrier, qml.Snapshot, qml.WireCut)
-_PREPARATIONS = (qml.StatePrep, qml.BasisState)
+_SIMULATORS = ("default.qubit", "default.mixed", "reference.qubit", "qdp.qubit", "lightning.")
+_PREPARATION_RULE = "it may prepare a state only first, from the whole of its inputs"
 
 
-def _is_constant(operation: Any) -> bool:
-    return not any(
-        isinstance(value, Symbol | Imaginary | Probe) or getattr(value, "dtype", None) == np.object_
-        for value in operation.data
+def _check_device(device: Any) -> None:
+    """Any device but a plain simulator may add to what its tapes say."""
+    if (transform := vars(device).get("transform")) is not None:
+        cause = f"has the transform {transform.tape_transform.__name__}"
+    elif getattr(device, "readout_err", None):
+        cause = "has a read-out error"
+    elif not (
+        type(device).__module__.startswith(("pennylane", "qdp")) and device.name.startswith(_SIMULATORS)
+    ):
+        cause = f"is {type(device).__name__}, which may have noise or transforms of its own"
+    else:
+        return
+    raise UnsupportedTypeError(f"the QNode's device {cause}; give qnode.func to take its gates alone")
+
+
+def _transformed(tape: Any, transform: Any) -> Any:
+    name, result = getattr(transform.tape_transform, "__name__", transform), object()
+    try:
+        [new], finish = transform.tape_transform(tape, *transform.args, **transform.kwargs)
+        if finish((result,)) is result and new.measurements == tape.measurements:
+            return new
+        cause = "it changes the measurements or their results"
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+    raise UnsupportedTypeError(
+        f"the QNode's transform {name} gives no single circuit for all rows ({cause}); give qnode.func to "
+        "leave it out"
     )
 
 
-def _add_evolution(circuit: Builder, generator: Any, angle: Any, controls: Sequence[Any]) -> None:
-    """exp(i angle generator), exactly: by its words where they commute, and else in the basis of its
-    eigenvectors."""
-    wires, sentence, basis = list(generator.wires), generator.pauli_rep, None
-    if sentence is None or not all(a.commutes_with(b) for a, b in itertools.combinations(sentence, 2)):
-        if len(wires) > MAX_UNITARY_QUBITS:
-            raise InvalidInputError(
-                f"the terms of {generator!r:.80} do not commute; write its evolution as a product formula"
-            )
-        values, basis = np.linalg.eigh(qml.matrix(generator, wire_order=wires))
-        sentence = qml.pauli_decompose(np.diag(values), wire_order=wires, pauli=True)
-        circuit.unitary(basis.conj().T, wires)
-    for word, coefficient in sentence.items():
-        circuit._add(
-            "pauli_rotation", [-2 * coefficient * angle], [list(word)], controls, "".join(word.values())
-        )
-    if basis is not None:
-        circuit.unitary(basis, wires)
-
-
-def _parts(operation: Any) -> list[Any]:
-    with qml.QueuingManager.stop_recording():
-        # Their own adjoints take remainders of their angles.
-        if isinstance(operation, qml.ops.Adjoint) and isinstance(operation.base, qml.U2 | qml.U3):
-            return [qml.adjoint(part) for part in operation.base.decomposition()[::-1]]
-        return list(operation.decomposition())
-
-
-def add_operation(circuit: Builder, operation: Any, controls: Sequence[Any] = ()) -> None:
-    wires = list(operation.wires)
-    # A function that is written for batches is given one row.
-    angles = [each.item() if getattr(each, "shape", None) == (1,) else each for each in operation.data]
-    if type(operation) in _GATES:
-        circuit._add(_GATES[type(operation)], angles, [wires], controls)
-    elif isinstance(operation, qml.GlobalPhase):
-        circuit._add("global_phase", [-angles[0]], [()], controls)
-    elif isinstance(operation, qml.MultiRZ | qml.PauliRot):
-        letters = operation.hyperparameters.get("pauli_word", "Z" * len(wires))
-        word = {wire: letter for wire, letter in zip(wires, letters, strict=True) if letter != "I"}
-        circuit._add("pauli_rotation", angles, [list(word)], controls, "".join(word.values()))
-    elif isinstance(operation, qml.ops.Controlled):
-        zeros = [
-            wire
-            for wire, value in zip(operation.control_wires, operation.control_values, strict=True)
-            if not value
-        ]
-        circuit.x(zeros)
-        add_operation(circuit, operation.base, [*controls, *operation.control_wires])
-        circuit.x(zeros)
-    elif isinstance(operation, _IGNORED):
-        return
-    elif 0 < len(wires) <= MAX_UNITARY_QUBITS and operation.has_matrix and _is_constant(operation):
-        circuit.unitary(operation.matrix(), wires, controls=controls)
-    elif isinstance(operation, qml.ops.Exp):
-        _add_evolution(circuit, operation.base, -1j * operation.coeff, controls)
-    elif operation.has_decomposition:
-        for part in _parts(operation):
-            add_operation(circuit, part, controls)
-    elif operation.has_generator and len(operation.data) == 1:
-        _add_evolution(circuit, operation.generator(), angles[0], controls)
-    else:
-        raise InvalidInputError(
-            f"the operation {operation.name} is no unitary gate that PennyLane can decompose"
-        )
-
-
-def _operations(
-    function: Callable[..., Any], circuit: Builder, inputs: Any, shapes: dict[str, tuple[int, ...]]
-) -> list[Any]:
-    parts = np.split(circuit.weights, np.cumsum([math.prod(shape) for shape in shapes.values()], dtype=int))
+def _tape(function: Callable[..., Any], circuit: Builder, shapes: dict[str, tuple[int, ...]]) -> Any:
+    graph = circuit._draft[0]
+    inputs, every = (
+        np.array([Traced(graph, graph.place_of(symbol)) for symbol in symbols], object)
+        for symbols in (circuit.features, circuit.weights)
+    )
+    parts = np.split(every, np.cumsum([math.prod(shape) for shape in shapes.values()], dtype=int))
     weights = {
-        name: part.reshape(shape).copy()[()]
-        for (name, shape), part in zip(shapes.items(), parts, strict=False)
+        name: part.reshape(shape)[()] for (name, shape), part in zip(shapes.items(), parts, strict=False)
     }
     with qml.queuing.AnnotatedQueue() as queue:
         function(inputs, **weights)
-    return list(qml.tape.QuantumScript.from_queue(queue).operations)
+    return qml.tape.QuantumScript.from_queue(queue)
+
+
+def _filled(circuit: B, function: Any, shapes: dict[str, tuple[int, ...]]) -> B:
+    is_node, token = isinstance(function, qml.QNode), TRACE.set(trace := Trace())
+    try:
+        tape = _tape(function.func if is_node else function, circuit, shapes)
+    finally:
+        TRACE.reset(token)
+    if trace.refusals:
+        raise trace.refusals[0]
+    first = tape.operations[0] if tape.operations else None
+    for transform in function.compile_pipeline if is_node else ():
+        with qml.QueuingManager.stop_recording():
+            tape = _transformed(tape, transform)
+    operations, start = tape.operations, None
+    preparations = [
+        each for each in operations if isinstance(each, qml.StatePrep) and not has_no_symbols(each)
+    ]
+    if trace.bits or preparations:
+        if operations and operations[0] is first and isinstance(first, qml.StatePrep | qml.BasisState):
+            start = leading_start(first, trace, circuit._draft[0], circuit.num_features, circuit.num_qubits)
+        if start is None or len(preparations) > 1:
+            raise UnsupportedTypeError(f"the function cannot be traced with symbols; {_PREPARATION_RULE}")
+    for operation in operations[start is not None :]:
+        add_operation(circuit, operation)
+    if start is None:
+        return circuit
+    return circuit._with_start(start, circuit._checked_qubits(operations[0].name, [*operations[0].wires]))
 
 
 def _shape(name: str, shape: Any) -> tuple[int, ...]:
     """As `TorchLayer` reads it."""
-    sizes = (
-        shape
-        if isinstance(shape, Iterable)
-        else ()
-        if isinstance(shape, numbers.Integral) and shape == 1
-        else (shape,)
-    )
+    if isinstance(shape, numbers.Integral) and shape == 1:
+        return ()
+    sizes = shape if isinstance(shape, Iterable) else (shape,)
     return tuple(integer_in_range(f"a size of {name}", size, 0) for size in sizes)
 
 
 def traced(kind: type[B], function: Any, qubits: int, features: int, weight_shapes: Mapping[str, Any]) -> B:
-    function = function.func if isinstance(function, qml.QNode) else function
+    if isinstance(function, qml.QNode):
+        _check_device(function.device)
     shapes = {name: _shape(name, shape) for name, shape in weight_shapes.items()}
     sizes = qubits, features, sum(map(math.prod, shapes.values()))
-
-    def with_start(probe: Any) -> B | None:
-        """PennyLane checks the values of a state that it prepares, so the function is given numbers for
-        that."""
-        draft = kind(*sizes, bit_order="big")
-        first, *rest = _operations(function, draft, Probe.of(probe, draft.features), shapes) or [None]
-        if not isinstance(first, _PREPARATIONS) or (found := leading_start(first, probe, qubits)) is None:
-            return None
-        start, swaps = found
-        for pair in swaps:
-            draft.swap(*pair)
-        for operation in rest:
-            add_operation(draft, operation)
-        return draft._with_start(start)
-
-    circuit = kind(*sizes, bit_order="big")
     try:
-        for operation in _operations(function, circuit, circuit.features.copy(), shapes):
-            add_operation(circuit, operation)
+        circuit, again = (_filled(kind(*sizes, bit_order="big"), function, shapes) for _ in range(2))
+    except QdpError:
+        raise
     except Exception as error:
-        for probes in probe_sets(qubits, features):
-            try:
-                first, *others = map(with_start, probes)
-            except Exception:  # These rows do not suit its start, or it has none.
-                continue
-            # An angle that was worked out from the numbers differs between them.
-            if first is not None and all(other == first for other in others):
-                return first
-        if isinstance(error, QdpError):
-            raise
         raise UnsupportedTypeError(
             f"the function cannot be traced with symbols ({type(error).__name__}: {error}); it may use "
-            "NumPy's arithmetic on them, and may prepare a state only first, from the whole of its inputs"
+            f"NumPy's arithmetic on them, and {_PREPARATION_RULE}"
         ) from error
+    if circuit != again:
+        raise UnsupportedTypeError(
+            "the function gives other gates in each call; draw its random numbers once, outside it"
+        )
     return circuit

@@ -24,6 +24,21 @@ def is_instance(value: object, module: str, *names: str) -> bool:
     return isinstance(value, tuple(getattr(sys.modules.get(module), name, ()) for name in names))
 
 
+def qiskit_width(observable: object) -> int | None:
+    is_qiskits = is_instance(observable, "qiskit.quantum_info", "Pauli", "SparsePauliOp")
+    return int(observable.num_qubits) if is_qiskits else None  # type: ignore[attr-defined]
+
+
+def check_width(width: int, qubits: int) -> None:
+    """A Qiskit observable of another width was written for a circuit whose qubits have other numbers."""
+    if width != qubits:
+        raise InvalidInputError(
+            f"a Qiskit observable has {width} qubits, but the circuit has {qubits}; for a transpiled circuit "
+            "give observable.apply_layout(circuit.layout), and else observable.apply_layout(None, "
+            f"{qubits})"
+        )
+
+
 def pauli_form(operator: Any) -> Any:
     """A PennyLane operator's `PauliSentence`, if it has one or is a small Hermitian matrix."""
     if operator.pauli_rep is not None or not operator.has_matrix or len(operator.wires) > _MAX_MATRIX_QUBITS:

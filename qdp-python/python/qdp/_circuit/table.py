@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from qdp._circuit.unitary import rotations
+from qdp._circuit.unitary import matrix_of, rotations
+from qdp._program.expressions import Graph
 from qdp._program.gates import HADAMARD, PHASE, ROTATE_X, ROTATE_Y, ROTATE_Z, GateWriter, Matrix
 
 #: A gate of `BASES` with its qubits, its controls, the places of its angles, and any letters or matrix.
@@ -115,3 +116,13 @@ CONTROLLED: dict[str, tuple[str, int | None]] = {
     "ccx": ("x", 2),
     "mcx": ("x", None),
 }
+
+_ADJOINTS = {"s": "sdg", "sdg": "s", "t": "tdg", "tdg": "t", "sx": "sxdg", "sxdg": "sx"}
+
+
+def inverted(operation: Operation, graph: Graph) -> Operation:
+    name, qubits, controls, angles, rest = operation
+    angles = (angles[0], angles[2], angles[1]) if name == "u" else angles
+    negated = tuple([graph.add("multiply", angle, graph.add("constant", -1.0)) for angle in angles])
+    rest = matrix_of(rest).conj().T.tobytes() if name == "unitary" else rest
+    return _ADJOINTS.get(name, name), qubits, controls, negated, rest

@@ -12,8 +12,10 @@ from pennylane.devices import DefaultQubit, Device, ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.transforms.core import CompilePipeline
 
-from qdp._arguments import PRECISIONS, check_version, choice
+from qdp._arguments import PRECISIONS, check_version, choice, integer_in_range
 from qdp._numpy_passes import checked_backend
+from qdp._pennylane import derivatives
+from qdp._pennylane.exponentials import with_own_exponentials
 from qdp._pennylane.frameworks import FRAMEWORKS
 from qdp._pennylane.operations import is_accepted
 from qdp._pennylane.simulation import simulate, wire_order
@@ -46,6 +48,7 @@ class QdpQubit(Device):  # type: ignore[misc]
     state.
 
     Args:
+        max_workers: It is checked, and changes nothing: the device has threads of its own.
         precision: "float64" or "float32".
         backend: "cuda", "cpu", or "auto", which leaves data on a GPU there and moves large jobs to one.
     """
@@ -57,11 +60,14 @@ class QdpQubit(Device):  # type: ignore[misc]
         wires: Any = None,
         shots: Any = None,
         seed: Any = "global",
+        max_workers: int | None = None,
         *,
         precision: str = "float64",
         backend: str = "auto",
     ) -> None:
         super().__init__(wires=wires, shots=shots)
+        if max_workers is not None:
+            integer_in_range("max_workers", max_workers, 1)
         self.precision, self.backend = choice("precision", precision, PRECISIONS), checked_backend(backend)
         is_key = qml.math.get_interface(seed) == "jax"
         seed = np.random.randint(10_000_000) if isinstance(seed, str) and seed == "global" else seed
@@ -73,10 +79,10 @@ class QdpQubit(Device):  # type: ignore[misc]
     def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
         if execution_config is None:
             return True
-        config = _as_backprop(execution_config)
-        return config.gradient_method == "backprop" and bool(
-            self._reference.supports_derivatives(config, circuit)
-        )
+        is_exact = circuit is None or not circuit.shots
+        return is_exact and _as_backprop(execution_config).gradient_method == "backprop"
+
+    supports_jvp = supports_vjp = supports_derivatives
 
     def setup_execution_config(self, config: Any = None, circuit: Any = None) -> Any:
         return self._reference.setup_execution_config(_as_backprop(config or ExecutionConfig()), circuit)
@@ -98,24 +104,55 @@ class QdpQubit(Device):  # type: ignore[misc]
     def _result(self, tape: Any, config: Any) -> Any:
         parameters, wires = tape.get_parameters(trainable_only=False), wire_order(tape)
         kind = qml.math.get_interface(*parameters)
-        if kind in ("numpy", "scipy"):
+        if kind == "autograd":
+            tape = with_own_exponentials(tape)
+        elif kind in ("numpy", "scipy"):
             kind = (config.gradient_method in ("backprop", None) and config.interface.get_like()) or "numpy"
-        if config.derivative_order > 1 or kind not in FRAMEWORKS or not wires or _collapses(tape):
-            self._reference._debugger = self._debugger
-            [plain], _ = qml.devices.preprocess.decompose(
-                tape, qml.devices.default_qubit.stopping_condition, name=NAME
+        options = {
+            "debugger": self._debugger,
+            "rng": self._rng,
+            "prng_key": self._reference.get_prng_keys()[0],
+        }
+        if config.derivative_order == 1 and kind in FRAMEWORKS and wires and not _collapses(tape):
+            return simulate(
+                tape, wires, FRAMEWORKS[kind](self.precision, self.backend, parameters), **options
             )
-            return self._reference.execute(plain, config)
-        framework, [key] = (
-            FRAMEWORKS[kind](self.precision, self.backend, parameters),
-            self._reference.get_prng_keys(),
+        [plain], _ = qml.devices.preprocess.decompose(
+            tape, qml.devices.default_qubit.stopping_condition, name=NAME
         )
-        return simulate(tape, wires, framework, debugger=self._debugger, rng=self._rng, prng_key=key)
+        return qml.devices.qubit.simulate(
+            plain,
+            interface=config.interface if config.gradient_method in ("backprop", None) else None,
+            mcm_method=config.mcm_config.mcm_method,
+            postselect_mode=config.mcm_config.postselect_mode,
+            **options,
+        )
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
         self._reference.reset_prng_key()
         with qml.QueuingManager.stop_recording():
             return tuple(self._result(tape, execution_config or ExecutionConfig()) for tape in circuits)
+
+    def _jacobian(self, tape: Any) -> Any:
+        config = self.setup_execution_config(
+            ExecutionConfig(gradient_method="backprop", interface="autograd")
+        )
+
+        def execute(bound: Any) -> Any:
+            tapes, finish = self.preprocess_transforms(config)([bound])
+            return finish([self._result(each, config) for each in tapes])[0]
+
+        with qml.QueuingManager.stop_recording():
+            return derivatives.jacobian(tape, execute)
+
+    def compute_derivatives(self, circuits: Any, execution_config: Any = None) -> Any:
+        return tuple(map(self._jacobian, circuits))
+
+    def compute_jvp(self, circuits: Any, tangents: Any, execution_config: Any = None) -> Any:
+        return tuple(map(derivatives.jvp, circuits, tangents, map(self._jacobian, circuits)))
+
+    def compute_vjp(self, circuits: Any, cotangents: Any, execution_config: Any = None) -> Any:
+        return tuple(map(derivatives.vjp, circuits, cotangents, map(self._jacobian, circuits)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return qml.device, (NAME,), {**vars(self), "version": _PICKLE_VERSION}

@@ -42,7 +42,7 @@ class Framework:
         return row * self.cast(np.ones((count, 1)))
 
     def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
-        return passes.forward(job_for(program, readout, x.shape[1], None), x, weights, self.backend)
+        return passes.forward(job_for(program, readout, x.shape[1], None), x, weights, self.backend, False)
 
 
 @functools.cache
@@ -51,7 +51,7 @@ def _autograd_primitive() -> Any:
 
     @extend.primitive  # type: ignore[untyped-decorator]
     def forward(x: Any, weights: Any, job: Job, backend: str) -> Any:
-        return passes.forward(job, x, weights, backend)
+        return passes.forward(job, x, weights, backend, False)
 
     @extend.primitive  # type: ignore[untyped-decorator]
     def backward(gradient: Any, wanted: Sequence[int], x: Any, weights: Any, job: Job, backend: str) -> Any:

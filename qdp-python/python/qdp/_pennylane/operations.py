@@ -47,9 +47,9 @@ def is_constant(value: Any) -> bool:
 
 
 def _is_real(value: Any) -> bool:
-    return type(value) is float or not (
-        isinstance(value, complex) or "complex" in str(getattr(value, "dtype", ""))
-    )
+    """An array of objects is not: it comes from a list of a framework's own scalars."""
+    dtype = "" if type(value) is float else str(getattr(value, "dtype", type(value).__name__))
+    return not ("complex" in dtype or dtype in ("object", "list", "tuple"))
 
 
 def _frozen(option: Any) -> Hashable:
@@ -103,6 +103,7 @@ def native(operation: Any) -> Native | None:
         matrix = operation.matrix()
         if (
             is_constant(matrix)
+            and matrix.ndim == 2
             and np.abs((matrix := np.asarray(matrix, complex)) @ matrix.conj().T - np.eye(len(matrix))).max()
             < _UNITARY_TOLERANCE
         ):
@@ -110,11 +111,20 @@ def native(operation: Any) -> Native | None:
     return None
 
 
+def _decomposes(operation: Any) -> bool:
+    """Some decompositions cannot take a broadcast parameter, although the matrix can."""
+    try:
+        with qml.QueuingManager.stop_recording():
+            return bool(
+                operation.has_decomposition and (not operation.batch_size or operation.decomposition())
+            )
+    except (ValueError, TypeError, RuntimeError):
+        return False
+
+
 def is_accepted(operation: Any, has_matrix_form: Any) -> bool:
     """Whether it needs no decomposition. `has_matrix_form` tells whether PennyLane could apply it to a
     state."""
     if native(operation) is not None or isinstance(operation, qml.Snapshot):
         return True
-    return bool(has_matrix_form(operation)) and not (
-        operation.has_decomposition and _has_only_angles(operation)
-    )
+    return bool(has_matrix_form(operation)) and not (_has_only_angles(operation) and _decomposes(operation))

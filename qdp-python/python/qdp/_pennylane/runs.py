@@ -10,7 +10,7 @@ import numpy as np
 import pennylane as qml
 
 from qdp._circuit.circuit import Circuit
-from qdp._circuit.from_pennylane import add_operation
+from qdp._circuit.pennylane_gates import add_operation
 from qdp._os import lock_across_forks
 from qdp._pennylane.frameworks import Framework
 from qdp._pennylane.operations import Native, is_constant

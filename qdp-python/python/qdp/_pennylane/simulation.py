@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
-from pennylane.devices.qubit import apply_operation, create_initial_state, measure_final_state
+from pennylane.devices.qubit import apply_operation, create_initial_state, measure, measure_final_state
+from pennylane.devices.qubit.sampling import jax_random_split
 
 from qdp._pennylane.frameworks import Framework
 from qdp._pennylane.measurements import groups
@@ -40,6 +41,16 @@ def _as_in_numpy(measurement: Any, value: Any) -> Any:
         measurement.obs, qml.Hamiltonian
     )
     return np.asarray(value).squeeze() if is_squeezed else value
+
+
+def _measured(measurement: Any, states: Any, is_broadcast: bool, framework: Framework) -> Any:
+    """PennyLane multiplies a sparse matrix in SciPy, which has no gradient."""
+    if not isinstance(measurement.obs, qml.SparseHamiltonian) or type(states) is np.ndarray:
+        return measure(measurement, states, is_broadcast)
+    matrix = measurement.obs.sparse_matrix(wire_order=range(states.ndim - is_broadcast)).tocoo()
+    flat = states.reshape((-1,) * is_broadcast + matrix.shape[:1])
+    left, right = (flat[..., places.astype(np.int64)] for places in (matrix.row, matrix.col))
+    return qml.math.real(qml.math.sum(qml.math.conj(left) * framework.cast(matrix.data) * right, axis=-1))
 
 
 def simulate(tape: Any, wires: tuple[Hashable, ...], framework: Framework, **options: Any) -> Any:
@@ -76,7 +87,7 @@ def simulate(tape: Any, wires: tuple[Hashable, ...], framework: Framework, **opt
                 operation.map_wires(places), before, is_broadcast, tape_shots=tape.shots, **options
             )
             states, run = after.reshape((-1, 1 << len(wires))), Run()
-            is_broadcast = is_broadcast or operation.batch_size is not None
+            is_broadcast = after.ndim > len(wires)
 
     found = None if tape.shots else groups(tape.measurements, places)
     if found is not None and len(found) == 1:
@@ -95,5 +106,12 @@ def simulate(tape: Any, wires: tuple[Hashable, ...], framework: Framework, **opt
     ):  # PennyLane draws only from a norm within 1e-7 of one.
         axes = tuple(range(is_broadcast, final.ndim))
         final = final / qml.math.sqrt(qml.math.sum(qml.math.abs(final) ** 2, axis=axes, keepdims=True))
-    mapped = qml.tape.QuantumScript([], [each.map_wires(places) for each in tape.measurements], tape.shots)
-    return measure_final_state(mapped, final, is_broadcast, rng=options["rng"], prng_key=options["prng_key"])
+    measurements = [each.map_wires(places) for each in tape.measurements]
+    if not tape.shots:
+        results = tuple(_measured(each, final, is_broadcast, framework) for each in measurements)
+        return results[0] if len(results) == 1 else results
+    mapped, (_, key) = (
+        qml.tape.QuantumScript([], measurements, tape.shots),
+        jax_random_split(options["prng_key"]),
+    )
+    return measure_final_state(mapped, final, is_broadcast, rng=options["rng"], prng_key=key)

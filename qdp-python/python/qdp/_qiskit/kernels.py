@@ -1,26 +1,30 @@
-"""The fidelity kernels."""
+"""The fidelity kernels. They extend their namesakes, which check the arguments and run any other fidelity."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-from qiskit_machine_learning.kernels import BaseKernel, TrainableKernel
+from qiskit.quantum_info import Statevector
+from qiskit_machine_learning import kernels
 from qiskit_machine_learning.utils import algorithm_globals
 
+from qdp import _methods
 from qdp._arguments import integer_in_range
+from qdp._circuit.circuit import Circuit
+from qdp._errors import InvalidInputError
 from qdp._gram.call import fidelity_kernel
 from qdp._gram.device import default_engine
 from qdp._numpy_passes import Array, gpu_for
-from qdp._qiskit.options import Options
+from qdp._qiskit.options import Options, is_exact_fidelity
 
 
-class FidelityKernel(Options, BaseKernel):  # type: ignore[misc]
+class FidelityKernel(Options, kernels.FidelityQuantumKernel):  # type: ignore[misc]
     """In the place of `FidelityQuantumKernel` or `FidelityStatevectorKernel`.
 
     Values are exact, unless `shots` makes them binomial estimates. Those are drawn by
-    `algorithm_globals.random`, and `enforce_psd` then projects a symmetric matrix. The namesakes' other
-    arguments are not used.
+    `algorithm_globals.random`, and `enforce_psd` then projects a symmetric matrix. With a `fidelity` or a
+    `statevector_type` that could give other values, the namesake does the work.
     """
 
     def __init__(
@@ -38,25 +42,50 @@ class FidelityKernel(Options, BaseKernel):  # type: ignore[misc]
         precision: str = "float64",
         backend: str = "auto",
     ) -> None:
-        super().__init__(feature_map=feature_map, enforce_psd=enforce_psd)
-        self._shots = None if shots is None else integer_in_range("shots", shots, 1)
-        self._choose(precision, backend, ("fidelity", fidelity))
+        super().__init__(
+            feature_map=feature_map,
+            fidelity=fidelity,
+            enforce_psd=enforce_psd,
+            evaluate_duplicates=evaluate_duplicates,
+            max_circuits_per_job=max_circuits_per_job,
+        )
+        self._statevector_type = None if statevector_type is Statevector else statevector_type
+        self._choose(precision, backend, shots)
 
-    def _rows(self, features: Array) -> Array:
-        """A value for each parameter of the feature map."""
-        return features
+    def _choose(self, precision: str, backend: str, shots: int | None = None) -> None:
+        super()._choose(precision, backend)
+        self._shots = None if shots is None else integer_in_range("shots", shots, 1)
+
+    def _upgrade(self) -> None:
+        usual = vars(kernels.FidelityQuantumKernel(feature_map=self.feature_map))
+        self.__dict__.update({**usual, "_statevector_type": None, **vars(self)})
+
+    def _circuit(self) -> Circuit:
+        return _methods.from_qiskit(self.feature_map)
 
     def evaluate(self, x_vec: Any, y_vec: Any = None) -> Array:
+        if not is_exact_fidelity(self.fidelity):
+            if self._shots is not None or self._statevector_type is not None:
+                raise InvalidInputError(
+                    "this fidelity makes the values itself, so leave shots and statevector_type out"
+                )
+            return np.asarray(super().evaluate(x_vec, y_vec))
+        if self._statevector_type is not None:
+            options = {"statevector_type": self._statevector_type, "shots": self._shots}
+            namesake = kernels.FidelityStatevectorKernel(
+                feature_map=self.feature_map, enforce_psd=self.enforce_psd, **options
+            )
+            return np.asarray(namesake.evaluate(x_vec, y_vec))
         x, y = self._validate_input(x_vec, y_vec)
         shape = len(x), len(x if y is None else y)
         if 0 in shape:
             return np.ones(shape, self._precision)
-        is_symmetric = y is None or np.array_equal(x, y)
-        gpu = gpu_for(self._backend, sum(shape) << self.feature_map.num_qubits)
+        is_symmetric, circuit = y is None or np.array_equal(x, y), self._circuit()
+        gpu = gpu_for(self._backend, sum(shape) << circuit.num_qubits)
         matrix: Array = fidelity_kernel(
-            self._rows(x),
-            None if is_symmetric else self._rows(y),
-            self.feature_map,
+            x,
+            None if is_symmetric else y,
+            circuit,
             engine=default_engine(self._precision, backend="cpu" if gpu is None else "cuda"),
             shots=self._shots,
             seed=self._shots and int(algorithm_globals.random.integers(2**63)),
@@ -71,7 +100,7 @@ class FidelityKernel(Options, BaseKernel):  # type: ignore[misc]
         """No state is kept between calls."""
 
 
-class TrainableFidelityKernel(TrainableKernel, FidelityKernel):  # type: ignore[misc]
+class TrainableFidelityKernel(kernels.TrainableFidelityQuantumKernel, FidelityKernel):  # type: ignore[misc]
     """In the place of `TrainableFidelityQuantumKernel`. The other arguments are those of `FidelityKernel`."""
 
     def __init__(
@@ -86,20 +115,23 @@ class TrainableFidelityKernel(TrainableKernel, FidelityKernel):  # type: ignore[
         precision: str = "float64",
         backend: str = "auto",
     ) -> None:
-        TrainableKernel.__init__(
+        kernels.TrainableFidelityQuantumKernel.__init__(
             self,
-            training_parameters=training_parameters,
             feature_map=feature_map,
-            shots=shots,
+            fidelity=fidelity,
+            training_parameters=training_parameters,
             enforce_psd=enforce_psd,
+            evaluate_duplicates=evaluate_duplicates,
         )
-        self._choose(precision, backend, ("fidelity", fidelity))
-        self._num_features = len({*feature_map.parameters} - {*self.training_parameters})
+        self._choose(precision, backend, shots)
 
-    def _rows(self, features: Array) -> Array:
+    def _upgrade(self) -> None:
+        super()._upgrade()
+        parameters = self.feature_map.parameters
+        self._feature_parameters = [each for each in parameters if each not in self.training_parameters]
+        self._parameter_dict: dict[Any, Any] = {**dict.fromkeys(parameters), **self._parameter_dict}
+
+    def _circuit(self) -> Circuit:
         self._check_trainable_parameters()
-        trained = dict(zip(self.training_parameters, self.parameter_values, strict=True))
-        parameters = [*self.feature_map.parameters]
-        rows = np.tile([float(trained.get(each, 0)) for each in parameters], (len(features), 1))
-        rows[:, [each not in trained for each in parameters]] = features
-        return rows
+        circuit = _methods.from_qiskit(self.feature_map, tuple(self.training_parameters))
+        return circuit.bind(self.parameter_values.astype(float))

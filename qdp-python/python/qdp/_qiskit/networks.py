@@ -1,27 +1,41 @@
-"""The neural networks. They extend their namesakes, which check the arguments, and replace the two passes."""
+"""The neural networks. They extend their namesakes, which check the arguments and run any other primitive."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
+from qiskit.primitives.containers.observables_array import ObservablesArray
+from qiskit.quantum_info import Pauli, SparsePauliOp
 from qiskit_machine_learning import neural_networks
 
 from qdp import _numpy_passes as passes
 from qdp._arguments import optional_module
-from qdp._cached import cached_property
 from qdp._circuit.circuit import Circuit
+from qdp._circuit.from_qiskit import converted, is_idle
+from qdp._circuit.observables import check_width
 from qdp._errors import InvalidInputError
 from qdp._numpy_passes import Array
 from qdp._program.job import Job, job_for
 from qdp._program.readings import Readout
-from qdp._qiskit.options import Options
+from qdp._qiskit.options import Options, is_exact_gradient, is_reference
 from qdp.readouts import Expectations, Probabilities
 
 #: A Jacobian has a backward pass for each row and output. So many values go into one call.
 _CALL_VALUES = 1 << 22
+#: A probability that rounding may leave of zero: the square of the bound on a state's error.
+_ROUNDING = {"float32": 1e-10, "float64": 1e-22}
+
+
+class _Compiled(NamedTuple):
+    #: The namesake's circuit, and what else it was made from.
+    source: Any
+    key: Hashable
+    job: Job
+    #: The outcome that each value of a sampler's read-out stands for.
+    outcomes: list[int]
 
 
 class _Network(Options):
@@ -29,54 +43,84 @@ class _Network(Options):
     num_inputs: int
     num_weights: int
     output_shape: tuple[int, ...]
+    gradient: Any
+    #: The namesake's own copy, whose parameters are the inputs and then the weights.
+    _circuit: Any
+    _compiled: _Compiled | None = None
 
-    def _convert(self, circuit: Any, inputs: Any, weights: Any, readout: Readout) -> None:
-        self._converted, self._readout = (
-            Circuit.from_qiskit(circuit, features=inputs, weights=weights),
-            readout,
+    def _upgrade(self) -> None:
+        for name in ("_converted", "_readout", "_bits", "_outputs"):
+            vars(self).pop(name, None)
+
+    def _job(self, read: Iterable[int], readout: Callable[[dict[int, int]], Readout]) -> Job:
+        """Qubits that are neither used nor read are left out, so `readout` is given the place of each."""
+        source = self._circuit
+        steps = [
+            step for step in source.data if step.operation.name != "measure" and not is_idle(step.operation)
+        ]
+        kept = sorted(
+            {source.find_bit(qubit).index for step in steps for qubit in step.qubits}.union(read) or {0}
         )
+        parameters = [*source.parameters]
+        circuit = converted(
+            Circuit, source, parameters[: self.num_inputs], parameters[self.num_inputs :], kept
+        )
+        places = {qubit: place for place, qubit in enumerate(kept)}
+        return job_for(circuit._program, readout(places), self.num_inputs, None)
 
-    @cached_property
-    def _outputs(self) -> Array:
-        """The flat output that each value of the read-out is added to, or −1."""
+    def _current(self) -> _Compiled:
         raise NotImplementedError
+
+    def _primitive(self) -> Any:
+        raise NotImplementedError
+
+    def _outputs(self, compiled: _Compiled, values: Callable[[], Array]) -> Array:
+        """The flat output that each value of the read-out is added to, or −1."""
+        return np.arange(compiled.job.values)
 
     def _finished(self, values: Array) -> Any:
         return values
 
-    def _prepared(self, input_data: Array | None, weights: Array | None) -> tuple[Job, Array, Array | None]:
-        x = np.empty((1, 0)) if input_data is None else input_data
-        job = job_for(self._converted._program, self._readout, x.shape[1], None)
+    def _prepared(self, input_data: Array | None, weights: Array | None) -> tuple[Array, Array | None]:
+        if input_data is None and self.num_inputs:
+            raise InvalidInputError(f"the network has {self.num_inputs} inputs, but none were given")
         if weights is None and self.num_weights:
             raise InvalidInputError(f"the network has {self.num_weights} weights, but none were given")
-        return (
-            job,
-            x.astype(self._precision),
-            None if weights is None or not weights.size else weights.astype(self._precision),
+        x = np.empty((1, 0)) if input_data is None else input_data
+        return x.astype(self._precision), None if weights is None or not weights.size else weights.astype(
+            self._precision
         )
 
+    def _values(self, job: Job, x: Array, weights: Array | None) -> Array:
+        return passes.forward(job, x, weights, self._backend, True) if len(x) else np.empty((0, job.values))
+
     def _forward(self, input_data: Array | None, weights: Array | None) -> Any:
-        job, x, weights = self._prepared(input_data, weights)
-        values = passes.forward(job, x, weights, self._backend) if len(x) else np.empty((0, job.values))
-        outputs, count = self._outputs + 1, math.prod(self.output_shape)
+        if not is_reference(self._primitive()):
+            return super()._forward(input_data, weights)  # type: ignore[misc]
+        compiled, (x, weights) = self._current(), self._prepared(input_data, weights)
+        values = self._values(compiled.job, x, weights)
+        outputs, count = self._outputs(compiled, lambda: values) + 1, math.prod(self.output_shape)
         sums = np.bincount(
             (outputs + np.arange(len(x))[:, None] * (count + 1)).ravel(), values.ravel(), len(x) * (count + 1)
         )
         result = sums.reshape(len(x), count + 1)[:, 1:].astype(self._precision)
         return self._finished(result.reshape(len(x), *self.output_shape))
 
-    def _backward(self, input_data: Array | None, weights: Array | None) -> tuple[Any, Any]:
-        job, x, weights = self._prepared(input_data, weights)
-        wanted = self.input_gradients and self.num_inputs > 0, weights is not None
-        outputs, count = self._outputs, math.prod(self.output_shape)
-        sizes, total = (self.num_inputs, self.num_weights), len(x) * count
+    def _backward(self, input_data: Array | None, weights: Array | None) -> Any:
+        if not is_exact_gradient(self.gradient):
+            return super()._backward(input_data, weights)  # type: ignore[misc]
+        compiled, (x, shared) = self._current(), self._prepared(input_data, weights)
+        job, wanted = compiled.job, (self.input_gradients and self.num_inputs > 0, shared is not None)
+        outputs = self._outputs(compiled, lambda: self._values(job, x, shared))
+        count, sizes = math.prod(self.output_shape), (self.num_inputs, self.num_weights)
+        total = len(x) * count
         jacobians = [
             np.empty((total, size), x.dtype) if own else None for size, own in zip(sizes, wanted, strict=True)
         ]
         step = max(_CALL_VALUES // (job.values + sum(sizes)), 1)
         for start in range(0, total * any(wanted), step):
             rows, chosen = np.divmod(np.arange(start, min(start + step, total)), count)
-            each_own = None if weights is None else np.tile(weights, (len(rows), 1))
+            each_own = None if shared is None else np.tile(shared, (len(rows), 1))
             gradient = (outputs == chosen[:, None]).astype(x.dtype)
             for jacobian, part in zip(
                 jacobians,
@@ -85,18 +129,24 @@ class _Network(Options):
             ):
                 if jacobian is not None:
                     jacobian[start : start + step] = part
-        first, second = (
+        if any(each is not None and np.isnan(each).any() for each in jacobians):
+            self._values(job, x, shared)  # It names a bad row.
+        return tuple(
             None if each is None else self._finished(each.reshape(len(x), *self.output_shape, each.shape[1]))
             for each in jacobians
         )
-        return first, second
+
+
+def _pauli_sum(observable: Any) -> Any:
+    if isinstance(observable, SparsePauliOp | Pauli):
+        return SparsePauliOp(observable, copy=False)
+    return SparsePauliOp.from_sparse_observable(ObservablesArray.coerce_observable(observable))
 
 
 class EstimatorQNN(_Network, neural_networks.EstimatorQNN):  # type: ignore[misc]
-    """Its namesake, with exact values. `estimator`, `gradient` and `default_precision` are not used.
+    """Its namesake, with exact values in the place of those of Qiskit's reference estimators.
 
-    `pass_manager` is run only where there are `observables`, since those are then for the circuit that it
-    makes.
+    Any other `estimator` or `gradient` is used as the namesake uses it, at the namesake's speed.
     """
 
     def __init__(
@@ -114,41 +164,72 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):  # type: ignore[misc
         precision: str = "float64",
         backend: str = "auto",
     ) -> None:
-        self._choose(precision, backend, ("estimator", estimator))
+        self._choose(precision, backend)
         super().__init__(
             circuit=circuit,
+            estimator=estimator,
             observables=observables,
             input_params=input_params,
             weight_params=weight_params,
+            gradient=gradient,
             input_gradients=input_gradients,
             default_precision=default_precision,
-            pass_manager=None if observables is None else pass_manager,
+            pass_manager=pass_manager,
         )
-        operators = [*map(optional_module("qiskit.quantum_info", "qiskit").SparsePauliOp, self.observables)]
-        if wrong := [each for each in operators if each.num_qubits != self.circuit.num_qubits]:
-            raise InvalidInputError(
-                f"an observable has {wrong[0].num_qubits} qubits, but the circuit has "
-                f"{self.circuit.num_qubits}"
-            )
-        self._convert(self.circuit, self.input_params, self.weight_params, Expectations(operators))
+        if is_reference(self.estimator):
+            self._current()
 
-    @cached_property
-    def _outputs(self) -> Array:
-        return np.arange(self.output_shape[0])
+    def _primitive(self) -> Any:
+        return self.estimator
+
+    def _current(self) -> _Compiled:
+        """The user may have changed an observable in place."""
+        sums = [*map(_pauli_sum, self.observables)]
+        key = [tuple(part.tobytes() for part in (each.paulis.x, each.paulis.z, each.coeffs)) for each in sums]
+        if (known := self._compiled) and known.source is self._circuit and known.key == tuple(key):
+            return known
+        for each in sums:
+            check_width(each.num_qubits, self._circuit.num_qubits)
+        terms = [each.to_sparse_list() for each in sums]
+
+        def readout(places: dict[int, int]) -> Readout:
+            width = len(places)
+            moved = [
+                [(word, [places[q] for q in qubits], value) for word, qubits, value in each] for each in terms
+            ]
+            return Expectations([SparsePauliOp.from_sparse_list(each, width) for each in moved])
+
+        job = self._job([qubit for each in terms for _, qubits, _ in each for qubit in qubits], readout)
+        self._compiled = _Compiled(self._circuit, tuple(key), job, [])
+        return self._compiled
 
 
-def _interpreted(
-    interpret: Callable[[int], Any], shape: tuple[int, ...], bits: tuple[tuple[int, ...], ...], limit: int
-) -> Array:
-    """`bits` has the bits of an outcome that each measured qubit sets."""
-    indices, places = np.arange(1 << len(bits)), np.arange(math.prod(shape)).reshape(shape)
-    outcomes = sum((indices >> at & 1) * sum(1 << bit for bit in own) for at, own in enumerate(bits))
-    keys = [interpret(outcome) if outcome < limit else None for outcome in np.asarray(outcomes).tolist()]
-    return np.array([-1 if key is None else places[tuple(map(int, np.ravel(key)))] for key in keys])
+def _measured(circuit: Any) -> dict[int, int]:
+    """The qubit behind each bit of an outcome. Those are the bits of the register `meas`, or else of all."""
+    registers = [each for each in circuit.cregs if each.name == "meas"] or circuit.cregs
+    bits = [bit for register in registers for bit in register]
+    qubits = {
+        step.clbits[0]: circuit.find_bit(step.qubits[0]).index
+        for step in circuit.data
+        if step.operation.name == "measure"
+    }
+    measured = {place: qubits[bit] for place, bit in enumerate(bits) if bit in qubits}
+    if not measured:
+        raise InvalidInputError("the circuit has classical bits, but measures nothing into them")
+    if circuit.layout is not None and measured == {qubit: qubit for qubit in range(circuit.num_qubits)}:
+        return dict(enumerate(circuit.layout.final_index_layout()))
+    return measured
+
+
+def _place(places: Array, key: Any) -> int:
+    return int(places[int(key) if isinstance(key, int | np.generic) else tuple(map(int, np.ravel(key)))])
 
 
 class SamplerQNN(_Network, neural_networks.SamplerQNN):  # type: ignore[misc]
-    """Its namesake, with exact probabilities. `sampler`, `gradient` and `pass_manager` are not used."""
+    """Its namesake, with exact probabilities in the place of the counts of Qiskit's reference samplers.
+
+    Any other `sampler` or `gradient` is used as the namesake uses it, at the namesake's speed.
+    """
 
     def __init__(
         self,
@@ -166,44 +247,58 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):  # type: ignore[misc]
         precision: str = "float64",
         backend: str = "auto",
     ) -> None:
-        self._choose(precision, backend, ("sampler", sampler))
+        self._choose(precision, backend)
         super().__init__(
             circuit=circuit,
+            sampler=sampler,
             input_params=input_params,
             weight_params=weight_params,
             sparse=sparse,
             interpret=interpret,
             output_shape=output_shape,
+            gradient=gradient,
             input_gradients=input_gradients,
+            pass_manager=pass_manager,
         )
-        measured = {
-            circuit.find_bit(step.clbits[0]).index: circuit.find_bit(step.qubits[0]).index
-            for step in circuit.data
-            if step.operation.name == "measure"
-        }
-        if not circuit.clbits or measured == {qubit: qubit for qubit in range(circuit.num_qubits)}:
-            order = (
-                range(circuit.num_qubits) if circuit.layout is None else circuit.layout.final_index_layout()
-            )
-            measured = dict(enumerate(order))
-        if not measured:
-            raise InvalidInputError("the circuit has classical bits, but measures nothing")
-        qubits = sorted({*measured.values()})
-        self._bits = tuple(tuple(bit for bit in measured if measured[bit] == qubit) for qubit in qubits)
-        self._convert(circuit, self.input_params, self.weight_params, Probabilities(qubits))
+        if is_reference(self.sampler):
+            self._current()
 
     def set_interpret(self, interpret: Callable[[int], Any] | None = None, output_shape: Any = None) -> None:
-        self.__dict__.pop("_outputs", None)
+        # The namesake's default is a lambda, which cannot be pickled.
         super().set_interpret(
             int if interpret is None else interpret,
             1 << self.num_virtual_qubits if interpret is None else output_shape,
         )
 
-    @cached_property
-    def _outputs(self) -> Array:
-        return _interpreted(
-            self.interpret, tuple(self.output_shape), self._bits, 1 << self.num_virtual_qubits
-        )
+    def _primitive(self) -> Any:
+        return self.sampler
+
+    def _current(self) -> _Compiled:
+        if (known := self._compiled) and known.source is self._circuit:
+            return known
+        measured = _measured(self._circuit)
+        qubits = sorted({*measured.values()})
+        job = self._job(qubits, lambda places: Probabilities([places[qubit] for qubit in qubits]))
+        outcomes = [0]
+        for qubit in qubits:
+            bits = sum(1 << bit for bit in measured if measured[bit] == qubit)
+            outcomes += [outcome | bits for outcome in outcomes]
+        self._compiled = _Compiled(self._circuit, None, job, outcomes)
+        return self._compiled
+
+    def _outputs(self, compiled: _Compiled, values: Callable[[], Array]) -> Array:
+        """`interpret` is asked in each call, and may fail on an outcome that cannot occur."""
+        places = np.arange(math.prod(self.output_shape)).reshape(self.output_shape)
+        interpret, limit, outputs, most = self.interpret, 1 << self.num_virtual_qubits, [], None
+        for at, outcome in enumerate(compiled.outcomes):
+            try:
+                outputs.append(_place(places, interpret(outcome)) if outcome < limit else -1)
+            except Exception:
+                most = values().max(0, initial=0) if most is None else most
+                if most[at] > _ROUNDING[self._precision]:
+                    raise
+                outputs.append(-1)
+        return np.array(outputs)
 
     def _finished(self, values: Array) -> Any:
         return optional_module("sparse", "qiskit").COO.from_numpy(values) if self.sparse else values
