@@ -132,6 +132,20 @@ def test_ctrl_c_in_a_measure_that_would_take_an_hour(run_python, backend, qubits
 
 
 @pytest.mark.linux
+def test_ctrl_c_while_a_density_matrix_is_summed(run_python):
+    program = """
+        import os, signal, threading, numpy as np, qdp
+        engine, circuit = qdp.QdpEngine(backend="cpu", threads=1), qdp.Circuit(25).h(0).cx(0, 1)
+        threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            engine.measure(np.empty((100, 0)), None, circuit, readout=qdp.readouts.DensityMatrix(range(6)))
+        except KeyboardInterrupt:
+            print(engine.memory_stats().in_use_bytes, engine.measure([0.0], 1, "angle").round(5))
+    """
+    assert run_python(program) == "0 [[1.]]"
+
+
+@pytest.mark.linux
 def test_memory_runs_out_in_a_backward_pass(run_python, backend):
     program = f"""
         import resource, torch, qdp
@@ -176,3 +190,24 @@ def test_a_cuda_graph_outlives_its_layer():
     graph.replay()
     assert torch.equal(result, expected)
     assert torch.equal(kept, weights)
+
+
+@pytest.mark.linux
+def test_fork_while_another_thread_imports_for_its_first_call(run_python, tmp_path):
+    (tmp_path / "slow.py").write_text("import __main__, time; __main__.began.set(); time.sleep(0.5)")
+    program = """
+        import os, signal, sys, threading, qdp
+
+        began, engine = threading.Event(), qdp.QdpEngine(backend="cpu")
+        method = qdp.encodings.ZFeatureMap(data_map_func=lambda x: __import__("slow") and x[0])
+        circuit = qdp.Circuit(1, 1, 1)
+        engine.measure([1], None, circuit.ry(circuit.weights[0], 0), weights=[1])
+        print("numpy.ma" in sys.modules, flush=True)
+        threading.Thread(target=engine.encode, args=([1], None, method)).start()
+        began.wait()
+        if not os.fork():
+            signal.alarm(30)
+            os._exit(len(engine.encode([1], None, method)) - 1)
+        print(os.wait()[1])
+    """
+    assert run_python(program).split() == ["False", "0"]

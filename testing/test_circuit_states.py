@@ -26,7 +26,9 @@ from testing.samples import METHODS, rows_for
 
 #: Idle slots, one warp, one block, several passes; on the CPU rows in lanes, and then tiles.
 SIZES = [1, 2, 3, 4, 5, 6, 8, 9, 10, 11, 12, 13, 14, 15, 16]
-MAPPED = encodings.ZZFeatureMap(2, "sca", data_map_func=lambda x: math.sin(x[0]) + x[-1] / 2)
+MAPPED = encodings.ZZFeatureMap(
+    reps=2, entanglement="sca", data_map_func=lambda x: math.sin(x[0]) + x[-1] / 2
+)
 
 
 def assert_circuit(engine, spec, x, weights, others=()):
@@ -205,3 +207,14 @@ def test_the_shapes_of_built_in_encodings_reach_their_kernels(any_engine, order)
         spec = spelled(4, order, *layers)
         assert (job_for(spec.circuit()._program, None, 4, None).tuned is not None) == is_tuned
         assert_circuit(any_engine, spec, *inputs(spec, 3))
+
+
+@pytest.mark.parametrize(
+    "spell", [lambda circuit, angle: circuit.ry(angle, 0), lambda circuit, angle: circuit.h(0).p(angle, 0)]
+)
+def test_a_factor_that_would_overflow_by_itself(any_engine, spell):
+    circuit, plain = qdp.Circuit(1, 1), qdp.Circuit(1, 1)
+    spell(circuit, circuit.features[0] * 1e200 * 1e200), spell(plain, 0.0)
+    np.testing.assert_allclose(
+        *(any_engine.encode([0.0], None, each).to_numpy() for each in (circuit, plain))
+    )

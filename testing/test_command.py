@@ -42,7 +42,10 @@ def test_info():
 
 @pytest.mark.parametrize("command", ["encode", "kernel"])
 def test_options(backend, command):
-    text, method = "ZZFeatureMap(1, entanglement='linear')", qdp.encodings.ZZFeatureMap(1, "linear")
+    text, method = (
+        "ZZFeatureMap(reps=1, entanglement='linear')",
+        qdp.encodings.ZZFeatureMap(reps=1, entanglement="linear"),
+    )
     options = [
         "--encoding",
         text,
@@ -107,7 +110,7 @@ def test_an_error_is_one_line_and_leaves_the_output(tmp_path, command, arguments
 @pytest.mark.linux
 def test_an_interrupt_leaves_the_output(tmp_path, sent):
     np.save("bad.npy", np.ones((10_000, 18)))
-    slow = ["encode", "bad.npy", "-o", "out.npy", "--backend", "cpu", "--encoding", "ZZFeatureMap(1000)"]
+    slow = ["encode", "bad.npy", "-o", "out.npy", "--backend", "cpu", "--encoding", "ZZFeatureMap(reps=1000)"]
     process = subprocess.Popen(
         [*COMMAND, *slow],
         stderr=subprocess.PIPE,
@@ -142,10 +145,10 @@ def test_an_output_that_would_destroy_or_mislead(tmp_path, arguments):
 
 
 def test_the_chosen_features_are_listed(tmp_path):
-    (tmp_path / "a.csv").write_text("a,b,label\n3,4,1\n4,,0\n")
+    (tmp_path / "a.csv").write_text("a,b,kind\n3,4,1\n4,,0\n")
     command = ["kernel", "a.csv", "-o", "out.npy", "--null-handling", "fill_zero"]
-    assert "a, b, label;" in run(*command).stderr
-    assert "a, b;" in run(*command, "--exclude", "label").stderr
+    assert "a, b, kind;" in run(*command).stderr
+    assert "a, b;" in run(*command, "--exclude", "kind").stderr
     assert np.allclose(np.load("out.npy"), [[1, 0.36], [0.36, 1]])
     assert not run(*command, "--columns", "a", "b").stderr
 
@@ -158,5 +161,5 @@ def test_csv_flags_and_a_second_input(tmp_path):
     assert np.allclose(np.load("out.npy"), [[0], [0.36]])
 
 
-def test_a_lone_argument_of_a_feature_map_gives_no_warning():
-    assert not run("encode", "bad.npy", "-o", "out.npy", "--encoding", "ZZFeatureMap(1)").stderr
+def test_a_positional_argument_of_a_feature_map_is_refused():
+    assert "reps=1" in run("encode", "bad.npy", "-o", "out.npy", "--encoding", "ZZFeatureMap(1)").stderr

@@ -151,12 +151,17 @@ def test_the_scores_of_bowles_ahmed_and_schuld(public_data, precision, name, c, 
     assert [model.score(rows[:, :-1], rows[:, -1]) for rows in sets] == scores
 
 
-def test_a_row_of_zeros_is_like_no_other():
-    with pytest.warns(RuntimeWarning, match="row 1 is all zeros"):
-        assert QuantumKernel().fit_transform([[1, 1], [0, 0]]).tolist() == [[1, 0], [0, 0]]
+@pytest.mark.parametrize("kind", [QuantumKernel, QuantumFeatures])
+def test_a_row_of_zeros_is_refused(kind):
+    with pytest.raises(qdp.InvalidInputError, match=r"row 1: it is all zeros.*constant feature"):
+        kind().fit_transform([[1, 1], [0, 0]])
 
 
-@pytest.mark.filterwarnings("ignore:row .* is all zeros")
+def checks_that_need_a_row_of_zeros(estimator):
+    is_amplitude = estimator.encoding_method == "amplitude"
+    return {"check_estimators_dtypes": "its whole numbers include a row of zeros"} if is_amplitude else {}
+
+
 @parametrize_with_checks(
     [
         QuantumKernel(),
@@ -164,7 +169,8 @@ def test_a_row_of_zeros_is_like_no_other():
         QuantumKernel(encodings.ZZFeatureMap(), shots=1000),
         QuantumFeatures(),
         QuantumFeatures(encodings.IQPEmbedding(), readout=readouts.DensityMatrix(0)),
-    ]
+    ],
+    expected_failed_checks=checks_that_need_a_row_of_zeros,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
@@ -191,9 +197,9 @@ def test_flat_data_is_one_sample_where_single_values_mean_nothing():
     assert np.array_equal(qdp.fidelity_kernel([0, 1], [1, 1], "basis", num_qubits=1), [[0, 0], [1, 1]])
 
 
-def test_other_flat_data_is_a_batch_with_a_warning():
-    with pytest.warns(UserWarning, match=r"reshape\(-1, 1\).*reshape\(1, -1\)"):
-        assert np.allclose(qdp.fidelity_kernel([0, 1], None, "angle")[0, 1], np.cos(1) ** 2)
+def test_other_flat_data_is_refused():
+    with pytest.raises(qdp.InvalidInputError, match=r"reshape\(-1, 1\).*reshape\(1, -1\)"):
+        qdp.fidelity_kernel([0, 1], None, "angle")
 
 
 def test_columns_are_matched_by_name(tmp_path):
@@ -201,8 +207,9 @@ def test_columns_are_matched_by_name(tmp_path):
     frame[["b", "a"]].to_csv(tmp_path / "a.csv", index=False)
     for other in (frame[["b", "a"]], tmp_path / "a.csv"):
         assert np.allclose(qdp.fidelity_kernel(frame, other), [[1, 0.36], [0.36, 1]])
-    with pytest.warns(UserWarning, match="by position.*'b'"):
-        assert np.allclose(qdp.fidelity_kernel(frame, frame.set_axis(["b", "c"], axis=1)).diagonal(), 1)
+    assert np.allclose(qdp.fidelity_kernel(frame, frame.set_axis(["a", "c"], axis=1)).diagonal(), 1)
+    with pytest.raises(qdp.InvalidInputError, match=r"'b' is at another position.*columns"):
+        qdp.fidelity_kernel(frame, frame.set_axis(["b", "c"], axis=1))
 
 
 def test_the_estimator_follows_the_precision_of_its_input():
@@ -256,7 +263,7 @@ def test_a_search_over_an_encodings_options(kind, kernel):
     )
     reps = search.best_params_[f"{name}__encoding_method__reps"]
     assert search.best_estimator_[0].encoding_method == encodings.ZZFeatureMap(
-        reps, alpha=0.1, feature_dimension=4
+        reps=reps, alpha=0.1, feature_dimension=4
     )
     assert method == encodings.ZZFeatureMap(feature_dimension=4)
     assert (

@@ -67,7 +67,7 @@ def test_one_qubit(backend, precision, method):
 @pytest.mark.gpu
 @pytest.mark.large
 @pytest.mark.parametrize(
-    "method", ["amplitude", "angle", "iqp", encodings.ZZFeatureMap(3, "linear")], ids=str
+    "method", ["amplitude", "angle", "iqp", encodings.ZZFeatureMap(reps=3, entanglement="linear")], ids=str
 )
 def test_large_states_and_batches(precision, method):
     assert_gradients(method, rows_for(method, 20, 1, precision), 20, "cuda")

@@ -142,3 +142,26 @@ def test_what_cannot_be_done_raises():
         qdp.jax.encode(X, None, encodings.ZFeatureMap(data_map_func=sum))
     with pytest.raises(qdp.InvalidInputError, match="bind"):
         ours(X, None)
+
+
+@pytest.mark.parametrize("checks", [True, False])
+def test_gradients_under_shard_map(run_python, checks):
+    program = f"""
+        import jax, numpy as np, qdp
+        from jax.sharding import PartitionSpec as P
+
+        circuit = qdp.Circuit(2, 2, 2, start="angle")
+        circuit.ry(circuit.weights[0], 0).cx(0, 1).rx(circuit.weights[1], 1)
+        mesh = jax.sharding.Mesh(jax.devices("cpu"), ("d",))
+        x, w = np.random.default_rng(0).random((2, 4, 2))
+        plain = lambda x, w: qdp.jax.measure(x, None, circuit, weights=w)
+        phases = lambda x, w: qdp.jax.encode(x, None, "phase").real * w[0]
+        for function, w in [(plain, w[0]), (plain, w), (phases, w[0])]:
+            specs = P("d"), P(*"d"[: w.ndim - 1])
+            sharded = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=P("d"), check_vma={checks})
+            slopes = [jax.grad(lambda *both: (f(*both) ** 2).sum(), (0, 1)) for f in (function, sharded)]
+            for each in (slopes[1], jax.jit(slopes[1])):
+                print(*map(lambda a, b: np.allclose(a, b, atol=1e-5), each(x, w), slopes[0](x, w)))
+    """
+    options = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    assert run_python(program, **options).split() == ["True"] * 12

@@ -111,3 +111,16 @@ def test_the_backward_pass_holds_a_block_of_states(monkeypatch):
     qdp.fidelity_kernel(x, None, encodings.ZZFeatureMap()).sum().backward()
     assert torch.cuda.max_memory_allocated() - before < 1 << 30
     assert x.grad.isfinite().all()
+
+
+def test_double_rows_are_not_rounded_for_a_single_precision_gradient(backend):
+    rows = np.random.default_rng(0).uniform(0, 255, (6, 3))
+    slopes = []
+    for precision in ("float32", "float64"):
+        x, engine = (
+            torch.tensor(rows, device=backend, requires_grad=True),
+            qdp.QdpEngine(0, precision, backend),
+        )
+        qdp.fidelity_kernel(x, encoding_method=qdp.encodings.ZZFeatureMap(), engine=engine).sum().backward()
+        slopes.append(x.grad)
+    assert (slopes[0] - slopes[1]).abs().max() < 1e-4 * slopes[1].abs().max()

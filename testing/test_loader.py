@@ -304,7 +304,7 @@ def test_a_bad_row_has_its_number_in_the_source(tmp_path, runs_on, name):
 
 @pytest.mark.parametrize(
     "method",
-    [*METHODS, encodings.AmplitudeEmbedding(), encodings.ZFeatureMap(1, np.sum)],
+    [*METHODS, encodings.AmplitudeEmbedding(), encodings.ZFeatureMap(reps=1, data_map_func=np.sum)],
     ids=lambda method: str(method)[:40],
 )
 def test_every_encoding(backend, precision, method):

@@ -179,3 +179,11 @@ def test_one_shot_gives_outcomes(engine):
     assert np.array_equal(
         np.sort(engine.measure(X, None, "angle", readout=Probabilities([0]), shots=1))[0], [0, 1]
     )
+
+
+def test_many_read_outs_in_turn_are_compiled_once(cpu, monkeypatch):
+    circuit = qdp.Circuit(2, 2, start="angle").cx(0, 1)
+    readouts = [qdp.readouts.Expectations({"Z0": factor}) for factor in range(100)]
+    first = [cpu.measure([1, 2], None, circuit, readout=each) for each in readouts]
+    monkeypatch.setattr("qdp._program.lowering._with_gates", None)
+    assert np.array_equal([cpu.measure([1, 2], None, circuit, readout=each) for each in readouts], first)

@@ -5,7 +5,6 @@ import functools
 import inspect
 import math
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -76,12 +75,12 @@ def assert_namesake(engine, method, qubits, width=None):
         *map(encodings.IQPEmbedding, (1, 2, 3)),
         encodings.IQPEmbedding(2, []),
         *(encodings.ZFeatureMap(reps=reps) for reps in (1, 2, 5)),
-        encodings.ZFeatureMap(2, lopsided),
+        encodings.ZFeatureMap(reps=2, data_map_func=lopsided),
         *(encodings.ZZFeatureMap(reps=reps) for reps in (1, 2, 3)),
         encodings.ZZFeatureMap(alpha=-0.7),
         encodings.ZZFeatureMap(data_map_func=multiplied),
         *(
-            encodings.ZZFeatureMap(3, entanglement, data_map_func=function)
+            encodings.ZZFeatureMap(reps=3, entanglement=entanglement, data_map_func=function)
             for entanglement in ("linear", "reverse_linear", "pairwise", "circular", "sca")
             for function in (None, lopsided)
         ),
@@ -108,7 +107,11 @@ def test_lists_of_pairs(any_engine, qubits):
     pairs = [(0, 1), (3, 1), (qubits - 1, 0), (0, 1)]
     assert_namesake(any_engine, encodings.IQPEmbedding(2, pairs), qubits)
     for function in (None, lopsided):
-        assert_namesake(any_engine, encodings.ZZFeatureMap(2, pairs, 1.5, function), qubits)
+        assert_namesake(
+            any_engine,
+            encodings.ZZFeatureMap(reps=2, entanglement=pairs, alpha=1.5, data_map_func=function),
+            qubits,
+        )
 
 
 @pytest.mark.parametrize("method", ["amplitude", "angle", "basis", "phase", "iqp-z", "iqp"])
@@ -148,7 +151,11 @@ def test_defaults_are_the_namesakes(name):
     assert ours == {option: parameters[option].default for option in ours}
 
 
-@pytest.mark.parametrize("method", [*OBJECTS, encodings.ZZFeatureMap(2, [[0, 1]], 1, lopsided)], ids=type)
+@pytest.mark.parametrize(
+    "method",
+    [*OBJECTS, encodings.ZZFeatureMap(reps=2, entanglement=[[0, 1]], alpha=1, data_map_func=lopsided)],
+    ids=type,
+)
 def test_objects_are_values(cpu, method):
     cpu.encode(rows_for(method, 2, 1), 2, method)
     copy = pickle.loads(pickle.dumps(method))
@@ -264,9 +271,10 @@ def test_amplitudes_without_a_check_of_the_norm(any_engine):
     assert any_engine.encode([3, 4], None, method).to_numpy().tolist() == [[3, 4]]
 
 
-@pytest.mark.parametrize("kind", [encodings.ZFeatureMap, encodings.ZZFeatureMap])
-def test_a_lone_positional_argument_warns(kind):
-    with pytest.warns(UserWarning, match="feature_dimension=3"):
-        method = kind(3)
-    with warnings.catch_warnings(action="error"):
-        assert method == kind(reps=3) == kind(3, data_map_func=None) == pickle.loads(pickle.dumps(method))
+@pytest.mark.parametrize("kind", [encodings.ZFeatureMap, encodings.ZZFeatureMap, encodings.PauliFeatureMap])
+@pytest.mark.parametrize(
+    ("arguments", "keywords"), [((4,), {}), ((4,), {"alpha": 1}), ((4, 2), {}), ((4, 2, "linear", None), {})]
+)
+def test_a_feature_map_takes_no_positional_argument(kind, arguments, keywords):
+    with pytest.raises(qdp.UnsupportedTypeError, match=r"feature_dimension=4.*reps=4"):
+        kind(*arguments, **keywords)

@@ -12,10 +12,10 @@ from testing import oracle
 from testing.samples import METHODS, rows_for
 from testing.writers import WRITERS, list_table
 
-REPEATED = [encodings.IQPEmbedding(2), encodings.ZZFeatureMap(3, "circular")]
+REPEATED = [encodings.IQPEmbedding(2), encodings.ZZFeatureMap(reps=3, entanglement="circular")]
 PAGED = [
     *(method for method in METHODS if method not in REPEATED),
-    encodings.ZZFeatureMap(1, data_map_func=np.prod),
+    encodings.ZZFeatureMap(reps=1, data_map_func=np.prod),
 ]
 
 

@@ -77,3 +77,13 @@ def test_no_result_is_touched_and_the_books_balance(backend):
                 self.check_and_drop(0)
 
     run_state_machine_as_test(Pool, settings=settings(max_examples=25, stateful_step_count=40))
+
+
+def test_the_memory_of_the_shared_engines_can_be_freed(backend, monkeypatch):
+    monkeypatch.setattr("qdp._backend._forced", qdp.Backend(backend))
+    x, method = np.ones((200, 10)), qdp.encodings.ZZFeatureMap()
+    expected = qdp.fidelity_kernel(x, encoding_method=method)
+    assert sum(engine.memory_stats()[1] for engine in qdp._frameworks._shared)
+    qdp.empty_cache()
+    assert not sum(engine.memory_stats()[1] for engine in qdp._frameworks._shared)
+    assert np.array_equal(qdp.fidelity_kernel(x, encoding_method=method), expected)

@@ -16,8 +16,8 @@ from testing.writers import WRITERS, list_table
 MORE = [
     *map(encodings.AngleEmbedding, "YZ"),
     encodings.IQPEmbedding(2, [(1, 0), (0, 1)]),
-    encodings.ZFeatureMap(2, lopsided),
-    encodings.ZZFeatureMap(3, "sca", 0.7, lopsided),
+    encodings.ZFeatureMap(reps=2, data_map_func=lopsided),
+    encodings.ZZFeatureMap(reps=3, entanglement="sca", alpha=0.7, data_map_func=lopsided),
 ]
 
 

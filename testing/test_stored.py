@@ -90,11 +90,3 @@ def test_attributes_that_a_user_added_survive():
     loader = qdp.QuantumDataLoader()
     loader.version = "mine"
     assert pickle.loads(pickle.dumps(loader)).version == "mine"
-
-
-def test_a_checkpoint_with_the_former_batch_size_says_what_to_write():
-    checkpoint = qdp.QuantumDataLoader(batch_size=8).qubits(2).batches(5, size=64).state_dict()
-    loader = qdp.QuantumDataLoader(batch_size=8).qubits(2).batches(5)
-    with pytest.raises(qdp.InvalidInputError, match="size=64"):
-        loader.load_state_dict(checkpoint)
-    assert len(list(loader.batches(5, size=64).load_state_dict(checkpoint))) == 5

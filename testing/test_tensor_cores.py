@@ -19,7 +19,7 @@ from testing.samples import rows_for
 from testing.writers import list_table
 
 BOUND = {"float32": 5e-6, "float64": 1e-11}
-METHODS = ["iqp", IQPEmbedding(2), ZZFeatureMap(3, "circular")]
+METHODS = ["iqp", IQPEmbedding(2), ZZFeatureMap(reps=3, entanglement="circular")]
 
 
 @pytest.fixture

@@ -282,3 +282,50 @@ def test_a_step_never_waits_for_the_gpu():
     (slept := torch.cuda.Event()).record()
     step(layer, x)
     assert not slept.query() or "PYTORCH_NO_CUDA_MEMORY_CACHING" in os.environ
+
+
+def small_layer(backend):
+    circuit = qdp.Circuit(2, 2, 2)
+    circuit.ry(circuit.features[0] * circuit.weights[0], 0).cx(0, 1).ry(
+        circuit.features[1] + circuit.weights[1], 1
+    )
+    return qdp.torch.QuantumLayer(circuit).to(backend), torch.rand(3, 2, device=backend)
+
+
+def test_a_compiled_or_functionalized_transform(backend):
+    layer, x = small_layer(backend)
+    slope = torch.func.grad(lambda x: layer(x).square().sum())
+    compiled = torch.compile(slope, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(x), slope(x))
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        compiled(x).sum().backward()
+    torch.testing.assert_close(torch.func.functionalize(slope)(x), slope(x))
+    torch.testing.assert_close(torch.vmap(torch.func.functionalize(layer))(x), layer(x))
+    pair = torch.func.functionalize(layer)(x), layer(x)
+    torch.testing.assert_close(*([each, *torch.autograd.grad(each.sum(), layer.weight)] for each in pair))
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoint_of_which_one_run_is_observed(backend, is_reentrant):
+    layer, x = small_layer(backend)
+    [expected] = torch.autograd.grad(layer(x).sum(), layer.weight)
+    with torch.device(backend):
+        loss = torch.utils.checkpoint.checkpoint(layer, x.requires_grad_(), use_reentrant=is_reentrant).sum()
+    loss.backward()
+    torch.testing.assert_close(layer.weight.grad, expected)
+
+
+@pytest.mark.parametrize("shape", [(5000,), (40, 5000)])
+def test_weights_that_no_gate_reads(backend, shape):
+    read, results = [4999, 3, 1700], []
+    weights, x = torch.rand(shape, device=backend), torch.rand(40, 2, device=backend)
+    for own, places in ((weights, read), (weights[..., read], range(3))):
+        circuit = qdp.Circuit(2, 2, own.shape[-1], start="angle")
+        a, b, c = circuit.weights[[*places]]
+        circuit.ry(a, 0).cx(0, 1).rx(b * c, 1).ry(a + circuit.features[0], 0)
+        torch.full_like(own, np.nan)  # The gradient may get its memory.
+        values = qdp.torch.measure(x, None, circuit, weights=(own := own.clone().requires_grad_()))
+        results.append((values, *torch.autograd.grad(values.square().sum(), own)))
+    (values, slopes), (expected, few) = results
+    torch.testing.assert_close((values, slopes[..., read]), (expected, few))
+    assert slopes.count_nonzero() == few.count_nonzero()

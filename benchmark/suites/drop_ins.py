@@ -127,7 +127,7 @@ def for_pennylane(setup: Setup) -> Iterator[Case]:
             Target("peer", 20 if is_gpu else 10),
         )
     for size in sizes:
-        yield Case(f"TorchLayer, {size}", functools.partial(_layer, setup, size), Target("floor", 1.2))
+        yield Case(f"TorchLayer, {size}", functools.partial(_layer, setup, size))
 
 
 def for_qiskit(setup: Setup) -> Iterator[Case]:

@@ -132,11 +132,12 @@ def double(setup: Setup) -> Iterator[Case]:
 
 
 def feature_maps(setup: Setup) -> Iterator[Case]:
-    for kind in (IQPEmbedding, ZZFeatureMap):
+    for kind, keyword in ((IQPEmbedding, "n_repeats"), (ZZFeatureMap, "reps")):
         for repeats in (1, 2):
             for qubits in _sizes(setup, 10, 14, 16, 20, 24):
                 target = Target("floor", 1.8 + (repeats - 1) * _gpu_must("iqp", qubits))
-                yield _case(setup, kind(repeats), qubits, target if setup.device == "cuda" else None)
+                options: dict[str, Any] = {keyword: repeats}
+                yield _case(setup, kind(**options), qubits, target if setup.device == "cuda" else None)
 
 
 def small_batches(setup: Setup) -> Iterator[Case]:

@@ -232,6 +232,7 @@ def objects():
         "layer-state": ("QuantumLayer", saved(torch.save, layer().state_dict())),
         "circuit-encoder": qdp.torch.Encoder(None, circuit().bind([2, 1])),
         "circuit-kernel": qdp.sklearn.QuantumKernel(circuit().bind([1, 2]), precision="float32").fit(ROWS),
+        "blank-row-kernel": qdp.sklearn.QuantumKernel().fit(ROWS * (np.arange(20) != 3)[:, None]),
         "circuit-features": qdp.sklearn.QuantumFeatures(
             every_gate().bind([1, 2]), readout=readouts.DensityMatrix([2, 0])
         ).fit(ROWS),

@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from qdp import encodings, readouts
+from qdp import _os, encodings, readouts
 from qdp._backend import Backend, force_backend, get_backend, is_cuda_available
 from qdp._capture import graph_capture
 from qdp._circuit.circuit import Circuit
@@ -16,6 +16,7 @@ from qdp._errors import (
     QdpError,
     UnsupportedTypeError,
 )
+from qdp._frameworks import empty_cache
 from qdp._inputs.images import Images
 from qdp._inputs.paths import CsvFile
 from qdp._tensor import QuantumTensor
@@ -26,6 +27,9 @@ if _typing.TYPE_CHECKING:
     from qdp._loader.loader import QuantumDataLoader
 
     BACKEND: Backend
+
+# Handlers run before a fork in reverse order, so this one waits while none of our locks is held.
+_os.at_fork(before=_os.wait_for_imports)
 
 #: Mahout's name for it.
 QdpTensor = QuantumTensor
@@ -49,6 +53,7 @@ __all__ = [
     "QuantumTensor",
     "ThroughputResult",
     "UnsupportedTypeError",
+    "empty_cache",
     "encodings",
     "estimate_memory",
     "fidelity_kernel",

@@ -62,8 +62,7 @@ def _encoding(text: str) -> EncodingMethod:
             return _methods.checked(text)
         call: Any = ast.parse(f"kind{bracket}{rest}" if bracket else "kind()", mode="eval").body
         options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-        with warnings.catch_warnings(action="ignore"):
-            method: EncodingMethod = kinds[name.lower()](*map(ast.literal_eval, call.args), **options)
+        method: EncodingMethod = kinds[name.lower()](*map(ast.literal_eval, call.args), **options)
     except (qdp.QdpError, TypeError) as error:
         raise argparse.ArgumentTypeError(str(error)) from None
     except (AttributeError, SyntaxError, ValueError):

@@ -3,21 +3,41 @@
 from __future__ import annotations
 
 import functools
+from typing import Any, TypeVar
 
 from qdp import _methods
 from qdp._capture import watch_pytorch
 from qdp._extension import native
 from qdp._program.job import Job, from_text, job_for
 
+E = TypeVar("E")
+
 #: Results are the framework's. What a core keeps for reuse is working space.
 _CACHE_BYTES = 1 << 30
+
+_shared: list[Any] = []
+
+
+def shared(engine: E) -> E:
+    """Notes an engine that lasts as long as the process, and that no user holds."""
+    _shared.append(engine)
+    return engine
+
+
+def empty_cache() -> None:
+    """Frees the memory that the layers, kernel matrices and drop-ins keep for reuse.
+
+    An engine of your own has its own `empty_cache`.
+    """
+    for engine in _shared:
+        engine.empty_cache()
 
 
 @functools.cache
 def core_for(gpu: int | None, double: bool) -> native.Engine:
     if gpu is not None:
         watch_pytorch()
-    return native.Engine(gpu, double, native.Threads(None), _CACHE_BYTES)
+    return shared(native.Engine(gpu, double, native.Threads(None), _CACHE_BYTES))
 
 
 @functools.lru_cache(maxsize=256)

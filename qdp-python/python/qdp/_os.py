@@ -4,8 +4,11 @@ import os
 import signal
 import sys
 import threading
+import time
+import traceback
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from types import FrameType
 from typing import BinaryIO
 
 #: Those that end a process unless they are handled.
@@ -15,11 +18,28 @@ ENDING_SIGNALS = [
     if hasattr(signal, name)
 ]
 _ZEROS_BYTES = 1 << 20
+#: A fork waits no longer for an import, which may itself be waiting for the thread that forks.
+_IMPORT_SECONDS = 30
 
 
 def at_fork(**handlers: Callable[[], object]) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(**handlers)
+
+
+def _is_importing_for_us(frame: FrameType) -> bool:
+    modules = (str(each.f_globals.get("__name__")) for each, _ in traceback.walk_stack(frame))
+    return "importlib._bootstrap" in modules and any(name.partition(".")[0] == "qdp" for name in modules)
+
+
+def wait_for_imports() -> None:
+    """A child would wait for ever on a module that another thread was importing. A feature's first use
+    imports what it needs, and so do the libraries that it calls."""
+    own, end = threading.get_ident(), time.monotonic() + _IMPORT_SECONDS
+    while time.monotonic() < end and any(
+        _is_importing_for_us(frame) for thread, frame in sys._current_frames().items() if thread != own
+    ):
+        time.sleep(0.001)
 
 
 def lock_across_forks() -> AbstractContextManager[object]:

@@ -13,13 +13,12 @@ import math
 import numbers
 import re
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, cast
 
 from qdp._arguments import check_version, choice, integer_in_range
-from qdp._errors import InvalidInputError
+from qdp._errors import InvalidInputError, UnsupportedTypeError
 from qdp._program.entanglement import checked_entanglement, checked_groups, iqp_layer, zz_layer
 from qdp._program.method import Method
 from qdp._program.pauli_map import pauli_map
@@ -69,6 +68,8 @@ def _flag(name: str, value: object) -> bool:
 class _Encoding(Method):
     #: The object as text, from which one without a data map can be made again.
     _literal: ClassVar[str]
+    #: The keywords that its stored forms hold by position.
+    _STORED: ClassVar[tuple[str, ...]] = ()
 
     def _checked(self) -> dict[str, Any]:
         """The arguments in their checked, hashable forms."""
@@ -92,9 +93,12 @@ class _Encoding(Method):
 
     def _arguments(self) -> tuple[tuple[object, ...], dict[str, object]]:
         """The positional ones, and the keywords that differ from their defaults."""
-        values = [(field, getattr(self, field.name)) for field in fields(self)]
-        keywords = {field.name: value for field, value in values if field.kw_only and value != field.default}
-        positional = [value for field, value in values if not field.kw_only]
+        values = [
+            (field, getattr(self, field.name), field.kw_only and field.name not in self._STORED)
+            for field in fields(self)
+        ]
+        keywords = {field.name: value for field, value, named in values if named and value != field.default}
+        positional = [value for _, value, named in values if not named]
         return tuple(dict(value) if isinstance(value, dict) else value for value in positional), keywords
 
     def __reduce__(self) -> tuple[type, tuple[object, ...], dict[str, object]]:
@@ -111,7 +115,9 @@ class _Encoding(Method):
 def _from_literal(text: str) -> _Encoding:
     name, *arguments = ast.literal_eval(text)
     keywords = arguments.pop() if arguments and isinstance(arguments[-1], dict) else {}
-    encoding: _Encoding = globals()[name](*arguments, **keywords)
+    kind = globals()[name]
+    named = dict(zip(kind._STORED, arguments, strict=False))
+    encoding: _Encoding = kind(*arguments[len(named) :], **named, **keywords)
     return encoding
 
 
@@ -220,27 +226,28 @@ def _checked_entangling_map(options: ZZFeatureMap | PauliFeatureMap) -> dict[str
 _Map = TypeVar("_Map", bound=type)
 
 
-def _warns_of_lone_argument(kind: _Map) -> _Map:
-    initialise = vars(kind)["__init__"]
+def _refuses_positions(kind: _Map) -> _Map:
+    """Qiskit's first argument is the number of features. Only a stored object's whole list of arguments,
+    which no call that is written for Qiskit can be taken for, is read by position."""
+    initialise, stored = vars(kind)["__init__"], vars(kind).get("_STORED", ())
 
     @functools.wraps(initialise)
     def __init__(self: Any, *arguments: Any, **keywords: Any) -> None:
-        initialise(self, *arguments, **keywords)
-        if len(arguments) == 1 and not keywords:
-            name, [count] = kind.__name__, arguments
-            warnings.warn(
-                f"{name}({count}) has {count} repeats, whereas in Qiskit that argument is the number of "
-                f"features; write {name}(reps={count}) or {name}(feature_dimension={count})",
-                UserWarning,
-                stacklevel=2,
+        is_stored = len(arguments) == len(stored) > 1 and not isinstance(arguments[1], numbers.Number)
+        if arguments and (keywords or not is_stored):
+            name, count = kind.__name__, f"{arguments[0]!r:.20}"
+            raise UnsupportedTypeError(
+                f"{name} takes keywords only; write {name}(feature_dimension={count}) for the number of "
+                f"features, which is Qiskit's first argument, or {name}(reps={count}) for the repeats"
             )
+        initialise(self, **dict(zip(stored, arguments, strict=False)), **keywords)
 
     setattr(kind, "__init__", __init__)  # noqa: B010
     return kind
 
 
-@_warns_of_lone_argument
-@dataclass(frozen=True)
+@_refuses_positions
+@dataclass(frozen=True, kw_only=True)
 class ZFeatureMap(_Encoding):
     """Qiskit's: a Hadamard gate and a phase of `alpha` times the feature on each qubit, `reps` times.
 
@@ -248,9 +255,10 @@ class ZFeatureMap(_Encoding):
     `feature_dimension` is checked against the row width.
     """
 
+    _STORED = "reps", "data_map_func"
+
     reps: int = 2
     data_map_func: Callable[[Any], Any] | None = None
-    _: KW_ONLY
     alpha: float = 2.0
     feature_dimension: int | None = None
 
@@ -264,8 +272,8 @@ class ZFeatureMap(_Encoding):
         )
 
 
-@_warns_of_lone_argument
-@dataclass(frozen=True)
+@_refuses_positions
+@dataclass(frozen=True, kw_only=True)
 class ZZFeatureMap(_Encoding):
     """Qiskit's: Hadamard gates, then phases on each qubit and on pairs of qubits, `reps` times.
 
@@ -276,11 +284,12 @@ class ZZFeatureMap(_Encoding):
     `feature_dimension` is checked against the row width.
     """
 
+    _STORED = "reps", "entanglement", "alpha", "data_map_func"
+
     reps: int = 2
     entanglement: str | Iterable[Iterable[int]] | Mapping[int, Any] | Callable[[int], Any] = "full"
     alpha: float = 2.0
     data_map_func: Callable[[Any], Any] | None = None
-    _: KW_ONLY
     feature_dimension: int | None = None
 
     def _checked(self) -> dict[str, Any]:
@@ -301,6 +310,7 @@ class ZZFeatureMap(_Encoding):
         )
 
 
+@_refuses_positions
 @dataclass(frozen=True, kw_only=True)
 class PauliFeatureMap(_Encoding):
     """Qiskit's: Hadamard gates, then a phase for each Pauli string on each group of qubits, `reps` times.

@@ -60,7 +60,9 @@ def _call(
             )
         rows = x
     weights = jnp.zeros(0, real) if weights is None else weights.astype(real)
-    return primitives.forward.bind(rows, weights, job=job).reshape(len(x), *job.shape)
+    return primitives.forward.bind(*primitives.varying_alike(rows, weights), job=job).reshape(
+        len(x), *job.shape
+    )
 
 
 def encode(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -34,7 +34,7 @@ __all__ = ["QuantumFeatures", "QuantumKernel"]
 _PRECISIONS: dict[str, str | None] = {"auto": None, **PRECISIONS}
 _DTYPES = ["float64", "float32"]
 _OPTION = "encoding_method__"
-_PICKLE_VERSION = 1
+_PICKLE_VERSION = 2
 
 
 class _Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -98,15 +98,14 @@ class _Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _precision(self, x: NDArray[Any]) -> str:
         return choice("precision", self.precision, _PRECISIONS) or x.dtype.name
 
-    def _scaled(self, x: NDArray[Any], results: str) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-        """The rows to encode, and which of them only stand in for rows that have no state."""
-        rows = np.multiply(x, self._factors(x.shape[1]), dtype=np.float64)
-        blank = ~rows.any(axis=1) & (self._method == "amplitude")
-        if blank.any():
-            message = f"row {blank.argmax()} is all zeros and has no state, so its {results} are taken as 0"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
-        rows[blank] = 1
-        return rows, blank
+    def _scaled(self, x: NDArray[Any]) -> NDArray[Any]:
+        rows: NDArray[Any] = np.multiply(x, self._factors(x.shape[1]), dtype=np.float64)
+        if self._method == "amplitude" and (blank := ~rows.any(axis=1)).any():
+            row = int(blank.argmax())
+            raise InvalidInputError(
+                f"row {row}: it is all zeros, and has no state; leave it out, or add a constant feature", row
+            )
+        return rows
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "version": _PICKLE_VERSION}
@@ -126,14 +125,15 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, _Encoder):  # type: ignore[
     """Turns rows into their fidelities with the training rows, for `SVC(kernel="precomputed")`.
 
     `scale` is one number or one for each feature. It multiplies the features, and is the kernel's bandwidth.
-    In amplitude encoding a row of zeros gives a warning and fidelities of 0, as its cosine similarities are
-    in scikit-learn. The precision "auto" is float32 for float32 input, and else float64. With `shots`, each
-    entry is a binomial estimate.
+    In amplitude encoding a row of zeros is an error. The precision "auto" is float32 for float32 input, and
+    else float64. With `shots`, each entry is a binomial estimate.
     """
 
     #: For the pickles that lack them.
     shots: int | None = None
     random_state: Any = None
+    #: The training rows of zeros in a pickle of version 1, whose fidelities are 0.
+    _blank: Sequence[int] = ()
 
     def __init__(
         self,
@@ -157,23 +157,24 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, _Encoder):  # type: ignore[
         if self.shots is not None:
             integer_in_range("shots", self.shots, 1)
         self.X_fit_: NDArray[Any] = self._fit(X, True)
-        self._n_features_out = len(self.X_fit_)
+        self._n_features_out, self._blank = len(self.X_fit_), ()
         return self
 
     def _kernel(self, x: NDArray[Any], y: NDArray[Any] | None) -> NDArray[Any]:
-        left, blank_rows = self._scaled(x, "fidelities")
-        right, blank_columns = (None, blank_rows) if y is None else self._scaled(y, "fidelities")
+        if y is not None and self._blank:
+            y = y.copy()
+            y[self._blank] = 1
         seed = self.shots and check_random_state(self.random_state).randint(2**31)
         matrix: NDArray[Any] = fidelity_kernel(
-            left,
-            right,
+            self._scaled(x),
+            None if y is None else self._scaled(y),
             self._method,
             num_qubits=self.num_qubits,
             precision=self._precision(x),
             shots=self.shots,
             seed=seed,
         )
-        matrix[blank_rows] = matrix[:, blank_columns] = 0
+        matrix[:, [*self._blank]] = 0
         return matrix
 
     def transform(self, X: Any) -> NDArray[Any]:
@@ -183,6 +184,11 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, _Encoder):  # type: ignore[
     def fit_transform(self, X: Any, y: Any = None) -> NDArray[Any]:
         """The symmetric matrix of the training rows, at half the work of `transform`."""
         return self._kernel(self.fit(X).X_fit_, None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if state.get("version", 0) < 2 and "X_fit_" in state and self._method == "amplitude":
+            self._blank = np.flatnonzero(~(self.X_fit_ * np.asarray(self.scale)).any(axis=1)).tolist()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -226,10 +232,9 @@ class QuantumFeatures(_Encoder):
     def transform(self, X: Any) -> NDArray[Any]:
         check_is_fitted(self)
         x = validate_data(self, X, dtype=_DTYPES, reset=False)
-        (rows, blank), engine = self._scaled(x, "features"), default_engine(self._precision(x))
+        rows, engine = self._scaled(x), default_engine(self._precision(x))
         values = engine.measure(rows, self.num_qubits, self._method, readout=self._readout)
         features: NDArray[Any] = values.reshape(len(rows), -1).view(engine.precision)
-        features[blank] = 0
         return features
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:

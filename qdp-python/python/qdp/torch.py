@@ -21,17 +21,17 @@ from qdp.encodings import EncodingMethod
 
 __all__ = ["Encoder", "QuantumLayer", "encode", "measure"]
 
-_LAYER_VERSION = 1
+_LAYER_VERSION = 2
 
 
 def _call(
-    x: Tensor, weights: Any, qubits: int | None, method: Any, readout: Readout | None, validate: bool
+    x: Tensor, weights: Any, qubits: int | None, method: Any, readout: Readout | None, validate: bool | None
 ) -> Tensor:
     if not isinstance(x, Tensor):
         raise UnsupportedTypeError(f"x must be a tensor, not {type(x).__name__}; QdpEngine takes other data")
     method, qubits, weights = _methods.checked(method), qubit_count(qubits), calls.as_weights(weights, x)
     if not torch.compiler.is_dynamo_compiling():
-        return calls.call(x, weights, qubits, method, readout, bool(validate))
+        return calls.call(x, weights, qubits, method, readout, validate)
     start = method.start if isinstance(method, Circuit) else method
     if start is not None and _methods.program_of(start).data_map is not None:
         result: Tensor = torch.compiler.disable(calls.call)(
@@ -69,7 +69,7 @@ def encode(
         weights: A circuit's, of shape `(num_weights,)` or `(rows, num_weights)`.
         validate: If false, the call never waits for the GPU, and a bad row gives NaN.
     """
-    return _call(x, weights, num_qubits, encoding_method, None, validate)
+    return _call(x, weights, num_qubits, encoding_method, None, bool(validate))
 
 
 def measure(
@@ -83,7 +83,7 @@ def measure(
 ) -> Tensor:
     """As `encode`, but gives what an object from `qdp.readouts` reads from the states: by default each
     qubit's ⟨Z⟩."""
-    return _call(x, weights, num_qubits, encoding_method, readouts._checked(readout), validate)
+    return _call(x, weights, num_qubits, encoding_method, readouts._checked(readout), bool(validate))
 
 
 class Encoder(torch.nn.Module):
@@ -115,11 +115,21 @@ class QuantumLayer(torch.nn.Module):
     """A circuit's read-out as a module, whose one parameter `weight` has the circuit's weights.
 
     The last axis of its input has the features, and any axes may come before it. Without `weights`, they are
-    drawn from [0, 2π). Without `validate`, a call never waits for the GPU, and a bad row gives NaN.
+    drawn from [0, 2π).
+
+    Args:
+        validate: By default a finite row that has no state, such as zeros for amplitudes, is an error, and a
+            row with NaN or infinity gives NaN. Only a circuit that can meet such a finite row waits for the
+            GPU, and none does under capture or tracing. True makes every bad row an error, and False none.
     """
 
     def __init__(
-        self, circuit: Circuit, readout: Readout | None = None, *, weights: Any = None, validate: bool = False
+        self,
+        circuit: Circuit,
+        readout: Readout | None = None,
+        *,
+        weights: Any = None,
+        validate: bool | None = None,
     ) -> None:
         super().__init__()
         kept = _methods.kept(circuit)
@@ -152,7 +162,7 @@ class QuantumLayer(torch.nn.Module):
         rows = x.reshape(count := math.prod(x.shape[:-1]), x.shape[-1])
         # An empty batch takes one row along, so that the result has its dtype and its place in the graph.
         rows = rows if count else torch.cat([rows, rows.new_ones(1, x.shape[-1])])
-        result = _call(rows, self.weight, None, self.circuit, self.readout, self.validate and count > 0)
+        result = _call(rows, self.weight, None, self.circuit, self.readout, count > 0 and self.validate)
         return result[:count].reshape(*x.shape[:-1], *self._shape)
 
     def __getstate__(self) -> dict[str, Any]:

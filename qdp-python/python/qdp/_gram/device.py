@@ -13,6 +13,7 @@ from qdp._arguments import optional_module
 from qdp._driver import BATCH, NativeDriver
 from qdp._engine import QdpEngine
 from qdp._extension import host_bytes
+from qdp._frameworks import shared
 from qdp._gram.features import Features
 from qdp._inputs.selection import EVERYTHING
 from qdp._program.program import Program
@@ -28,7 +29,9 @@ _HOST_BYTES = 4 << 30
 def _engine(backend: str, precision: str, device_id: int) -> QdpEngine:
     """On a GPU, PyTorch holds the matrix."""
     is_stranded = backend == "cuda" and importlib.util.find_spec("torch") is None
-    return QdpEngine(device_id, precision, "cpu" if is_stranded else backend, cache_limit=_SMALL_BYTES)
+    return shared(
+        QdpEngine(device_id, precision, "cpu" if is_stranded else backend, cache_limit=_SMALL_BYTES)
+    )
 
 
 def default_engine(precision: str = "float32", device_id: int = 0, backend: str = "auto") -> QdpEngine:

@@ -15,7 +15,7 @@ from qdp._gram import products
 from qdp._gram.device import Device
 from qdp._gram.features import Features
 from qdp._gram.matrix import block_sizes, pieces
-from qdp._program.program import Program
+from qdp._program.program import Normalise, Program
 from qdp._program.readings import Readout
 from qdp._pytorch import calls
 
@@ -25,6 +25,12 @@ _TILE_ENTRIES = 1 << 22
 _COPIES = 3
 
 
+def _are_wide(*tensors: Tensor | None) -> bool:
+    """Whether float32 may not hold their values."""
+    wide = torch.float64, torch.complex128, torch.int32, torch.int64, torch.uint32, torch.uint64
+    return any(tensor is not None and tensor.dtype in wide for tensor in tensors)
+
+
 @dataclasses.dataclass(frozen=True)
 class Pass:
     #: Makes the matrix.
@@ -32,21 +38,20 @@ class Pass:
     features: Features
     device: Device
 
-    def _placed(self, tensor: Tensor) -> Tensor:
-        real = getattr(torch, self.device.engine.precision)
+    def _placed(self, tensor: Tensor, is_double: bool = False) -> Tensor:
+        real = torch.float64 if is_double else getattr(torch, self.device.engine.precision)
         return tensor.to(self.device.name or "cpu", real.to_complex() if tensor.is_complex() else real)
 
     def _made(self, rows: Tensor, weights: Tensor | None) -> Tensor:
         def simulate(rows: Any, program: Program, qubits: int | None, readout: Readout | None) -> Tensor:
             if weights is not None and program.bound is not None:
                 program = program.bound[0]
-            own = None if weights is None else self._placed(weights)
             rows = torch.as_tensor(rows)
-            if program.takes_indices:  # They would not all be exact in float32.
-                return calls.call(
-                    rows.to(self.device.name or "cpu", torch.float64), own, qubits, program, readout, False
-                )
-            return calls.call(self._placed(rows), own, qubits, program, readout, False)
+            # The forward pass rounds no angle and no index, so this one must not.
+            has_angles = program.has_gates or not isinstance(program.start, Normalise)
+            is_double = has_angles and _are_wide(rows, weights)
+            own = None if weights is None else self._placed(weights, is_double)
+            return calls.call(self._placed(rows, is_double), own, qubits, program, readout, False)
 
         return self._placed(self.features.of(simulate, rows, 0))
 
@@ -61,7 +66,8 @@ class Pass:
         weights. `given` has that of a part of the matrix."""
         (own, other), features = sides, self.features
         side = math.isqrt(_TILE_ENTRIES // (max(features.reals // 12, 1) if features.are_points else 1))
-        held_rows, passing_rows = block_sizes(self.device, features, max(map(len, sides)), _COPIES)
+        copies = _COPIES * (2 if self.device.itemsize == 4 and _are_wide(*sides, weights) else 1)
+        held_rows, passing_rows = block_sizes(self.device, features, max(map(len, sides)), copies)
         for held in pieces(range(len(own)), held_rows):
             block = own[held.start : held.stop].detach().requires_grad_(outs[0] is not None)
             leaf = None if weights is None else weights.detach().requires_grad_()

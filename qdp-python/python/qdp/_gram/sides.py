@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -93,11 +92,9 @@ def _by_name(x: Source, y: Source) -> Source:
     if moved := [
         name for place, name in enumerate(y.names) if name in places and x.names[place : place + 1] != (name,)
     ]:
-        warnings.warn(
-            "x and y do not have the same column names, so they are matched by position, although "
-            f"{moved[0]!r} is at another position in each; give both the same columns",
-            UserWarning,
-            stacklevel=4,
+        raise InvalidInputError(
+            f"x and y have different columns, and {moved[0]!r} is at another position in each; name those "
+            "that both have with columns, or give arrays to match them by position"
         )
     return y
 
@@ -115,11 +112,9 @@ def aligned(
     ):
         for name, side in zip("xy", sides, strict=False):
             if side in flat and not program.takes_indices:
-                warnings.warn(
-                    f"{name} is flat, and is taken as {len(side)} samples of one value; write "
-                    f"{name}.reshape(-1, 1) for that, or {name}.reshape(1, -1) for one sample",
-                    UserWarning,
-                    stacklevel=3,
+                raise InvalidInputError(
+                    f"{name} is flat, and could be {len(side)} samples of one value or one sample; write "
+                    f"{name}.reshape(-1, 1) for the first, or {name}.reshape(1, -1) for the second"
                 )
     else:
         sides = [_OneSample(side) if side in flat else side for side in sides]

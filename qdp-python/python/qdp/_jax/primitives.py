@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+import jax
 import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
@@ -29,12 +30,26 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
     )
 
 
+def varying_alike(*arrays: Any) -> Any:
+    """Under `shard_map`, a replicated array's gradient is summed over the devices only if it is cast so."""
+    axes = [jax.typeof(array).manual_axis_type.varying for array in arrays]
+    every = frozenset().union(*axes)
+    return [
+        array if own == every else jax.lax.pcast(array, tuple(every - own), to="varying")
+        for array, own in zip(arrays, axes, strict=True)
+    ]
+
+
 def _result(x: Any, *_: Any, job: Job, **__: Any) -> Any:
     return x.update(shape=(x.shape[0], job.values), dtype=kernels.result_dtype(x, job), weak_type=False)
 
 
 def _gradients(x: Any, weights: Any, *_: Any, job: Job, wanted: tuple[bool, bool]) -> Any:
-    return [ShapedArray(*each) for each in kernels.gradient_shapes(x, weights, wanted)]
+    shapes = kernels.gradient_shapes(x, weights, wanted)
+    return [
+        like.update(shape=shape, weak_type=False) if is_wanted else ShapedArray(shape, dtype)
+        for like, (shape, dtype), is_wanted in zip((x, weights), shapes, wanted, strict=True)
+    ]
 
 
 def _differentiated(inputs: Any, tangents: Any, *, job: Job) -> Any:

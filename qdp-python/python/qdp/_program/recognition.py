@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 from qdp._program.entanglement import iqp_layer, zz_layer
 from qdp._program.expansion import expanded
 from qdp._program.gates import FIXED, GLOBAL_PHASE, HADAMARD, NOT, PHASE, ROTATE_Z, ROTATIONS, Gates
-from qdp._program.program import Hadamards, Phases, Program, Rotations, Step
+from qdp._program.program import FEATURE_LIMIT, Hadamards, Phases, Program, Rotations, Step
 
 #: A longer circuit is not looked at.
 _MOST_INSTRUCTIONS = 1 << 15
@@ -43,6 +43,8 @@ def _polynomials(gates: Gates) -> list[_Polynomial] | None:
                 )
         if not 0 < len(own) <= 4 or max(map(len, own)) > 2:
             return None
+        if any(value and not 1 / FEATURE_LIMIT <= abs(value) <= FEATURE_LIMIT for value in own.values()):
+            return None  # Multiplied out, it could overflow or vanish where the expression does not.
         found.append(own)
     return found
 

@@ -11,6 +11,7 @@ from qdp._inputs import tensors
 from qdp._program.job import Job, job_for
 from qdp._program.readings import Readout
 from qdp._pytorch import kernels, operators, reference, rows
+from qdp._pytorch.bad_rows import refuse_finite
 from qdp._pytorch.internals import has_tangents
 from qdp._pytorch.states import refuse_tracing
 
@@ -64,12 +65,12 @@ def prepared(
     return x, weights if job.weights else None, job
 
 
-def _natively(x: Tensor, weights: Tensor | None, job: Job, validate: bool) -> Tensor:
+def _natively(x: Tensor, weights: Tensor | None, job: Job, validate: bool | None) -> Tensor:
     if not job.has_data_map:
         return operators.run(x, weights, job, validate)
     refuse_tracing()
     if job.mapped is None:
-        return kernels.forward(x.detach(), None, job, validate)
+        return kernels.forward(x.detach(), None, job, bool(validate))
     tensors.refuse_freed(x)
     wide = operators.run(
         reference.with_host_angles(job, x),
@@ -80,21 +81,28 @@ def _natively(x: Tensor, weights: Tensor | None, job: Job, validate: bool) -> Te
     return wide.to(kernels.empty_result(x[:0], job).dtype)
 
 
+def _in_pytorch(x: Tensor, weights: Tensor | None, job: Job, validate: bool | None) -> Tensor:
+    tensors.refuse_freed(x)
+    validate = reference.can_validate(x) and validate
+    result = reference.results(job, x, weights, rows.state_dtype(x), bool(validate))
+    if validate is None:
+        refuse_finite(result, x, weights, job, lambda bad, own: _in_pytorch(bad, own, job, True))
+    return result
+
+
 def call(
     x: Tensor,
     weights: Tensor | None,
     qubits: int | None,
     method: Any,
     readout: Readout | None,
-    validate: bool,
+    validate: bool | None,
 ) -> Tensor:
     """The states, unless there is a read-out."""
     x, weights, job = prepared(x, weights, qubits, method, readout)
-    if _backend.wants_pytorch() or not (x.is_cpu or x.is_meta or (x.is_cuda and not torch.version.hip)):
-        tensors.refuse_freed(x)
-        result = reference.results(
-            job, x, weights, rows.state_dtype(x), validate and reference.can_validate(x)
-        )
+    is_native = x.is_cpu or x.is_meta or (x.is_cuda and not torch.version.hip)
+    if _backend.wants_pytorch() or not (is_native and operators.can_run()):
+        result = _in_pytorch(x, weights, job, validate)
     elif not tensors.is_wrapper(x):
         result = _natively(x, weights, job, validate)
     else:

@@ -39,6 +39,17 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+def functionalized() -> tuple[bool, bool]:
+    """Inside `torch.func`: whether any of the transforms is `functionalize`, and whether all are."""
+    kinds = [each.key().name == "Functionalize" for each in torch._C._functorch.get_interpreter_stack()]
+    return any(kinds), all(kinds)
+
+
+def has_saving_hooks() -> bool:
+    """Whether something, such as `checkpoint`, takes the tensors that are saved for the backward pass."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
 def has_tangents() -> bool:
     """Whether a tensor may have a forward-mode derivative."""
     return torch.autograd.forward_ad._current_level >= 0

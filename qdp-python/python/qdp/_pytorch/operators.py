@@ -13,7 +13,15 @@ from torch import Tensor
 from qdp._frameworks import job_of_text
 from qdp._program.job import Job
 from qdp._pytorch import kernels
-from qdp._pytorch.internals import below_autograd, has_tangents, is_transformed, is_unobserved
+from qdp._pytorch.bad_rows import refuse_finite
+from qdp._pytorch.internals import (
+    below_autograd,
+    functionalized,
+    has_saving_hooks,
+    has_tangents,
+    is_transformed,
+    is_unobserved,
+)
 
 _HINT = "use qdp.torch_ref.encode(..., weights=) for them, or max_diff=2 in a QNode"
 
@@ -28,16 +36,25 @@ _library.define(
     "bool by_x, bool by_weights) -> (Tensor, Tensor)",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
+# A compiler traces a backward pass that may never run, so the refusal must be an operator.
+_library.define("second_derivative(Tensor gradient, Tensor like) -> Tensor")
 _FORWARD = {True: torch.ops.qdp.encode.default, False: torch.ops.qdp.encode_unchecked.default}
 _BACKWARD = torch.ops.qdp.encode_backward.default
 
 
-def _forward(x: Tensor, weights: Tensor | None, job: Job, validate: bool) -> Tensor:
-    if is_unobserved(x, weights):
-        return kernels.forward(x, weights, job, validate)
-    with below_autograd():
-        result: Tensor = _FORWARD[validate](x, job.qubits, job.text, weights)
+def _checked(result: Tensor, x: Tensor, weights: Tensor | None, job: Job, validate: bool | None) -> Tensor:
+    if validate is None:
+        refuse_finite(result, x, weights, job, lambda rows, own: _forward(rows, own, job, True))
     return result
+
+
+def _forward(x: Tensor, weights: Tensor | None, job: Job, validate: bool | None) -> Tensor:
+    if is_unobserved(x, weights):
+        result = kernels.forward(x, weights, job, bool(validate))
+    else:
+        with below_autograd():
+            result = _FORWARD[bool(validate)](x, job.qubits, job.text, weights)
+    return _checked(result, x, weights, job, validate)
 
 
 def _backward(
@@ -72,7 +89,8 @@ class _Run(torch.autograd.Function):
         if not is_plain:
             _save(ctx, (x, weights, job, validate), result := _forward(x, weights, job, validate))
             return result
-        ctx.job, kept = job, kernels.room_for_states(x, job)
+        # `checkpoint` needs both runs to save the same tensors, and only one of them may be observed.
+        ctx.job, kept = job, None if has_saving_hooks() else kernels.room_for_states(x, job)
         result = kernels.forward(x, weights, job, validate, kept)
         ctx.save_for_backward(x, result if job.backward_needs_states else kept, weights)
         return result
@@ -97,13 +115,17 @@ class _TransformedRun(_Run):
     forward, setup_context = staticmethod(_forward), staticmethod(_save)  # type: ignore[assignment]
 
     @staticmethod
-    def vmap(info: Any, axes: Any, x: Tensor, weights: Tensor | None, job: Job, validate: bool) -> Any:
+    def vmap(info: Any, axes: Any, x: Tensor, weights: Tensor | None, job: Job, validate: bool | None) -> Any:
         rows = x.shape[axes[0] == 0]
         if weights is not None and (axes[1] is not None or weights.ndim == 2):
             weights = _as_rows(info.batch_size, weights, axes[1], rows)
         return run(_as_rows(info.batch_size, x, axes[0], rows), weights, job, validate).unflatten(
             0, (-1, rows)
         ), 0
+
+
+def _refuse(*_: Any) -> NoReturn:
+    raise NotImplementedError(f"qdp.torch has no second derivatives; {_HINT}")
 
 
 class _Undo(torch.autograd.Function):
@@ -113,13 +135,18 @@ class _Undo(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        """It has no derivative, and so keeps nothing."""
+        ctx.save_for_backward(*inputs[:4])
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> NoReturn:
-        raise NotImplementedError(f"qdp.torch has no second derivatives; {_HINT}")
+    def backward(ctx: Any, of_x: Tensor, of_weights: Tensor) -> Any:
+        given = of_x if of_x.numel() else of_weights
+        refusals = (
+            torch.ops.qdp.second_derivative(given, like) if is_wanted else None
+            for like, is_wanted in zip(ctx.saved_tensors, ctx.needs_input_grad, strict=False)
+        )
+        return *refusals, None, None, None
 
-    jvp = backward
+    jvp = staticmethod(_refuse)  # type: ignore[assignment]
 
     @staticmethod
     def vmap(info: Any, axes: Any, *inputs: Any) -> Any:
@@ -136,20 +163,26 @@ class _Undo(torch.autograd.Function):
         )
 
 
-def run(x: Tensor, weights: Tensor | None, job: Job, validate: bool) -> Tensor:
+def can_run() -> bool:
+    """PyTorch has no way to take a function of ours through both `functionalize` and another transform."""
+    return not is_transformed() or functionalized() != (True, False)
+
+
+def run(x: Tensor, weights: Tensor | None, job: Job, validate: bool | None) -> Tensor:
     """The flat result of 2-D rows, in the precision of `x`, which the weights have too."""
     result: Tensor
-    if is_transformed():
+    if is_transformed() and not functionalized()[0]:
         result = _TransformedRun.apply(x, weights, job, validate)
-    elif not is_unobserved(x, weights):
-        result = _FORWARD[validate](x, job.qubits, job.text, weights)
+        return result
+    if not is_unobserved(x, weights):
+        result = _FORWARD[bool(validate)](x, job.qubits, job.text, weights)
     elif has_tangents() or (
         torch.is_grad_enabled() and (x.requires_grad or (weights is not None and weights.requires_grad))
     ):
-        result = _Run.apply(x, weights, job, validate, True)
+        result = _Run.apply(x, weights, job, bool(validate), True)
     else:
-        result = kernels.forward(x, weights, job, validate)
-    return result
+        result = kernels.forward(x, weights, job, bool(validate))
+    return _checked(result, x, weights, job, validate)
 
 
 def _forward_operator(
@@ -190,3 +223,5 @@ _register(
     lambda _, x, __, weights, job, *wanted: kernels.empty_gradients(x, weights, *wanted),
     _Undo,
 )
+_library.impl("second_derivative", _refuse, "CompositeExplicitAutograd")
+torch.library.register_fake("qdp::second_derivative", lambda _, like: torch.empty_like(like), lib=_library)

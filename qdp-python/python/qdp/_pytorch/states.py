@@ -94,11 +94,14 @@ def _pair_counts(pairs: Pairs, like: Tensor) -> Tensor:
     return like.new_tensor(counts + counts.T)
 
 
+def is_traced() -> bool:
+    tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return bool(torch.jit.is_tracing() or (tracer and tracer.get_proxy_mode() is not None))  # type: ignore[attr-defined]
+
+
 def refuse_tracing() -> None:
     """A data map runs in NumPy, so a tracer would record its first result as a constant."""
-    tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined]
-    if is_traced or (tracer and tracer.get_proxy_mode() is not None):
+    if is_traced():
         raise UnsupportedTypeError(
             "a data_map_func runs in NumPy and cannot be traced; leave it out, or encode outside the traced "
             "function"
