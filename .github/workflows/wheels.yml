@@ -30,7 +30,7 @@ jobs:
       - uses: ./.github/actions/tools
       - run: make release
       - run: make test-install ARGS='dist/*.whl'
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: dist-${{ matrix.runner }}
           path: dist

@@ -16,4 +16,4 @@ runs:
       run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       shell: bash
     - if: runner.os == 'Linux'
-      uses: mamba-org/setup-micromamba@v2
+      uses: mamba-org/setup-micromamba@v3
