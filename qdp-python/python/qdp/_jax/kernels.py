@@ -3,6 +3,7 @@ array."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -26,28 +27,30 @@ def result_dtype(x: Any, job: Job) -> np.dtype[Any]:
     return np.dtype((("float32", "complex64"), ("float64", "complex128"))[is_double(x)][job.is_complex])
 
 
-def _borrowed(context: Any, x: Any, *others: Any) -> tuple[native.Engine, list[native.Array | None]]:
-    """The core for the rows' device, the rows, and those of the other buffers that hold values."""
-    device, ordinal = x.__dlpack_device__()
-    stream = None if device == _HOST else context.stream or _LEGACY_STREAM
-    lent = [
-        native.Array.from_capsule(buffer.__dlpack__(max_version=DLPACK_VERSION), stream)
-        if buffer is x or 0 not in buffer.shape
-        else None
-        for buffer in (x, *others)
-    ]
-    return core_for(None if device == _HOST else ordinal, is_double(x)), lent
+def _call(run: Callable[..., None], shapes: list[Any], x: Any, *others: Any) -> Any:
+    """`run` is given the core and all arrays, with None for those that have no values. The empty operands are
+    kept from XLA, which crashes on them under `shard_map`."""
+    sizes = [each.size for each in (*others, *shapes)]
+
+    def callback(context: Any, outs: Any, x: Any, *filled: Any) -> None:
+        device, ordinal = x.__dlpack_device__()
+        stream = None if device == _HOST else context.stream or _LEGACY_STREAM
+        lent = (
+            native.Array.from_capsule(buffer.__dlpack__(max_version=DLPACK_VERSION), stream)
+            for buffer in (x, *filled, *(out for out in outs if 0 not in out.shape))
+        )
+        core = core_for(None if device == _HOST else ordinal, is_double(x))
+        run(core, next(lent), *(next(lent) if size else None for size in sizes))
+
+    return buffer_callback(callback, shapes)(x, *(each for each in others if each.size))
 
 
 def forward(x: Any, weights: Any, *, job: Job) -> Any:
-    def callback(context: Any, out: Any, x: Any, weights: Any) -> None:
-        core, arrays = _borrowed(context, x, out, weights)
-        core.forward((program, job.qubits, None), [*arrays, None], False, None)
+    def run(core: native.Engine, x: Any, weights: Any, out: Any) -> None:
+        core.forward((program, job.qubits, None), [x, out, weights, None], False, None)
 
     program = compiled_job(job)
-    return buffer_callback(callback, jax.ShapeDtypeStruct((x.shape[0], job.values), result_dtype(x, job)))(
-        x, weights
-    )
+    return _call(run, [jax.ShapeDtypeStruct((x.shape[0], job.values), result_dtype(x, job))], x, weights)[0]
 
 
 def gradient_shapes(x: Any, weights: Any, wanted: tuple[bool, bool]) -> list[tuple[tuple[int, ...], Any]]:
@@ -59,8 +62,7 @@ def gradient_shapes(x: Any, weights: Any, wanted: tuple[bool, bool]) -> list[tup
 
 
 def backward(x: Any, weights: Any, states: Any, gradient: Any, *, job: Job, wanted: tuple[bool, bool]) -> Any:
-    def callback(context: Any, outs: Any, x: Any, *others: Any) -> None:
-        core, arrays = _borrowed(context, x, *others, *outs)
+    def run(core: native.Engine, *arrays: Any) -> None:
         core.backward((program, job.qubits, None), [*arrays[:4], None], arrays[4:], None)
 
     program, shapes = (
@@ -68,7 +70,7 @@ def backward(x: Any, weights: Any, states: Any, gradient: Any, *, job: Job, want
         [jax.ShapeDtypeStruct(*each) for each in gradient_shapes(x, weights, wanted)],
     )
     # JAX's cotangents are the conjugates of PyTorch's gradients, which the core follows.
-    of_x, of_weights = buffer_callback(callback, shapes)(x, states, weights, gradient.conj())
+    of_x, of_weights = _call(run, shapes, x, states, weights, gradient.conj())
     return of_x.conj(), of_weights
 
 
