@@ -16,7 +16,7 @@ from torch import Tensor
 
 import qdp
 from qdp import readouts
-from qdp._circuit.table import BASES, CONTROLLED
+from qdp._circuit.operations import BASES, CONTROLLED
 from testing import oracle
 
 #: The largest 2-norm of a state's error, and a gradient's error relative to the largest.

@@ -15,7 +15,6 @@ import qdp
 import qdp.sklearn
 from qdp import encodings, readouts
 from qdp._circuit.gate_methods import GateMethods
-from qdp._extension import native
 from testing import oracle
 from testing.circuits import GATE_NAMES, inputs, random_spec
 from testing.conftest import ROOT
@@ -58,7 +57,7 @@ def test_lists_of_qubits():
     "use", [bool, float, int, lambda x: x > 0, lambda x: x == 0, lambda x: max(x, 1), lambda x: x % 2]
 )
 def test_a_symbol_has_no_value(use):
-    with pytest.raises(qdp.UnsupportedTypeError, match=r"features\[0\] has no value"):
+    with pytest.raises(qdp.UnsupportedTypeError, match=r"x\[0\] has no value"):
         use(qdp.Circuit(1, 1).features[0])
 
 
@@ -69,7 +68,7 @@ def test_a_symbol_has_no_value(use):
         (lambda c: c.h([0, -1]), "qubit -1"),
         (lambda c: c.h(1.0), "qubit 1.0"),
         (lambda c: c.h(True), "qubit True"),
-        (lambda c: c.rx(0, c.features[0]), "qubit features"),
+        (lambda c: c.rx(0, c.features[0]), "qubit x"),
         (lambda c: c.cx(1, 1), "cx is given the qubit 1 twice"),
         (lambda c: c.ry(1, 2, controls=[0, 2]), "qubit 2 twice"),
         (lambda c: c.cx([0, 1], [0, 1, 2]), "different lengths"),
@@ -81,7 +80,7 @@ def test_a_symbol_has_no_value(use):
         (lambda c: c.rx(c.features, 0), "one real number"),
         (lambda c: c.rx(torch.ones((), requires_grad=True), 0), "requires grad"),
         (lambda c: c.rx(qdp.Circuit(1, 1).features[0], 0), "another circuit"),
-        (lambda c: c.features[0] + qdp.Circuit(1, 0, 1).weights[0], r"weights\[0\] of another circuit"),
+        (lambda c: c.features[0] + qdp.Circuit(1, 0, 1).weights[0], r"w\[0\] of another circuit"),
         (lambda c: c.unitary([[1, 1], [0, 1]], [0]), "not unitary"),
         (lambda c: c.unitary(np.full((2, 2), np.nan), [0]), "not unitary"),
         (lambda c: c.unitary(np.eye(2), [0, 1]), r"shape \(4, 4\)"),
@@ -166,15 +165,15 @@ def test_circuits_compare_by_content_and_pickle(cpu):
     loaded = pickle.loads(stored)
     loaded.rx(0 * loaded.features[0], 0)
     assert oracle.error(cpu.encode(x, None, loaded).to_torch(), spec.states(x, weights)) < 1e-12
-    with pytest.raises(qdp.InvalidInputError, match="version 2"):
-        qdp.Circuit(1).__setstate__(circuit.__getstate__() | {"version": 2})
+    with pytest.raises(qdp.InvalidInputError, match="version 3"):
+        qdp.Circuit(1).__setstate__(circuit.__getstate__() | {"version": 3})
 
 
 def test_bind_compiles_nothing_and_keeps_its_own_values(cpu, monkeypatch):
     spec = random_spec(3, 9)
     (x, weights), circuit = inputs(spec, 2), spec.circuit()
     cpu.encode(x, None, circuit.bind(weights + 1))
-    monkeypatch.setattr(native, "Step", None)
+    monkeypatch.setattr("qdp._run.executable._compiled", None)
     bound, expected = circuit.bind(weights), spec.states(x, weights.copy())
     weights[:] = 0
     assert (bound.num_weights, len(bound.weights)) == (0, 0)
@@ -186,9 +185,9 @@ def test_a_circuit_is_freed_without_the_collector(engine):
     try:
         circuit = random_spec(3, 9, weights=0).circuit()
         engine.encode([1, 2, 3], None, circuit), engine.measure([1, 2, 3], None, circuit)
-        made = [weakref.ref(circuit._program), weakref.ref(circuit._program.gates)]
+        made = [*map(weakref.ref, [circuit._program, *circuit._program.cache.values()])]
         del circuit
-        assert [each() for each in made] == [None, None]
+        assert [each() for each in made] == [None] * 3
     finally:
         gc.enable()
 

@@ -159,8 +159,8 @@ def test_the_way_back_to_qiskit(cpu, order):
         assert np.allclose(
             (state.reverse_qargs() if order == "big" else state).data, spec.states(x, weights)[0], atol=1e-9
         )
-    with pytest.raises(qdp.InvalidInputError, match="start='angle'"):
-        qdp.Circuit(1, 1, start="angle").to_qiskit()
+    with pytest.raises(qdp.InvalidInputError, match="validate_norm=False"):
+        qdp.Circuit(1, 2, start=qdp.encodings.AmplitudeEmbedding(validate_norm=False)).to_qiskit()
 
 
 @pytest.mark.parametrize(

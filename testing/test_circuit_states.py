@@ -9,7 +9,7 @@ import torch
 
 import qdp
 from qdp import _methods, encodings, readouts
-from qdp._program.job import job_for
+from qdp._run.executable import executable_for
 from testing import oracle
 from testing.circuits import (
     GATE_NAMES,
@@ -205,7 +205,7 @@ def test_the_shapes_of_built_in_encodings_reach_their_kernels(any_engine, order)
         (False, [iqp, [Gate("global_phase", [], lambda *_: [0.1])]]),
     ]:
         spec = spelled(4, order, *layers)
-        assert (job_for(spec.circuit()._program, None, 4, None).tuned is not None) == is_tuned
+        assert executable_for(spec.circuit()._program, None, 4, None).core.has_gates != is_tuned
         assert_circuit(any_engine, spec, *inputs(spec, 3))
 
 

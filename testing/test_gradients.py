@@ -12,6 +12,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import qdp
 import qdp.torch
 from qdp import _methods, encodings
+from qdp._run.executable import executable_for
 from testing import oracle
 from testing.samples import METHODS, rows_for
 
@@ -49,7 +50,8 @@ def test_gradcheck(place, method):
 @pytest.mark.parametrize("method", [*CONTINUOUS, "basis", encodings.BasisEmbedding()], ids=str)
 def test_opcheck(place, method):
     x = place(rows_for(method, 3, 4, np.float32)).requires_grad_(not _methods.is_discrete(method))
-    results = torch.library.opcheck(torch.ops.qdp.encode, (x, 3, getattr(method, "_literal", method)))
+    text = executable_for(_methods.program_of(method), None, x.shape[1], 3).text
+    results = torch.library.opcheck(torch.ops.qdp.encode, (x, 3, text))
     assert set(results.values()) == {"SUCCESS"}
 
 

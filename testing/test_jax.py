@@ -165,3 +165,35 @@ def test_gradients_under_shard_map(run_python, checks):
     """
     options = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
     assert run_python(program, **options).split() == ["True"] * 12
+
+
+def test_an_exported_step_runs_in_another_process(backend, tmp_path, run_python):
+    pytest.importorskip("flatbuffers")
+    step = jax.jit(jax.grad(lambda weights, x: ours(x, weights).sum()))
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("qdp_run_v1")]
+    (tmp_path / "step").write_bytes(jax.export.export(step, disabled_checks=allowed)(WEIGHTS, X).serialize())
+    np.savez(tmp_path / "values", weights=WEIGHTS, x=X, expected=step(WEIGHTS, X))
+    program = f"""
+        import jax, numpy as np, qdp.jax
+        own, step = np.load("values.npz"), jax.export.deserialize(bytearray(open("step", "rb").read()))
+        with jax.default_device(jax.devices("{backend}")[0]), jax.enable_x64():
+            print(np.array_equal(step.call(own["weights"], own["x"]), own["expected"]))
+    """
+    assert run_python(program).split() == ["True"]
+
+
+def test_a_jitted_step_is_cached_on_disk(backend, run_python):
+    program = f"""
+        import jax, numpy as np, qdp.jax
+        jax.config.update("jax_compilation_cache_dir", "cache")
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.config.update("jax_default_device", jax.devices("{backend}")[0])
+        hits = []
+        jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("/cache_hits")))
+        circuit = qdp.Circuit(1, 1)
+        circuit.ry(FACTOR * circuit.features[0], 0)
+        value = jax.jit(lambda x: qdp.jax.measure(x, None, circuit))(np.ones((1, 1)))
+        print(any(hits), np.allclose(value, np.cos(FACTOR), atol=1e-6))
+    """
+    printed = [run_python(program.replace("FACTOR", factor)).split() for factor in "112"]
+    assert printed == [["False", "True"], ["True", "True"], ["False", "True"]]

@@ -15,10 +15,13 @@ BELOW = {
     "base": set(),
     "driver": {"base"},
     "memory": {"base", "driver"},
-    "program": {"base"},
+    "circuit": {"base"},
+    "program": {"base", "circuit"},
+    "passes": {"base", "circuit", "program"},
     "io": {"base", "driver", "memory"},
     "backend": {"base", "driver", "memory", "program"},
-    "engine": {"base", "driver", "memory", "program", "io", "backend"},
+    "engine": {"base", "driver", "memory", "circuit", "program", "io", "backend"},
+    "xla": {"base", "driver", "memory", "circuit", "program", "io", "backend", "engine"},
 }
 needs_source = pytest.mark.skipif(not CORE.is_dir(), reason="a bundle has no Rust source")
 

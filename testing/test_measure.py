@@ -25,7 +25,7 @@ def each_engine(request):
 @pytest.mark.parametrize("part", [1 << 23, 100])
 @pytest.mark.parametrize("is_each_own", [False, True])
 def test_every_source(each_engine, tmp_path, monkeypatch, part, is_each_own):
-    monkeypatch.setattr("qdp._measure._PART_VALUES", part)
+    monkeypatch.setattr("qdp._run.measure._PART_VALUES", part)
     table = pa.table({"label": np.arange(50), **{f"x{k}": X[:, k] for k in range(3)}})
     pq.write_table(table, tmp_path / "rows.parquet", row_group_size=7)
     np.savetxt(tmp_path / "rows.csv", X, delimiter=",")
@@ -170,7 +170,7 @@ def test_shots(backend, monkeypatch, readout):
     assert 5e-4 < (drawn - exact).std() < 0.011
     assert abs((drawn - exact).mean()) < 2e-3
     assert not np.array_equal(drawn, measured(1, shots=10_000, seed=2))
-    monkeypatch.setattr("qdp._measure._PART_VALUES", 50)
+    monkeypatch.setattr("qdp._run.measure._PART_VALUES", 50)
     assert np.array_equal(drawn, measured(3, shots=10_000, seed=1))
 
 
@@ -185,5 +185,5 @@ def test_many_read_outs_in_turn_are_compiled_once(cpu, monkeypatch):
     circuit = qdp.Circuit(2, 2, start="angle").cx(0, 1)
     readouts = [qdp.readouts.Expectations({"Z0": factor}) for factor in range(100)]
     first = [cpu.measure([1, 2], None, circuit, readout=each) for each in readouts]
-    monkeypatch.setattr("qdp._program.lowering._with_gates", None)
+    monkeypatch.setattr("qdp._run.executable._compiled", None)
     assert np.array_equal([cpu.measure([1, 2], None, circuit, readout=each) for each in readouts], first)

@@ -190,6 +190,9 @@ impl Files {
     }
 }
 
+#[pyclass(frozen, module = "qdp._native")]
+pub struct Opened(pub Mutex<Option<qdp_core::Opened>>);
+
 /// The columns, whether nulls are zeros, the labels' column, what else is left out, and whether any default will do.
 pub type Chosen = (Option<Vec<String>>, bool, Option<String>, Vec<String>, bool);
 
@@ -216,6 +219,8 @@ pub fn extract(data: &Bound<PyAny>) -> PyResult<Data> {
         Ok(Data::Lent(lent.get().0.clone()))
     } else if let Ok(table) = data.cast::<Table>() {
         table.get().0.lock().take().map(Data::Arrow).ok_or_else(|| unreadable("it has been read already"))
+    } else if let Ok(opened) = data.cast::<Opened>() {
+        opened.get().0.lock().take().map(Data::Opened).ok_or_else(|| unreadable("it has been read already"))
     } else {
         Ok(Data::Files(data.cast::<Files>()?.get().0.clone()))
     }

@@ -53,6 +53,11 @@ impl Dataset {
             .map(data::described)
     }
 
+    #[getter]
+    fn width(&self) -> usize {
+        self.0.width()
+    }
+
     fn describe(&self) -> Described {
         data::described(self.0.describe())
     }

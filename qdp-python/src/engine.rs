@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
+use qdp_core::sync::Mutex;
 use qdp_core::{
     Allocator, BackendKind, Backward, Data, Error, Features, Gram, MemoryStats, Precision, Request, Settings,
     Workers,
@@ -87,6 +88,30 @@ impl Engine {
         detached(py, || qdp_core::Engine::new(&settings)).map(Self)
     }
 
+    /// The one that frameworks' calls share.
+    #[staticmethod]
+    fn shared(py: Python, gpu: Option<u32>, double: bool) -> PyResult<Self> {
+        detached(py, || qdp_core::Engine::shared(gpu, precision(double))).map(Self)
+    }
+
+    #[staticmethod]
+    fn all_shared() -> Vec<Self> {
+        qdp_core::Engine::all_shared().into_iter().map(Self).collect()
+    }
+
+    /// Data that one of the next calls can take, and the width of its rows.
+    fn open(
+        &self,
+        data: &Bound<PyAny>,
+        chosen: Option<Chosen>,
+        batch: bool,
+    ) -> PyResult<(data::Opened, usize)> {
+        let (py, data, selection) = (data.py(), data::extract(data)?, data::selection(chosen));
+        let opened = detached(py, || self.0.open_ahead(data, &selection, batch, &interrupt))?;
+        let width = opened.width();
+        Ok((data::Opened(Mutex::new(Some(opened))), width))
+    }
+
     /// `form` is 0 for `encode`, 1 for `encode_batch` and 2 for `encode_batch_tc`.
     fn encode(
         &self,
@@ -132,7 +157,7 @@ impl Engine {
         on_gpu: bool,
         double: bool,
         program: &Program,
-        qubits: u32,
+        qubits: Option<u32>,
         width: usize,
         rows: usize,
     ) -> PyResult<u128> {

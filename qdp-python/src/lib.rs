@@ -32,6 +32,7 @@ fn shorten_purge_delay() {
 #[pymodule]
 mod _native {
     use pyo3::prelude::*;
+    use pyo3::types::PyBytes;
     use qdp_core::CudaStatus;
 
     #[pymodule_export]
@@ -39,12 +40,12 @@ mod _native {
         array::Array,
         callback::{after_fork, before_exit},
         capture::CaptureGuard,
-        data::{Files, Lent, Picked, Table},
+        data::{Files, Lent, Opened, Picked, Table},
         dataset::{Dataset, Feed},
         engine::{Engine, Threads},
         fork::{after_fork_in_parent, before_fork},
         pages::Pages,
-        program::{Program, Start, Step},
+        program::Program,
         state::State,
         stream::Stream,
     };
@@ -63,6 +64,35 @@ mod _native {
     #[pyfunction]
     fn cuda_build() -> Option<((u32, u32), String, Vec<u32>)> {
         qdp_core::CUDA_BUILD.map(|build| (build.toolkit, build.driver(), build.architectures.into()))
+    }
+
+    /// A unitary matrix, as the bytes of its complex doubles, in one-qubit gates. Each is the real and imaginary parts
+    /// of its entries, the bit that it acts on, and the values that all other bits must have.
+    #[pyfunction]
+    fn givens_rotations(entries: &[u8]) -> Vec<([f64; 8], usize, usize)> {
+        let rotations = qdp_core::givens_rotations(&bytemuck::pod_collect_to_vec(entries));
+        rotations.into_iter().map(|(matrix, bit, values)| (bytemuck::cast(matrix), bit, values)).collect()
+    }
+
+    /// The bytes of the cells; as int32, the ends of the cells, those of the records, and the lines up to each; whether
+    /// a quote is misplaced; and where a last record starts that ends inside quotes.
+    #[pyfunction]
+    fn csv_records<'py>(
+        py: Python<'py>,
+        text: &[u8],
+        delimiter: u8,
+    ) -> ([Bound<'py, PyBytes>; 4], bool, Option<usize>) {
+        let own = py.detach(|| qdp_core::csv_records(text, delimiter));
+        let [cells, records, lines] =
+            [&own.cell_ends, &own.record_ends, &own.lines].map(|ends| bytemuck::cast_slice(ends));
+        let parts = [&own.bytes, cells, records, lines].map(|part| PyBytes::new(py, part));
+        (parts, own.has_misplaced_quote, own.unfinished)
+    }
+
+    /// The address of the function that XLA calls.
+    #[pyfunction]
+    fn xla_handler(on_gpu: bool) -> usize {
+        (if on_gpu { qdp_core::xla::handler::<true> } else { qdp_core::xla::handler::<false> }) as usize
     }
 
     #[pyfunction]

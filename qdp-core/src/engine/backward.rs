@@ -17,7 +17,7 @@ impl Engine {
         let _stage = trace::stage("backward");
         let (input, weights) = (&arrays.input, request.weights.as_ref());
         let [rows @ 1..=usize::MAX, width] = input.shape()[..] else { return Err(Error::no_rows()) };
-        let program = &*request.method.fitted(width, request.qubits)?;
+        let program = &*request.program;
         if program.map.is_some() || matches!(program.family, Family::OneHot { .. }) {
             return Err(Error::invalid(format_args!(
                 "this {} encoding cannot be differentiated",

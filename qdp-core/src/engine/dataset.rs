@@ -163,7 +163,7 @@ pub struct Dataset {
 /// The same data twice. A table may be readable only once, so its chunks are kept and shared.
 fn twice(data: Data, interrupt: Interrupt) -> Result<[Data; 2]> {
     Ok(match data {
-        Data::Array(_) | Data::Picked { .. } | Data::Lent(_) => {
+        Data::Array(_) | Data::Picked { .. } | Data::Lent(_) | Data::Opened(_) => {
             return Err(Error::invalid(
                 "labels names a column, but this is a plain array; give an array of labels",
             ));
@@ -243,6 +243,10 @@ impl Dataset {
 
     pub fn describe(&self) -> Description {
         self.features.layout.describe(Vec::new())
+    }
+
+    pub fn width(&self) -> usize {
+        self.features.layout.width
     }
 
     pub fn access(&self) -> Access {

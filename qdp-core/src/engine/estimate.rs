@@ -7,21 +7,20 @@ use crate::base::error::Result;
 use crate::base::workers::pieces;
 use crate::memory::pool::block_bytes;
 use crate::memory::staging::chunk_rows;
+use crate::program::Program;
 use crate::program::family::Family;
-use crate::program::method::Method;
 use crate::program::plan::Plan;
 
 /// The peak of [`MemoryStats`](crate::MemoryStats) for `rows` dense float64 rows of `width` values, on the host.
 pub fn estimate_memory(
     backend: BackendKind,
-    method: &Method,
-    qubits: u32,
+    program: &Program,
+    qubits: Option<u32>,
     width: usize,
     rows: usize,
     precision: Precision,
 ) -> Result<u128> {
-    let program = &*method.fitted(width, Some(qubits))?;
-    let plan = Plan::new(program, Some(qubits), width, Dtype::F64, precision)?;
+    let plan = Plan::new(program, qubits, width, Dtype::F64, precision)?;
     // A CPU reads such rows in place unless they are mapped. A GPU fills one chunk while it reads another.
     let (chunks, dtype) = match backend {
         BackendKind::Cpu => (usize::from(program.map.is_some()), Dtype::F64),

@@ -15,7 +15,7 @@ use crate::io::input::{Input, load, read_into};
 use crate::io::selection::{Reading, Selection};
 use crate::memory::array::{Array, Device};
 use crate::memory::state::State;
-use crate::program::method::Method;
+use crate::program::Program;
 use crate::program::plan::Plan;
 
 /// Threads that take turns at the batches, so that one uploads while another waits for its kernels.
@@ -25,7 +25,7 @@ const ENCODERS: usize = 2;
 pub type Labelled = (State, Option<Values>);
 
 /// With the qubits, if they are stated.
-type Encoding = (Method, Option<u32>);
+type Encoding = (Arc<Program>, Option<u32>);
 
 type Windows = Box<dyn FnMut(Interrupt) -> Result<Option<Window>> + Send>;
 
@@ -56,9 +56,8 @@ fn copy(engine: &Engine, data: Data, encoding: Option<&Encoding>, interrupt: Int
             .into_source();
     let (given, width, all) = (source.layout().dtype, source.layout().width, 0..source.rows(usize::MAX)?);
     // Rows that do not fit the encoding are refused when their turn comes.
-    let plan = |(method, qubits): &Encoding| {
-        Plan::new(&*method.fitted(width, *qubits).ok()?, *qubits, width, given, engine.precision).ok()
-    };
+    let plan =
+        |(program, qubits): &Encoding| Plan::new(program, *qubits, width, given, engine.precision).ok();
     let on_gpu = encoding.filter(|_| engine.backend.device() != Device::Cpu);
     let mut dtype = on_gpu.and_then(plan).and_then(|plan| plan.narrowed(given)).unwrap_or(given);
     loop {
@@ -122,13 +121,13 @@ impl Feed {
         };
         let encoders = ENCODERS.min(engine.workers().threads);
         let (engine, encoding) =
-            (engine.clone(), request.map(|request| (request.method.clone(), request.qubits)));
+            (engine.clone(), request.map(|request| (request.program.clone(), request.qubits)));
         let kept = (engine.clone(), encoding.clone());
         let make = move |(window, batch): (Arc<Window>, _), interrupt: Interrupt| {
             let work = |input| match encoding.clone() {
-                Some((method, qubits)) => engine.encode_ahead(
+                Some((program, qubits)) => engine.encode_ahead(
                     input,
-                    &Request { qubits, interrupt, ..Request::new(method) },
+                    &Request { qubits, interrupt, ..Request::new(program) },
                     encoders,
                 ),
                 None => gather(&engine, input, interrupt),

@@ -10,12 +10,13 @@ use super::Engine;
 use super::request::{Request, Settings};
 use crate::backend::{Backward, Features, Gram};
 use crate::base::dtype::{Dtype, Precision};
+use crate::circuit::encoding::{Pairs, Pauli, Start};
 use crate::io::data::Data;
 use crate::memory::array::{Array, Device, row_major};
 use crate::memory::state::State;
 use crate::program::Program;
-use crate::program::definition::{Definition, PairTerms, Pauli, Phases, Start, Step};
-use crate::program::family::{Pairs, Terms};
+use crate::program::definition::{Definition, PairTerms, Phases, Step};
+use crate::program::family::Terms;
 use crate::program::gates::expressions::Expressions;
 use crate::program::gates::list::{GateList, Instruction, Kind, Matrix};
 

@@ -11,6 +11,7 @@ pub(crate) mod pages;
 mod pipeline;
 mod prefetch;
 pub(crate) mod request;
+mod shared;
 pub(crate) mod stream;
 
 use self::mapped::Mapped;
@@ -26,13 +27,12 @@ use crate::base::simd::vector_bits;
 use crate::base::trace;
 use crate::base::workers::{Cancel, Interrupt, Workers};
 use crate::io::data::Data;
-use crate::io::input::Input;
-use crate::io::selection::Reading;
+use crate::io::input::{Input, Opened};
+use crate::io::selection::{Reading, Selection};
 use crate::memory::array::{Array, Device};
 use crate::memory::pool::MemoryStats;
 use crate::memory::state::State;
 use crate::program::family::Family;
-use crate::program::method::Method;
 use crate::program::plan::Plan;
 
 #[cfg(test)]
@@ -77,10 +77,10 @@ impl Engine {
     /// As [`Self::encode_batch`], for the encodings that have Hadamard transforms, which run on tensor cores.
     pub fn encode_batch_tc(&self, data: Data, request: &Request) -> Result<State> {
         let _stage = trace::stage("encode");
-        if !matches!(&request.method, Method::Program(own) if matches!(own.family, Family::Layers(_))) {
+        if !matches!(request.program.family, Family::Layers(_)) {
             return Err(Error::invalid(format_args!(
                 "tensor cores are for iqp, IQPEmbedding and ZZFeatureMap; use encode_batch for {}",
-                request.method.name()
+                request.program.name
             )));
         }
         self.backend.check_tensor_cores()?;
@@ -128,13 +128,28 @@ impl Engine {
         self.workers.clone()
     }
 
+    /// Opens data ahead of a call, whose program depends on the width of its rows.
+    pub fn open_ahead(
+        &self,
+        data: Data,
+        selection: &Selection,
+        batch: bool,
+        interrupt: Interrupt,
+    ) -> Result<Opened> {
+        let mut input = self.open_with(data, Reading { selection, batch }, interrupt)?;
+        input.refuse_empty().map(|()| Opened(input))
+    }
+
     fn open(&self, data: Data, request: &Request, batch: bool) -> Result<Input> {
+        self.open_with(data, Reading { selection: &request.selection, batch }, request.interrupt)
+    }
+
+    fn open_with(&self, data: Data, reading: Reading, interrupt: Interrupt) -> Result<Input> {
         let _stage = trace::stage("open");
-        let reading = Reading { selection: &request.selection, batch };
         match data {
             // Only the metadata of files is read here, but a folder may have much of it.
             Data::Files(_) => {
-                self.workers.run(usize::MAX, request.interrupt, |cancel| Input::open(data, reading, cancel))
+                self.workers.run(usize::MAX, interrupt, |cancel| Input::open(data, reading, cancel))
             }
             _ => Input::open(data, reading, &Cancel::default()),
         }
@@ -148,11 +163,9 @@ impl Engine {
                 input.device()
             )));
         }
-        if input.rows(1)? == 0 {
-            return Err(input.locate(Error::no_rows()));
-        }
-        let program = request.method.fitted(input.width(), request.qubits)?;
-        let plan = Plan::new(&program, request.qubits, input.width(), input.dtype(), self.precision)
+        input.refuse_empty()?;
+        let program = &*request.program;
+        let plan = Plan::new(program, request.qubits, input.width(), input.dtype(), self.precision)
             .map_err(|error| input.locate(error))?;
         if let Some(map) = &program.map {
             input = Input::Source(Box::new(Mapped::new(input.into_source(), map.clone(), plan.width)));

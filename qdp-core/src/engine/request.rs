@@ -7,7 +7,7 @@ use crate::base::dtype::Precision;
 use crate::base::workers::{Interrupt, Workers};
 use crate::io::selection::Selection;
 use crate::memory::array::Array;
-use crate::program::method::Method;
+use crate::program::Program;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum BackendKind {
@@ -29,7 +29,7 @@ pub struct Settings {
 
 /// What to make of some data.
 pub struct Request<'a> {
-    pub method: Method,
+    pub program: Arc<Program>,
     /// By default, the fewest that fit the row width.
     pub qubits: Option<u32>,
     pub selection: Selection,
@@ -49,9 +49,9 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
-    pub fn new(method: impl Into<Method>) -> Self {
+    pub fn new(program: Arc<Program>) -> Self {
         Self {
-            method: method.into(),
+            program,
             never_waits: false,
             qubits: None,
             selection: Selection::default(),

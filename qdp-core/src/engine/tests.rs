@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use super::request::{Request, Settings};
+use crate::circuit::encoding::Start;
 use crate::io::data::Data;
 use crate::memory::array::Array;
 use crate::memory::dlpack::abi::{self, Legacy, Managed, Versioned};
@@ -11,7 +12,7 @@ use crate::memory::dlpack::export::export;
 use crate::memory::dlpack::import::import;
 use crate::memory::state::State;
 use crate::program::Program;
-use crate::program::definition::{Definition, Start};
+use crate::program::definition::Definition;
 
 fn encode(engine: &Engine, shape: &[usize]) -> State {
     let values = Array::from_vec(vec![1.0_f64; shape.iter().product()], shape).unwrap();

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::arrow::ArrowData;
+use super::input::Opened;
 use super::lent::Lent;
 use super::selection::Selection;
 use crate::base::dtype::Dtype;
@@ -21,6 +22,7 @@ pub enum Data {
     },
     Files(FileSet),
     Lent(Lent),
+    Opened(Opened),
 }
 
 /// What the caller says that files hold.

@@ -33,6 +33,15 @@ pub(crate) enum Input {
     Source(Box<dyn Source>),
 }
 
+/// The same, for a caller who needs the width before the call that reads the rows.
+pub struct Opened(pub(crate) Input);
+
+impl Opened {
+    pub fn width(&self) -> usize {
+        self.0.width()
+    }
+}
+
 impl Input {
     pub(super) fn array(array: Array, reading: Reading) -> Result<Self> {
         reading.selection.refuse_columns()?;
@@ -62,6 +71,7 @@ impl Input {
             Data::Arrow(data) => arrow::open(data, reading).map(Self::Source),
             Data::Picked { array, rows } => Self::picked(array, rows),
             Data::Files(set) => files::open(set, reading, cancel).map(Self::Source),
+            Data::Opened(opened) => Ok(opened.0),
             Data::Lent(lent) => lent.open(reading).map(Self::Source),
         }
     }
@@ -101,6 +111,10 @@ impl Input {
             Self::Array(array) => Ok(array.rows().min(limit)),
             Self::Source(source) => source.rows(limit),
         }
+    }
+
+    pub fn refuse_empty(&mut self) -> Result<()> {
+        if self.rows(1)? == 0 { Err(self.locate(Error::no_rows())) } else { Ok(()) }
     }
 
     pub fn is_forward_only(&self) -> bool {

@@ -2,6 +2,7 @@
 
 pub(crate) mod array;
 pub(crate) mod arrow;
+pub(crate) mod csv;
 pub(crate) mod data;
 mod extent;
 mod file;

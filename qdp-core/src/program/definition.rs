@@ -1,31 +1,11 @@
-//! An encoding as plain data: a start, and steps that act on it. It fits any number of qubits, and feature k
-//! belongs to qubit k.
+//! What the passes hand to the methods: a start, and either the steps of a built-in encoding or one list of gates.
 
 use std::sync::Arc;
-
-use num_complex::Complex64;
 
 use super::family::Terms;
 use super::gates::list::GateList;
 use crate::base::error::Result;
-
-#[derive(Clone, Copy, Debug)]
-pub enum Start {
-    /// |0…0⟩. With `may_be_short`, a row may lack the last features, which are then zero.
-    Zero { may_be_short: bool },
-    /// A basis state. The row is its index or, with `bits`, the bits of that, the most significant first.
-    OneHot { bits: bool },
-    /// The row itself, scaled to norm one. Without `pad` it must have every amplitude. With `tolerance` it
-    /// stays unscaled, and its norm must be that close to one.
-    Normalise { pad: Option<Complex64>, tolerance: Option<f64> },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pauli {
-    X,
-    Y,
-    Z,
-}
+use crate::circuit::encoding::{Pauli, Start};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {

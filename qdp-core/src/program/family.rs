@@ -5,6 +5,7 @@ use qdp_kernels::params::MAX_PAIRS;
 
 use super::gates::Gates;
 use crate::base::error::{Error, Result};
+pub(crate) use crate::circuit::encoding::Pairs;
 
 /// Why a row cannot be encoded. The discriminants are the kernels' `Fault`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,18 +130,6 @@ impl Layers {
         let size = (1_u64 << qubits) as f64;
         (if self.closing_transform { 1.0 / size } else { 1.0 / size.sqrt() }, 1.0 / size.sqrt())
     }
-}
-
-/// Which qubits interact.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Pairs {
-    All,
-    /// Each qubit and the next.
-    Chain,
-    /// A chain whose ends meet, if it has more than two qubits.
-    Ring,
-    /// A pair that is listed twice acts twice.
-    List(Vec<(u32, u32)>),
 }
 
 impl Pairs {

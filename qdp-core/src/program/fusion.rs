@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use num_complex::Complex64;
 
-use super::definition::{Definition, PairTerms, Pauli, Phases, Start, Step};
-use super::family::{Family, Layers, Normalise, Pairs, Product, Terms};
+use super::definition::{Definition, PairTerms, Phases, Step};
+use super::family::{Family, Layers, Normalise, Product, Terms};
 use super::gates::Gates;
 use super::gates::fusion::Fused;
 use super::gates::list::GateList;
 use super::gates::readout::Readout;
 use crate::base::error::{Error, Result};
+use crate::circuit::encoding::{Pairs, Pauli, Start};
 
 /// The matrices that [`Product::mix`] is set to.
 mod mix {

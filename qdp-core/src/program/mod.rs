@@ -4,18 +4,18 @@ pub(crate) mod definition;
 pub(crate) mod family;
 mod fusion;
 pub(crate) mod gates;
-pub(crate) mod method;
 pub(crate) mod plan;
 pub(crate) mod width;
 
 use std::sync::Arc;
 
-use self::definition::{DataMap, Definition, Start};
+use self::definition::{DataMap, Definition};
 use self::family::{Family, Layers, Terms};
 use self::gates::Gates;
 use self::gates::readout::Readout;
 use self::width::Width;
 use crate::base::error::{Error, Result};
+use crate::circuit::encoding::Start;
 
 /// A definition whose steps have been fused.
 #[derive(Clone)]
@@ -28,7 +28,7 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn new(definition: Definition) -> Result<Self> {
+    pub(crate) fn new(definition: Definition) -> Result<Self> {
         let family = fusion::fuse(&definition)?;
         let Definition { name, start, features, map, .. } = definition;
         let lists_pairs =
@@ -62,7 +62,7 @@ impl Program {
     }
 
     /// The same circuit, which gives this in place of its states.
-    pub fn with_readout(&self, readout: Readout) -> Result<Self> {
+    pub(crate) fn with_readout(&self, readout: Readout) -> Result<Self> {
         self.with_gates(|gates| {
             readout.check(gates.fused.qubits)?;
             Ok(Gates::new(gates.fused.clone(), readout).with_weights(gates.weights.clone()))
@@ -77,6 +77,11 @@ impl Program {
                 Err(Error::invalid(format_args!("the circuit has {count} weights, not {}", weights.len())))
             }
         })
+    }
+
+    /// Whether it runs gate by gate, and not on the kernels of a built-in encoding.
+    pub fn has_gates(&self) -> bool {
+        matches!(self.family, Family::Gates(_))
     }
 
     /// Whether the backward pass starts from the states, and not from the input alone.

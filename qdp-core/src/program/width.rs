@@ -1,6 +1,6 @@
 //! The row widths that fit a number of qubits.
 
-pub(crate) const MAX_QUBITS: u32 = 40;
+pub(crate) use crate::circuit::MAX_QUBITS;
 
 /// How many values a row of n qubits has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -16,9 +16,9 @@ from qdp._errors import (
     QdpError,
     UnsupportedTypeError,
 )
-from qdp._frameworks import empty_cache
 from qdp._inputs.images import Images
 from qdp._inputs.paths import CsvFile
+from qdp._run.engines import empty_cache
 from qdp._tensor import QuantumTensor
 
 if _typing.TYPE_CHECKING:

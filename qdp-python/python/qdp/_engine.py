@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from qdp import _backend, _measure, _methods
+from qdp import _backend, _methods
 from qdp._arguments import (
     MAX_QUBITS,
     NULL_HANDLING,
@@ -14,20 +14,21 @@ from qdp._arguments import (
     integer_in_range,
     qubit_count,
 )
-from qdp._driver import BATCH, SAMPLE, TENSOR_CORES, NativeDriver, Request, lower
 from qdp._errors import InvalidInputError, renumbering
 from qdp._extension import native
 from qdp._inputs import iterators
 from qdp._inputs.selection import EVERYTHING, Columns, Selection, column_names
 from qdp._inputs.sources import new_threads
+from qdp._run.driver import BATCH, SAMPLE, TENSOR_CORES, NativeDriver, Request, compiled
+from qdp._run.measure import Batches, measure
 from qdp.encodings import EncodingMethod
 
 if TYPE_CHECKING:
     from collections.abc import Generator
 
-    from qdp._program.readings import Readout
-    from qdp._pytorch.driver import TorchDriver
+    from qdp._circuit.measurements import Readout
     from qdp._tensor import QuantumTensor
+    from qdp._torch.driver import TorchDriver
 
 _MAX_THREADS = 1024
 
@@ -99,7 +100,7 @@ class QdpEngine:
         self._backend, self._threads = backend.value, threads
         self._driver: NativeDriver | TorchDriver
         if self._backend == "pytorch":
-            from qdp._pytorch import driver
+            from qdp._torch import driver
 
             self._driver = driver.TorchDriver(device_id, precision == "float64", threads)
         else:
@@ -254,10 +255,8 @@ class QdpEngine:
         """
         request = _request(num_qubits, encoding_method, columns, null_handling)
         if iterators.is_iterator(data):
-            data, request = _measure.Batches(self._numbered(data, request, None)), (*request[:2], EVERYTHING)
-        return _measure.measure(
-            self._driver, data, request, readout, weights, (shots, seed), bool(validate), progress
-        )
+            data, request = Batches(self._numbered(data, request, None)), (*request[:2], EVERYTHING)
+        return measure(self._driver, data, request, readout, weights, (shots, seed), bool(validate), progress)
 
     def encode_pages(
         self,
@@ -331,4 +330,5 @@ def estimate_memory(
     if taken == "pytorch":
         raise InvalidInputError('PyTorch plans its own memory; give backend="cuda" or "cpu"')
     width = _methods.widths(encoding_method, qubits)[1]
-    return native.Engine.estimate_memory(taken == "cuda", double, lower(encoding_method), qubits, width, rows)
+    program, stated = compiled(encoding_method, qubits, lambda: width)
+    return native.Engine.estimate_memory(taken == "cuda", double, program, stated, width, rows)

@@ -6,10 +6,11 @@ import weakref
 from typing import Any
 
 from qdp._circuit.circuit import Circuit
+from qdp._circuit.method import Method, registered
+from qdp._circuit.named import NAMED
+from qdp._circuit.program import Program
+from qdp._circuit.steps import OneHot
 from qdp._errors import InvalidInputError
-from qdp._program.method import Method, registered
-from qdp._program.named import NAMED
-from qdp._program.program import OneHot, Program
 from qdp.encodings import EncodingMethod, _Encoding, _from_literal
 
 NAMES = tuple(NAMED)

@@ -7,7 +7,6 @@ objects are immutable, hashable and picklable.
 from __future__ import annotations
 
 import ast
-import dataclasses
 import functools
 import math
 import numbers
@@ -18,20 +17,12 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, cast
 
 from qdp._arguments import check_version, choice, integer_in_range
+from qdp._circuit.entanglement import checked_entanglement, checked_groups, iqp_layer, zz_layer
+from qdp._circuit.method import Method
+from qdp._circuit.pauli_map import pauli_map
+from qdp._circuit.program import Program
+from qdp._circuit.steps import FEATURE_LIMIT, Hadamards, Normalise, OneHot, Phases, Rotations, Zero
 from qdp._errors import InvalidInputError, UnsupportedTypeError
-from qdp._program.entanglement import checked_entanglement, checked_groups, iqp_layer, zz_layer
-from qdp._program.method import Method
-from qdp._program.pauli_map import pauli_map
-from qdp._program.program import (
-    FEATURE_LIMIT,
-    Hadamards,
-    Normalise,
-    OneHot,
-    Phases,
-    Program,
-    Rotations,
-    Zero,
-)
 
 __all__ = [
     "AmplitudeEmbedding",
@@ -66,8 +57,6 @@ def _flag(name: str, value: object) -> bool:
 
 @dataclass(frozen=True)
 class _Encoding(Method):
-    #: The object as text, from which one without a data map can be made again.
-    _literal: ClassVar[str]
     #: The keywords that its stored forms hold by position.
     _STORED: ClassVar[tuple[str, ...]] = ()
 
@@ -84,7 +73,7 @@ class _Encoding(Method):
         literal = repr(
             (type(self).__name__, *map(self._as_literal, positional), *([keywords] if keywords else []))
         )
-        self.__dict__.update(_program=dataclasses.replace(self._define(), literal=literal), _literal=literal)
+        self.__dict__.update(_program=self._define())
         has_function = any(map(callable, [*positional, *keywords.values()]))
         self.__dict__["_stamp"] = self._register() if has_function else literal
 
@@ -344,4 +333,4 @@ class PauliFeatureMap(_Encoding):
         make = functools.partial(
             pauli_map, cast(Any, self.paulis), self.__dict__["_each"], self.alpha, self.data_map_func
         )
-        return Program("PauliFeatureMap", features=self.feature_dimension, make_gates=make)
+        return Program("PauliFeatureMap", features=self.feature_dimension, define=make)

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 
 from qdp import _methods, readouts
 from qdp._arguments import qubit_count
+from qdp._circuit.measurements import Readout
+from qdp._circuit.program import Program
 from qdp._errors import InvalidInputError, UnsupportedTypeError
 from qdp._jax import kernels, primitives
-from qdp._program.job import job_for
-from qdp._program.program import Program
-from qdp._program.readings import Readout
+from qdp._run.executable import executable_for
 from qdp.encodings import EncodingMethod
 
 __all__ = ["encode", "measure"]
@@ -39,10 +39,10 @@ def _call(
         x = x.reshape(-1, 1) if program.takes_indices else x.reshape(1, x.size)
     if not x.shape[0]:
         raise InvalidInputError("the data has no rows; give at least one")
-    job = job_for(program, readout, x.shape[1], qubit_count(qubits))
-    job.check_weights(None if weights is None else weights.shape, x.shape[0])
-    job.check_values(jnp.iscomplexobj(x), weights is not None and jnp.iscomplexobj(weights))
-    if job.has_data_map:
+    executable = executable_for(program, readout, x.shape[1], qubit_count(qubits))
+    executable.check_weights(None if weights is None else weights.shape, x.shape[0])
+    executable.check_values(jnp.iscomplexobj(x), weights is not None and jnp.iscomplexobj(weights))
+    if executable.has_data_map:
         raise UnsupportedTypeError(
             "a data_map_func runs in NumPy and cannot be traced; use PauliFeatureMap, or write it in a "
             "Circuit"
@@ -53,15 +53,15 @@ def _call(
         else jnp.float32
     )
     rows = x.astype(jnp.result_type(real, jnp.complex64) if jnp.iscomplexobj(x) else real)
-    if program.takes_indices and job.qubits > 24 and real == jnp.float32:  # It would round an index.
-        if job.weights:
+    if program.takes_indices and executable.qubits > 24 and real == jnp.float32:  # It would round an index.
+        if executable.weights:
             raise InvalidInputError(
                 "an index of more than 24 bits needs double precision; give float64 weights"
             )
-        rows = x
+        rows = x if x.dtype.itemsize >= 4 else rows
     weights = jnp.zeros(0, real) if weights is None else weights.astype(real)
-    return primitives.forward.bind(*primitives.varying_alike(rows, weights), job=job).reshape(
-        len(x), *job.shape
+    return primitives.forward.bind(*primitives.varying_alike(rows, weights), executable=executable).reshape(
+        len(x), *executable.shape
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import qdp._pennylane
-import qdp._pytorch  # noqa: F401 (they name a missing framework)
+import qdp._torch  # noqa: F401 (they name a missing framework)
 
 # isort: split
 import pennylane as qml

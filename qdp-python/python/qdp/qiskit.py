@@ -4,8 +4,13 @@ They take their namesakes' keywords, and also `precision` ("float64" or "float32
 "cpu", or "auto", which gives large jobs to a GPU.
 """
 
-from qdp._qiskit.kernels import FidelityKernel, TrainableFidelityKernel
-from qdp._qiskit.networks import EstimatorQNN, SamplerQNN
+from qdp._arguments import optional_module
+
+optional_module("qiskit", "qiskit")
+optional_module("qiskit_machine_learning", "qiskit", "qiskit-machine-learning")
+
+from qdp._qiskit.kernels import FidelityKernel, TrainableFidelityKernel  # noqa: E402
+from qdp._qiskit.networks import EstimatorQNN, SamplerQNN  # noqa: E402
 
 __all__ = ["EstimatorQNN", "FidelityKernel", "SamplerQNN", "TrainableFidelityKernel"]
 

@@ -13,9 +13,9 @@ from typing import Any, NoReturn
 
 from qdp._arguments import MAX_QUBITS, check_version, integer_in_range
 from qdp._circuit.gate_methods import listed
-from qdp._circuit.observables import Observable, check_width, checked_observable, is_instance, qiskit_width
+from qdp._circuit.measurements import Marginal, Measurement, Observable, Readout, Sums, word_text
+from qdp._circuit.observables import check_width, checked_observable, is_instance, qiskit_width
 from qdp._errors import InvalidInputError
-from qdp._program.readings import Marginal, Reading, Readout, Sums, word_text
 
 __all__ = ["BlochVectors", "DensityMatrix", "Expectations", "Probabilities"]
 
@@ -52,27 +52,13 @@ class _Value(Readout):
         return f"{type(self).__name__}({arguments if len(arguments) < 200 else arguments[:200] + '…'})"
 
 
-def _bit(bits: range, qubit: int) -> int:
-    if qubit >= len(bits):
-        raise InvalidInputError(
-            f"the read-out has the qubit {qubit}, but the qubits are 0 to {len(bits) - 1}"
-        )
-    return bits[qubit]
+def _check_qubits(read: Iterable[int], qubits: int) -> None:
+    if (last := max(read, default=0)) >= qubits:
+        raise InvalidInputError(f"the read-out has the qubit {last}, but the qubits are 0 to {qubits - 1}")
 
 
-def _sums(observables: Iterable[Observable], bits: range) -> Sums:
-    def mask(word: Iterable[tuple[int, str]], letters: str) -> int:
-        return sum(1 << _bit(bits, qubit) for qubit, letter in word if letter in letters)
-
-    return Sums(
-        tuple(
-            tuple((mask(word, "XY"), mask(word, "ZY"), value) for word, value in each) for each in observables
-        )
-    )
-
-
-def _of_each_qubit(letters: str, bits: range) -> Sums:
-    return _sums(([(((qubit, letter),), 1.0)] for qubit in range(len(bits)) for letter in letters), bits)  # type: ignore[misc]
+def _of_each_qubit(letters: str, qubits: int) -> Sums:
+    return Sums(tuple(((((qubit, letter),), 1.0),) for qubit in range(qubits) for letter in letters))
 
 
 class Expectations(_Value):
@@ -119,10 +105,13 @@ class Expectations(_Value):
         """Each as a dict of words and coefficients."""
         return self._arguments[0] and [dict(each) for each in self._arguments[0]]
 
-    def _reading(self, bits: range) -> Reading:
+    def _measurement(self, qubits: int) -> Measurement:
         for width in self._widths:
-            check_width(width, len(bits))
-        return _of_each_qubit("Z", bits) if self._observables is None else _sums(self._observables, bits)
+            check_width(width, qubits)
+        if self._observables is None:
+            return _of_each_qubit("Z", qubits)
+        _check_qubits((qubit for each in self._observables for word, _ in each for qubit, _ in word), qubits)
+        return Sums(self._observables)
 
     def _names(self, qubits: int) -> list[str]:
         if self._observables is None:
@@ -138,8 +127,8 @@ class BlochVectors(_Value):
     def __init__(self) -> None:
         self._set()
 
-    def _reading(self, bits: range) -> Reading:
-        return _of_each_qubit("XYZ", bits)
+    def _measurement(self, qubits: int) -> Measurement:
+        return _of_each_qubit("XYZ", qubits)
 
     def _shape(self, values: int) -> tuple[int, ...]:
         return values // 3, 3
@@ -159,10 +148,6 @@ def _checked_qubits(qubits: Any, most: int) -> tuple[int, ...]:
     return numbers
 
 
-def _marginal(qubits: Iterable[int], bits: range, is_matrix: bool) -> Marginal:
-    return Marginal(tuple(_bit(bits, qubit) for qubit in qubits)[:: bits.step], is_matrix)
-
-
 class Probabilities(_Value):
     """The distribution of these qubits' values, of shape `(rows, 2**len(qubits))`. By default, that of
     all."""
@@ -173,8 +158,9 @@ class Probabilities(_Value):
         qubits = None if qubits is None else _checked_qubits(qubits, MAX_QUBITS)
         self._set(qubits, qubits=qubits)
 
-    def _reading(self, bits: range) -> Reading:
-        return _marginal(self.qubits or range(len(bits)), bits, False)
+    def _measurement(self, qubits: int) -> Measurement:
+        _check_qubits(self.qubits or (), qubits)
+        return Marginal(self.qubits or tuple(range(qubits)), False)
 
     def _names(self, qubits: int) -> list[str]:
         count = len(self.qubits or range(qubits))
@@ -190,8 +176,9 @@ class DensityMatrix(_Value):
         qubits = _checked_qubits(qubits, _MAX_MATRIX_QUBITS)
         self._set(qubits, qubits=qubits)
 
-    def _reading(self, bits: range) -> Reading:
-        return _marginal(self.qubits, bits, True)
+    def _measurement(self, qubits: int) -> Measurement:
+        _check_qubits(self.qubits, qubits)
+        return Marginal(self.qubits, True)
 
     def _shape(self, values: int) -> tuple[int, ...]:
         return (1 << len(self.qubits),) * 2

@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from qdp import _methods, readouts
 from qdp._arguments import PRECISIONS, check_version, choice, integer_in_range, optional_module, qubit_count
 from qdp._circuit.circuit import Circuit
+from qdp._circuit.measurements import Readout
 from qdp._errors import InvalidInputError
 from qdp._gram.call import fidelity_kernel
 from qdp._gram.device import default_engine
-from qdp._program.job import job_for
-from qdp._program.readings import Readout
+from qdp._run.executable import executable_for
 from qdp.encodings import EncodingMethod, _Encoding
 
 optional_module("sklearn", "sklearn", "scikit-learn")
@@ -225,7 +225,7 @@ class QuantumFeatures(_Encoder):
         """Checks that the encoding and the read-out fit the rows. Nothing is learnt."""
         rows = self._fit(X, False)
         program, stated = _methods.program_of(self._method), qubit_count(self.num_qubits)
-        job_for(program, self._readout, rows.shape[1], stated).check_weights(None, len(rows))
+        executable_for(program, self._readout, rows.shape[1], stated).check_weights(None, len(rows))
         self.num_qubits_: int = program.fitted(rows.shape[1], stated).fit_qubits(rows.shape[1], stated)
         return self
 

@@ -4,7 +4,7 @@ import math
 import operator
 from typing import Any
 
-import qdp._pytorch  # noqa: F401 (it names a missing PyTorch)
+import qdp._torch  # noqa: F401 (it names a missing PyTorch)
 
 # isort: split
 import torch
@@ -13,10 +13,10 @@ from torch import Tensor
 from qdp import _methods, readouts
 from qdp._arguments import check_version, qubit_count
 from qdp._circuit.circuit import Circuit
+from qdp._circuit.measurements import Readout
 from qdp._errors import InvalidInputError, UnsupportedTypeError
-from qdp._program.job import job_for
-from qdp._program.readings import Readout
-from qdp._pytorch import calls
+from qdp._run.executable import executable_for
+from qdp._torch import calls
 from qdp.encodings import EncodingMethod
 
 __all__ = ["Encoder", "QuantumLayer", "encode", "measure"]
@@ -38,7 +38,7 @@ def _call(
             x, weights, qubits, method, readout, bool(validate)
         )
         return result
-    from qdp._pytorch import compiling
+    from qdp._torch import compiling
 
     stamp = method if isinstance(method, str) else method._stamp
     result = compiling.call(
@@ -138,7 +138,7 @@ class QuantumLayer(torch.nn.Module):
                 f"QuantumLayer takes a qdp.Circuit, not {circuit!r}; an encoding can be its start"
             )
         self.circuit, self.readout, self.validate = kept, readouts._checked(readout), validate
-        self._shape = job_for(kept._program, self.readout, kept.num_features, None).shape
+        self._shape = executable_for(kept._program, self.readout, kept.num_features, None).shape
         if weights is None:
             self.weight = torch.nn.Parameter(torch.empty(kept.num_weights))
             self.reset_parameters()

@@ -6,7 +6,7 @@ any device.
 
 from typing import Any, TypeAlias
 
-import qdp._pytorch  # noqa: F401 (it names a missing PyTorch)
+import qdp._torch  # noqa: F401 (it names a missing PyTorch)
 
 # isort: split
 import torch
@@ -15,7 +15,7 @@ from torch import Tensor
 from qdp import _methods
 from qdp._arguments import qubit_count
 from qdp._inputs import tensors
-from qdp._pytorch import calls, reference, rows, states
+from qdp._torch import calls, reference, rows, states
 from qdp.encodings import EncodingMethod
 
 __all__ = ["amplitude_encode", "angle_encode", "basis_encode", "encode", "iqp_encode", "phase_encode"]

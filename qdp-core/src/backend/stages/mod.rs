@@ -3,6 +3,8 @@
 
 mod order;
 mod span;
+#[cfg(test)]
+mod tests;
 pub(crate) mod tile;
 
 use std::collections::VecDeque;

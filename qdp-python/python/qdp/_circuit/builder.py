@@ -10,22 +10,59 @@ from typing import Any, Self
 
 import numpy as np
 
+from qdp._arguments import MAX_QUBITS, choice, integer_in_range
 from qdp._cached import cached_property
-from qdp._circuit.content import Content, empty_content
+from qdp._circuit.expressions import Graph
 from qdp._circuit.gate_methods import Angle, GateMethods
-from qdp._circuit.table import CONTROLLED, Operation, inverted
+from qdp._circuit.method import Method
+from qdp._circuit.named import NAMED
+from qdp._circuit.operations import MAX_GATES, Operation
+from qdp._circuit.program import Program
+from qdp._circuit.steps import Normalise
 from qdp._errors import InvalidInputError
-from qdp._program.expressions import Graph
-from qdp._program.gates import MAX_GATES
-from qdp._program.method import Method
-from qdp._program.program import Program
+from qdp.encodings import _Encoding
 
-#: The most features or weights that can be had as symbols.
-_MAX_LISTED = 1 << 24
+_NAME = "the circuit"
+#: The most features, and the most weights; and the most of them that can be had as symbols.
+_MAX_SYMBOLS, _MAX_LISTED = 1 << 28, 1 << 24
+
+
+def empty_program(qubits: Any, features: Any, weights: Any, start: Any, bit_order: Any) -> Program:
+    """Checks the arguments of a new circuit."""
+    qubits = integer_in_range("num_qubits", qubits, 1, MAX_QUBITS)
+    features = integer_in_range("num_features", features, 0, 1 << MAX_QUBITS)
+    weights = integer_in_range("num_weights", weights, 0, _MAX_SYMBOLS)
+    if not isinstance(start, str | _Encoding | None):
+        raise InvalidInputError(
+            f"start must be the name of an encoding or an object from qdp.encodings, not {start!r}"
+        )
+    program = Program(_NAME)
+    if start is not None:
+        program = choice("start", start, NAMED) if isinstance(start, str) else start._program
+        fitted = program.fitted(features, qubits)
+        fitted.fit_qubits(features, qubits)
+        program = dataclasses.replace(program, start=fitted.start)
+    if not isinstance(program.start, Normalise):
+        integer_in_range("num_features", features, 0, _MAX_SYMBOLS)
+    own = "big" if program.is_big_endian else "little"
+    order = own if bit_order is None else choice("bit_order", bit_order, {"little": "little", "big": "big"})
+    if order != own and start is not None and not isinstance(program.start, Normalise):
+        raise InvalidInputError(
+            f"the start {program.name} has the bit order {own!r}, but bit_order is {order!r}; leave "
+            "bit_order out"
+        )
+    return dataclasses.replace(
+        program,
+        name=_NAME,
+        is_big_endian=order == "big",
+        features=features,
+        qubits=qubits,
+        weight_count=weights,
+    )
 
 
 class Builder(GateMethods, Method):
-    """Copies share their content, and with it all that has been compiled, until one of them gets a further
+    """Copies share their program, and with it all that has been compiled, until one of them gets a further
     gate."""
 
     def __init__(
@@ -37,40 +74,45 @@ class Builder(GateMethods, Method):
         start: Any = None,
         bit_order: str | None = None,
     ) -> None:
-        self._take(empty_content(num_qubits, num_features, num_weights, start, bit_order), None)
+        program = empty_program(num_qubits, num_features, num_weights, start, bit_order)
+        self._take(program, start.lower() if isinstance(start, str) else start, None)
 
-    def _take(self, content: Content, values: np.ndarray[Any, Any] | None) -> Self:
-        """`values` are those of bound weights."""
-        self._known, self._is_current, self._values = content, True, values
+    def _take(self, program: Program, start: Any, values: np.ndarray[Any, Any] | None) -> Self:
+        """`start` is as the user gave it, and `values` are those of bound weights."""
+        self._known, self._is_current, self._start, self._values = program, True, start, values
         self._bound: Program | None = None
         self._stamp = self._serial = self._register()
         return self
 
+    @classmethod
+    def _of(cls, program: Program, start: Any, values: np.ndarray[Any, Any] | None) -> Self:
+        return cls.__new__(cls)._take(program, start, values)
+
     def _with_start(self, start: Any, qubits: Sequence[int]) -> Self:
         """The same gates after a start on these qubits, which has the lowest bits of an index at first."""
-        own = self._content
-        checked = empty_content(own.qubits, own.features, own.weights, start, own.bit_order)
-        held, swaps = list(range(own.qubits)), list[Operation]()
-        for wanted, qubit in enumerate(qubits, own.qubits - len(qubits) if own.bit_order == "big" else 0):
+        own, count = self._unbound, self.num_qubits
+        empty = empty_program(count, own.features, own.weight_count, start, self.bit_order)
+        held, swaps = list(range(count)), list[Operation]()
+        for wanted, qubit in enumerate(qubits, count - len(qubits) if own.is_big_endian else 0):
             if (place := held.index(wanted)) != qubit:
                 held[place], held[qubit] = held[qubit], held[place]
-                swaps.append(("swap", (place, qubit), (), (), None))
-        content = dataclasses.replace(own, start=checked.start, operations=(*swaps, *own.operations))
-        return type(self).__new__(type(self))._take(content, self._values)
+                swaps.append(Operation("swap", (place, qubit)))
+        program = dataclasses.replace(empty, entries=own.entries, operations=(*swaps, *own.operations))
+        return self._of(program, start, self._values)
 
     @cached_property
     def _draft(self) -> tuple[Graph, list[Operation]]:
         return Graph(self._known.entries), list(self._known.operations)
 
     @property
-    def _content(self) -> Content:
+    def _unbound(self) -> Program:
         if not self._is_current:
             self._known, self._bound, self._is_current = self._known.with_operations(*self._draft), None, True
         return self._known
 
     @property
     def _program(self) -> Program:
-        program = self._content.program
+        program = self._unbound
         if self._values is None:
             return program
         self._bound = self._bound or program.bind(self._values)
@@ -78,23 +120,23 @@ class Builder(GateMethods, Method):
 
     @property
     def num_qubits(self) -> int:
-        return self._known.qubits
+        return self._known.qubits or 0
 
     @property
     def num_features(self) -> int:
-        return self._known.features
+        return self._known.features or 0
 
     @property
     def num_weights(self) -> int:
-        return self._known.weights if self._values is None else 0
+        return self._known.weight_count if self._values is None else 0
 
     @property
     def start(self) -> Any:
-        return self._known.start
+        return self._start
 
     @property
     def bit_order(self) -> str:
-        return self._known.bit_order
+        return "big" if self._known.is_big_endian else "little"
 
     def _symbols(self, leaf: str, count: int) -> np.ndarray[Any, Any]:
         if count > _MAX_LISTED:
@@ -112,7 +154,7 @@ class Builder(GateMethods, Method):
         return self._symbols("weight", self.num_weights)
 
     def _checked_qubits(self, name: str, qubits: Sequence[Any]) -> tuple[int, ...]:
-        count = self._known.qubits
+        count = self.num_qubits
         for qubit in qubits:
             is_whole = type(qubit) is int or (not isinstance(qubit, bool) and hasattr(qubit, "__index__"))
             if not (is_whole and 0 <= qubit < count and qubit == int(qubit)):
@@ -124,23 +166,24 @@ class Builder(GateMethods, Method):
             raise InvalidInputError(f"{name} is given the qubit {max(numbers, key=numbers.count)} twice")
         return numbers
 
-    def _add(
+    def _operation(
         self,
         name: str,
         angles: Sequence[Angle],
-        groups: Sequence[Sequence[Any]],
-        controls: Sequence[Any] = (),
-        rest: Any = None,
-    ) -> Self:
-        (graph, operations), (base, leading) = self._draft, CONTROLLED.get(name, (name, 0))
-        if len(operations) + len(groups) > MAX_GATES:
+        qubits: Sequence[Any],
+        controls: Sequence[Any],
+        argument: Any = None,
+    ) -> Operation:
+        graph, count = self._draft[0], len(controls)
+        places = tuple([graph.place_of(angle, f"the angle of {name}") for angle in angles])
+        checked = self._checked_qubits(name, (*controls, *qubits))
+        return Operation(name, checked[count:], checked[:count], places, argument)
+
+    def _extend(self, added: Sequence[Operation]) -> Self:
+        operations = self._draft[1]
+        if len(operations) + len(added) > MAX_GATES:
             raise InvalidInputError(f"a circuit can have at most {MAX_GATES:,} gates")
-        places, count = (
-            tuple([graph.place_of(angle, f"the angle of {name}") for angle in angles]),
-            len(controls) + (leading or 0),
-        )
-        checked = [self._checked_qubits(name, (*controls, *group)) for group in groups]
-        operations += [(base, qubits[count:], qubits[:count], places, rest) for qubits in checked]
+        operations += added
         self._is_current, self._stamp = False, f"{self._serial} {len(operations)}"
         return self
 
@@ -150,7 +193,7 @@ class Builder(GateMethods, Method):
         graph, operations = self._draft
         first = len(operations)
         yield
-        operations[first:] = [inverted(each, graph) for each in reversed(operations[first:])]
+        operations[first:] = [each.inverted(graph) for each in reversed(operations[first:])]
 
     def __len__(self) -> int:
         """The number of gates."""

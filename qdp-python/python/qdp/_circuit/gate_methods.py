@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, TypeAlias
 
+from qdp._circuit.expressions import Symbol
+from qdp._circuit.measurements import parsed_word
+from qdp._circuit.operations import Operation
 from qdp._circuit.unitary import checked_unitary
 from qdp._errors import InvalidInputError
-from qdp._program.readings import parsed_word
 
 #: A number, or an expression of the circuit's symbols.
 Angle: TypeAlias = Any
@@ -19,29 +21,62 @@ def listed(qubits: Any) -> tuple[Any, ...]:
     return tuple(qubits) if isinstance(qubits, Iterable) and getattr(qubits, "ndim", None) != 0 else (qubits,)
 
 
+def _for_each(name: str, angle: Any, count: int) -> Sequence[Angle]:
+    if not (isinstance(angle, list | tuple | range) or getattr(angle, "ndim", 0) == 1):
+        return [angle] * count
+    if len(angle) != count:
+        raise InvalidInputError(
+            f"{name} is given {len(angle)} angles for {count} gate{'s' * (count != 1)}; give one real "
+            "number, or as many angles as there are qubits in the list"
+        )
+    return [*angle]
+
+
 class GateMethods:
-    """Each returns the circuit. As in Qiskit, lists in place of qubits give a gate for each of their
-    items."""
+    """Each returns the circuit. As in Qiskit, lists in place of qubits give a gate for each of their items.
+    An array in place of an angle has one for each of those gates."""
+
+    def _operation(
+        self,
+        name: str,
+        angles: Sequence[Angle],
+        qubits: Sequence[Any],
+        controls: Sequence[Any],
+        argument: Any = None,
+    ) -> Operation:
+        """Checks a gate of the table."""
+        raise NotImplementedError
+
+    def _extend(self, added: Sequence[Operation]) -> Self:
+        raise NotImplementedError
 
     def _add(
         self,
         name: str,
         angles: Sequence[Angle],
-        groups: Sequence[Sequence[Any]],
+        qubits: Sequence[Any],
         controls: Sequence[Any] = (),
-        rest: Any = None,
+        argument: Any = None,
     ) -> Self:
-        """Adds a gate of the table on each group of qubits, or after an error on none."""
-        raise NotImplementedError
+        return self._extend([self._operation(name, angles, qubits, controls, argument)])
 
     def _gate(self, name: str, angles: Sequence[Angle], qubits: Sequence[Any], controls: Any = ()) -> Self:
-        groups: list[Sequence[Any]] = [qubits]
-        if not all(type(qubit) is int for qubit in qubits):
-            lists = [listed(qubit) for qubit in qubits]
-            if len(lengths := {len(each) for each in lists} - {1}) > 1:
-                raise InvalidInputError(f"{name} is given lists of qubits of different lengths: {lists}")
-            groups = [[each[at % len(each)] for each in lists] for at in range(min(lengths, default=1))]
-        return self._add(name, angles, groups, controls if type(controls) is tuple else listed(controls))
+        """After an error, none of the gates has been added."""
+        controls = controls if type(controls) is tuple else listed(controls)
+        if {*map(type, qubits)} == {int} and {*map(type, angles)} <= {float, Symbol}:
+            return self._add(name, angles, qubits, controls)
+        lists = [listed(qubit) for qubit in qubits]
+        if len(lengths := {len(each) for each in lists} - {1}) > 1:
+            raise InvalidInputError(f"{name} is given lists of qubits of different lengths: {lists}")
+        count = min(lengths, default=1)
+        columns = [_for_each(name, angle, count) for angle in angles]
+        groups = [[each[at % len(each)] for each in lists] for at in range(count)]
+        return self._extend(
+            [
+                self._operation(name, [each[at] for each in columns], own, controls)
+                for at, own in enumerate(groups)
+            ]
+        )
 
     def h(self, qubit: Qubits, *, controls: Qubits = ()) -> Self:
         """The Hadamard gate."""
@@ -101,16 +136,7 @@ class GateMethods:
 
     def u(self, theta: Angle, phi: Angle, lam: Angle, qubit: Qubits, *, controls: Qubits = ()) -> Self:
         """`p(lam)`, then `ry(theta)`, then `p(phi)`."""
-        return self._gate(
-            "u",
-            (
-                theta,
-                phi,
-                lam,
-            ),
-            (qubit,),
-            controls,
-        )
+        return self._gate("u", (theta, phi, lam), (qubit,), controls)
 
     def cx(self, control_qubit: Qubits, target_qubit: Qubits) -> Self:
         """`x` with a control."""
@@ -150,7 +176,7 @@ class GateMethods:
 
     def mcx(self, control_qubits: Qubits, target_qubit: Qubits) -> Self:
         """`x` with a list of controls."""
-        return self._gate("x", (), (target_qubit,), control_qubits)
+        return self._gate("mcx", (), (*listed(control_qubits), target_qubit))
 
     def swap(self, qubit1: Qubits, qubit2: Qubits) -> Self:
         """Exchanges two qubits."""
@@ -179,14 +205,14 @@ class GateMethods:
     def pauli_rotation(self, angle: Angle, word: str) -> Self:
         """exp(−i angle P / 2), for a Pauli word P such as "X0 Z2"."""
         factors = dict(parsed_word(word))
-        return self._add("pauli_rotation", (angle,), [tuple(factors)], (), "".join(factors.values()))
+        return self._add("pauli_rotation", (angle,), tuple(factors), (), "".join(factors.values()))
 
     def unitary(self, matrix: Any, qubits: Qubits, *, controls: Qubits = ()) -> Self:
         """A constant matrix on up to 4 qubits. The first of them is the least or most significant bit of the
         matrix's indices, as the circuit's `bit_order` says."""
         qubits = listed(qubits)
-        return self._add("unitary", (), [qubits], listed(controls), checked_unitary(matrix, len(qubits)))
+        return self._add("unitary", (), qubits, listed(controls), checked_unitary(matrix, len(qubits)))
 
     def global_phase(self, angle: Angle) -> Self:
         """Multiplies the state by exp(i angle)."""
-        return self._add("global_phase", (angle,), [()])
+        return self._add("global_phase", (angle,), ())

@@ -5,18 +5,15 @@ from __future__ import annotations
 import numbers
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from qdp._arguments import real_number, refuse_trainable
+from qdp._circuit.measurements import Observable, Word, parsed_word, word_text
 from qdp._errors import InvalidInputError
-from qdp._program.readings import Word, parsed_word, word_text
 
 _MAX_MATRIX_QUBITS = 6
-
-#: Words with their coefficients, in the order of the words.
-Observable: TypeAlias = tuple[tuple[Word, float], ...]
 
 
 def is_instance(value: object, module: str, *names: str) -> bool:

@@ -6,8 +6,9 @@ import os
 import sys
 from typing import Any
 
-from qdp import _methods, _shots
+from qdp import _methods
 from qdp._arguments import PRECISIONS, choice, integer_in_range
+from qdp._circuit.program import Program
 from qdp._engine import QdpEngine, checked_selection
 from qdp._errors import DeviceError, InvalidInputError
 from qdp._gram import matrix, results
@@ -17,7 +18,7 @@ from qdp._inputs import sources
 from qdp._inputs.selection import Columns
 from qdp._inputs.tensors import is_dense, is_sparse, is_torch, on_host, refuse_freed
 from qdp._inputs.weights import host_weights
-from qdp._program.program import Program
+from qdp._run.shots import sample_matrix
 from qdp.encodings import EncodingMethod
 
 
@@ -141,13 +142,13 @@ def fidelity_kernel(
         if is_made_on_gpu:
             result = result.cpu().numpy() if place is None else result.to(place)
         if shots is not None:
-            _shots.sample_matrix(result, y is None, shots, seed)
+            sample_matrix(result, y is None, shots, seed)
         return result if out is None else out
 
     if not trained:
         return forward()
     from qdp._gram import gradient
-    from qdp._pytorch.calls import refuse_gradient
+    from qdp._torch.calls import refuse_gradient
 
     rows = [
         None if side is None else _as_tensor(data, side, place)

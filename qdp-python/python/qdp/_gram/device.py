@@ -10,14 +10,14 @@ import numpy as np
 
 from qdp import _backend
 from qdp._arguments import optional_module
-from qdp._driver import BATCH, NativeDriver
+from qdp._circuit.measurements import Readout
+from qdp._circuit.program import Program
 from qdp._engine import QdpEngine
 from qdp._extension import host_bytes
-from qdp._frameworks import shared
 from qdp._gram.features import Features
 from qdp._inputs.selection import EVERYTHING
-from qdp._program.program import Program
-from qdp._program.readings import Readout
+from qdp._run.driver import BATCH, NativeDriver
+from qdp._run.engines import shared
 
 #: What a default engine keeps between calls. Any device is taken to have room for as much.
 _SMALL_BYTES = 256 << 20

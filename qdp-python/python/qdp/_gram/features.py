@@ -14,11 +14,12 @@ from typing import Any, TypeAlias, assert_never
 
 import numpy as np
 
+from qdp._circuit.measurements import Readout
+from qdp._circuit.program import Program
+from qdp._circuit.steps import Normalise, OneHot, Zero
 from qdp._errors import InvalidInputError, UnsupportedTypeError, renumbering
 from qdp._inputs.tensors import is_torch, on_host
-from qdp._program.job import job_for
-from qdp._program.program import Normalise, OneHot, Program, Zero
-from qdp._program.readings import Readout
+from qdp._run.executable import executable_for
 from qdp.readouts import BlochVectors
 
 #: From rows, a program and a qubit count to the states, or to their read-out.
@@ -42,16 +43,19 @@ class Features:
 
     def __init__(self, program: Program, width: int, stated: int | None, are_rows_real: bool) -> None:
         program = program if program.has_gates else program.fitted(width, stated)
-        job = job_for(program, None, width, stated) if program.is_entangled else None
-        self._width, self._qubits = width, job.qubits if job else qubit_count(program, width, stated)
+        executable = executable_for(program, None, width, stated) if program.is_entangled else None
+        self._width, self._qubits = (
+            width,
+            executable.qubits if executable else qubit_count(program, width, stated),
+        )
         self._program, start = program, program.start
         self._make: Callable[[Simulate, Any], Any]
         # Two real amplitudes would be less than the GPU loads at once.
         self._is_real = are_rows_real and self._qubits > 1
         match start:
-            case _ if job:
-                self._is_real &= job.has_real_gates
-                self._make, self.are_points = self._whole, job.has_product_gates
+            case _ if executable:
+                self._is_real &= executable.is_real
+                self._make, self.are_points = self._whole, executable.is_product
                 count = 3 * self._qubits if self.are_points else 1 << self._qubits
             case Zero() | OneHot(bits=True):
                 if program.features is not None:  # That has been checked, and a qubit's row has one value.

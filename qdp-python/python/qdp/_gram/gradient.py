@@ -11,13 +11,14 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from qdp._circuit.measurements import Readout
+from qdp._circuit.program import Program
+from qdp._circuit.steps import Normalise
 from qdp._gram import products
 from qdp._gram.device import Device
 from qdp._gram.features import Features
 from qdp._gram.matrix import block_sizes, pieces
-from qdp._program.program import Normalise, Program
-from qdp._program.readings import Readout
-from qdp._pytorch import calls
+from qdp._torch import calls
 
 #: The entries of a tile, counted once for each qubit of a product state.
 _TILE_ENTRIES = 1 << 22

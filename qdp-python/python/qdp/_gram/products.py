@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-import qdp._pytorch  # noqa: F401 (it names a missing PyTorch)
+import qdp._torch  # noqa: F401 (it names a missing PyTorch)
 
 # isort: split
 import torch

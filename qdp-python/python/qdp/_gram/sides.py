@@ -9,6 +9,7 @@ import numpy as np
 
 from qdp import _methods
 from qdp._arguments import integer_in_range
+from qdp._circuit.program import Program
 from qdp._errors import InvalidInputError, renumbering
 from qdp._extension import native
 from qdp._gram.features import Features, qubit_count
@@ -17,7 +18,6 @@ from qdp._inputs.readers import Blocks, Rows
 from qdp._inputs.selection import Selection
 from qdp._inputs.sources import Source
 from qdp._inputs.tensors import is_dense, is_torch
-from qdp._program.program import Program
 from qdp.encodings import EncodingMethod
 
 _MAX_QUBITS = 1000

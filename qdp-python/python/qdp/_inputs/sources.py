@@ -46,6 +46,8 @@ class Source:
     is_stored = False
     #: Bytes of features and labels in a row.
     row_bytes = 0
+    #: Values in a row, where the core reads them.
+    width = 0
     #: The name of each feature, if they are a table's scalar columns.
     names: tuple[str, ...] = ()
     #: The data has one axis, so each row is one value.
@@ -81,6 +83,7 @@ class NativeSource(Source):
             borrow_data(data, selection, batch), selection.for_core(), batch, threads
         )
         self._rows, self.row_bytes, self.access, self.is_stored = self.dataset.sizes()
+        self.width = self.dataset.width
         names, is_flat, _ = self.dataset.describe()
         self.names, self.is_flat = (
             tuple(names),
@@ -131,7 +134,8 @@ class TensorSource(IndexedSource):
 
     def __init__(self, tensor: Any, threads: native.Threads) -> None:
         super().__init__(tensor if tensor.ndim else tensors.kept(tensor)[None])
-        self.row_bytes, self._threads = math.prod(self._data.shape[1:]) * tensor.itemsize, threads
+        self.width, self._threads = math.prod(self._data.shape[1:]), threads
+        self.row_bytes = self.width * tensor.itemsize
 
     def lend(self, rows: Rows) -> tuple[Any, None]:
         if tensors.is_lazy(self._data):

@@ -1,56 +1,59 @@
-"""The core's passes on XLA's own buffers and stream. Rows and results are 2-D, and weights are always an
-array."""
+"""The core's passes as calls of XLA's foreign function interface, on its own buffers and stream.
+
+Rows and results are 2-D, and weights are always an array.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 
+from qdp._capture import watch_pytorch
 from qdp._extension import native
-from qdp._frameworks import core_for
-from qdp._inputs.arrays import DLPACK_VERSION
-from qdp._program.job import Job
-from qdp._program.lowering import compiled_job
+from qdp._run.executable import Executable
 
-_HOST, _LEGACY_STREAM = 1, 1
+#: Exported functions hold this name, so a call that takes other arguments needs another one.
+TARGET = "qdp_run_v1"
+_ROWS, _WEIGHTS, _RESULT, _GRADIENT, _BY_ROWS, _BY_WEIGHTS = range(6)
+
+for _platform in ("cpu", "CUDA"):
+    jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(native.xla_handler(_platform == "CUDA")), _platform)
 
 
 def is_double(array: Any) -> bool:
     return array.dtype in (np.float64, np.complex128)
 
 
-def result_dtype(x: Any, job: Job) -> np.dtype[Any]:
-    return np.dtype((("float32", "complex64"), ("float64", "complex128"))[is_double(x)][job.is_complex])
+def result_dtype(x: Any, executable: Executable) -> np.dtype[Any]:
+    return np.dtype(
+        (("float32", "complex64"), ("float64", "complex128"))[is_double(x)][executable.is_complex]
+    )
 
 
-def _call(run: Callable[..., None], shapes: list[Any], x: Any, *others: Any) -> Any:
-    """`run` is given the core and all arrays, with None for those that have no values. The empty operands are
-    kept from XLA, which crashes on them under `shard_map`."""
-    sizes = [each.size for each in (*others, *shapes)]
+def _call(executable: Executable, operands: dict[int, Any], results: dict[int, Any]) -> list[Any]:
+    """The arrays are numbered as the core's handler expects. Those without values are kept from XLA, which
+    crashes on them under `shard_map`."""
+    watch_pytorch()
+    given, wanted = ({at: each for at, each in own.items() if each.size} for own in (operands, results))
+    present = sum(1 << at for at in given | wanted)
+    made = jax.ffi.ffi_call(TARGET, [*wanted.values()])(
+        *given.values(),
+        circuit=executable.text,
+        qubits=np.int64(executable.stated or 0),
+        present=np.int64(present),
+    )
+    filled = dict(zip(wanted, made, strict=True))
+    return [
+        filled[at] if at in filled else jax.numpy.zeros(each.shape, each.dtype)
+        for at, each in results.items()
+    ]
 
-    def callback(context: Any, outs: Any, x: Any, *filled: Any) -> None:
-        device, ordinal = x.__dlpack_device__()
-        stream = None if device == _HOST else context.stream or _LEGACY_STREAM
-        lent = (
-            native.Array.from_capsule(buffer.__dlpack__(max_version=DLPACK_VERSION), stream)
-            for buffer in (x, *filled, *(out for out in outs if 0 not in out.shape))
-        )
-        core = core_for(None if device == _HOST else ordinal, is_double(x))
-        run(core, next(lent), *(next(lent) if size else None for size in sizes))
 
-    return buffer_callback(callback, shapes)(x, *(each for each in others if each.size))
-
-
-def forward(x: Any, weights: Any, *, job: Job) -> Any:
-    def run(core: native.Engine, x: Any, weights: Any, out: Any) -> None:
-        core.forward((program, job.qubits, None), [x, out, weights, None], False, None)
-
-    program = compiled_job(job)
-    return _call(run, [jax.ShapeDtypeStruct((x.shape[0], job.values), result_dtype(x, job))], x, weights)[0]
+def forward(x: Any, weights: Any, *, executable: Executable) -> Any:
+    result = jax.ShapeDtypeStruct((x.shape[0], executable.values), result_dtype(x, executable))
+    return _call(executable, {_ROWS: x, _WEIGHTS: weights}, {_RESULT: result})[0]
 
 
 def gradient_shapes(x: Any, weights: Any, wanted: tuple[bool, bool]) -> list[tuple[tuple[int, ...], Any]]:
@@ -61,18 +64,15 @@ def gradient_shapes(x: Any, weights: Any, wanted: tuple[bool, bool]) -> list[tup
     ]
 
 
-def backward(x: Any, weights: Any, states: Any, gradient: Any, *, job: Job, wanted: tuple[bool, bool]) -> Any:
-    def run(core: native.Engine, *arrays: Any) -> None:
-        core.backward((program, job.qubits, None), [*arrays[:4], None], arrays[4:], None)
-
-    program, shapes = (
-        compiled_job(job),
-        [jax.ShapeDtypeStruct(*each) for each in gradient_shapes(x, weights, wanted)],
-    )
+def backward(
+    x: Any, weights: Any, states: Any, gradient: Any, *, executable: Executable, wanted: tuple[bool, bool]
+) -> Any:
+    by_x, by_weights = (jax.ShapeDtypeStruct(*each) for each in gradient_shapes(x, weights, wanted))
     # JAX's cotangents are the conjugates of PyTorch's gradients, which the core follows.
-    of_x, of_weights = _call(run, shapes, x, states, weights, gradient.conj())
+    operands = {_ROWS: x, _WEIGHTS: weights, _RESULT: states, _GRADIENT: gradient.conj()}
+    of_x, of_weights = _call(executable, operands, {_BY_ROWS: by_x, _BY_WEIGHTS: by_weights})
     return of_x.conj(), of_weights
 
 
-eager_forward = jax.jit(forward, static_argnames="job")
-eager_backward = jax.jit(backward, static_argnames=("job", "wanted"))
+eager_forward = jax.jit(forward, static_argnames="executable")
+eager_backward = jax.jit(backward, static_argnames=("executable", "wanted"))

@@ -17,7 +17,7 @@ from jax.interpreters import ad, batching, mlir
 
 from qdp._errors import InvalidInputError
 from qdp._jax import kernels
-from qdp._program.job import Job
+from qdp._run.executable import Executable
 
 forward, _linear, _backward = map(Primitive, ("qdp_forward", "qdp_linear", "qdp_backward"))
 _backward.multiple_results = True
@@ -40,11 +40,13 @@ def varying_alike(*arrays: Any) -> Any:
     ]
 
 
-def _result(x: Any, *_: Any, job: Job, **__: Any) -> Any:
-    return x.update(shape=(x.shape[0], job.values), dtype=kernels.result_dtype(x, job), weak_type=False)
+def _result(x: Any, *_: Any, executable: Executable, **__: Any) -> Any:
+    return x.update(
+        shape=(x.shape[0], executable.values), dtype=kernels.result_dtype(x, executable), weak_type=False
+    )
 
 
-def _gradients(x: Any, weights: Any, *_: Any, job: Job, wanted: tuple[bool, bool]) -> Any:
+def _gradients(x: Any, weights: Any, *_: Any, executable: Executable, wanted: tuple[bool, bool]) -> Any:
     shapes = kernels.gradient_shapes(x, weights, wanted)
     return [
         like.update(shape=shape, weak_type=False) if is_wanted else ShapedArray(shape, dtype)
@@ -52,26 +54,34 @@ def _gradients(x: Any, weights: Any, *_: Any, job: Job, wanted: tuple[bool, bool
     ]
 
 
-def _differentiated(inputs: Any, tangents: Any, *, job: Job) -> Any:
+def _differentiated(inputs: Any, tangents: Any, *, executable: Executable) -> Any:
     wanted = tuple(not isinstance(tangent, ad.Zero) and tangent.size > 0 for tangent in tangents)
-    if wanted[0] and job.is_discrete:
+    if wanted[0] and executable.is_discrete:
         raise InvalidInputError(
             "a basis state cannot be differentiated by its index; use jax.lax.stop_gradient on x"
         )
-    result = forward.bind(*inputs, job=job)
+    result = forward.bind(*inputs, executable=executable)
     if not any(wanted):
         return result, jnp.zeros_like(result)
     states, given = (
-        result if job.backward_needs_states else result[:, :0],
+        result if executable.backward_needs_states else result[:, :0],
         [each for each, own in zip(tangents, wanted, strict=True) if own],
     )
-    return result, _linear.bind(*inputs, states, *given, job=job, wanted=wanted)
+    return result, _linear.bind(*inputs, states, *given, executable=executable, wanted=wanted)
 
 
 def _transposed(
-    cotangent: Any, x: Any, weights: Any, states: Any, *_: Any, job: Job, wanted: tuple[bool, bool]
+    cotangent: Any,
+    x: Any,
+    weights: Any,
+    states: Any,
+    *_: Any,
+    executable: Executable,
+    wanted: tuple[bool, bool],
 ) -> Any:
-    both = _backward.bind(x, weights, states, ad.instantiate_zeros(cotangent), job=job, wanted=wanted)
+    both = _backward.bind(
+        x, weights, states, ad.instantiate_zeros(cotangent), executable=executable, wanted=wanted
+    )
     return [None, None, None, *(each for each, own in zip(both, wanted, strict=True) if own)]
 
 
@@ -90,19 +100,21 @@ def _as_rows(array: Any, axis: int | None, count: int, rows: int) -> Any:
     )
 
 
-def _mapped_forward(arrays: Any, axes: Any, *, job: Job) -> Any:
+def _mapped_forward(arrays: Any, axes: Any, *, executable: Executable) -> Any:
     (x, weights), sizes = arrays, _sizes(arrays, axes)
     if axes[1] is not None or weights.ndim == 2:
         weights = _as_rows(weights, axes[1], *sizes)
-    return forward.bind(_as_rows(x, axes[0], *sizes), weights, job=job).reshape(*sizes, job.values), 0
+    return forward.bind(_as_rows(x, axes[0], *sizes), weights, executable=executable).reshape(
+        *sizes, executable.values
+    ), 0
 
 
-def _mapped_backward(arrays: Any, axes: Any, *, job: Job, wanted: tuple[bool, bool]) -> Any:
+def _mapped_backward(arrays: Any, axes: Any, *, executable: Executable, wanted: tuple[bool, bool]) -> Any:
     sizes = _sizes(arrays, axes)
     flat = [_as_rows(array, axis, *sizes) for array, axis in zip(arrays, axes, strict=True)]
     both = [
         each.reshape(*sizes, -1) if own else each
-        for each, own in zip(_backward.bind(*flat, job=job, wanted=wanted), wanted, strict=True)
+        for each, own in zip(_backward.bind(*flat, executable=executable, wanted=wanted), wanted, strict=True)
     ]
     if wanted[1] and arrays[1].ndim - (axes[1] is not None) == 1:
         both[1] = both[1].sum(1)

@@ -125,7 +125,7 @@ def direct(
 
 def as_tensor(engine: QdpEngine, rows: Any) -> Any:
     """Flat rows in the engine's precision, on its device and in memory of their own."""
-    from qdp._pytorch.rows import as_tensor
+    from qdp._torch.rows import as_tensor
 
     torch, is_ours = sys.modules["torch"], isinstance(rows, QuantumTensor)
     tensor = rows.to_torch() if is_ours else as_tensor(rows, False, True).reshape(len(rows), -1)

@@ -19,7 +19,6 @@ from qdp._arguments import (
     optional_module,
     qubit_count,
 )
-from qdp._driver import NativeDriver
 from qdp._engine import QdpEngine
 from qdp._errors import InvalidInputError, OutOfMemoryError
 from qdp._extension import host_bytes
@@ -33,6 +32,7 @@ from qdp._loader.epochs import Epochs, Pass, Place, TrainerHook
 from qdp._loader.fingerprint import fingerprints
 from qdp._loader.order import Order, Window
 from qdp._loader.synthetic import synthetic
+from qdp._run.driver import NativeDriver
 from qdp.encodings import EncodingMethod
 
 if TYPE_CHECKING:
@@ -201,7 +201,7 @@ class QuantumDataLoader:
         if self._qubits or self._given:
             return self._qubits
         program = _methods.program_of(self._method)
-        return program.gates.qubits if program.gates else program.features or _SYNTHETIC_QUBITS
+        return program.qubits or program.features or _SYNTHETIC_QUBITS
 
     def _synthetic_rows(self) -> int:
         return (self._total or _SYNTHETIC_BATCHES) * self._size * self._world_size
@@ -323,6 +323,7 @@ class QuantumDataLoader:
             settings = (
                 None if self._yields_rows else self._method,
                 qubits,
+                source.width,
                 self._size,
                 self._prefetch,
                 source.is_stored,

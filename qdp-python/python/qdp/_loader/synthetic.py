@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, assert_never
 import numpy as np
 
 from qdp import _methods
-from qdp._program.program import Normalise, OneHot, Zero
+from qdp._circuit.steps import Normalise, OneHot, Zero
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -34,7 +34,7 @@ def synthetic(method: EncodingMethod, qubits: int, count: int, precision: str, s
             values = 1 - random.random(length, np.dtype(precision))
         case Normalise():
             values = (random.choice([-1, 1], length) / math.sqrt(width)).astype(precision)
-        case Zero() if program.gates is not None:  # Between 0 and 1, every function of a circuit is defined.
+        case Zero() if program.qubits is not None:  # Between 0 and 1, every function of a circuit is defined.
             values = 1 - random.random(length, np.dtype(precision))
         case Zero():
             values = (1 - random.random(length, np.dtype(precision))) * (2 * math.pi)

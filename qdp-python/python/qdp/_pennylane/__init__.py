@@ -1,5 +1,4 @@
-"""The PennyLane device, which translates tapes into circuits and read-outs. Each module here imports
-PennyLane."""
+"""The converter for PennyLane, and its device. Each module here imports PennyLane."""
 
 from qdp._arguments import optional_module
 

@@ -13,12 +13,12 @@ from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.transforms.core import CompilePipeline
 
 from qdp._arguments import PRECISIONS, check_version, choice, integer_in_range
-from qdp._numpy_passes import checked_backend
 from qdp._pennylane import derivatives
 from qdp._pennylane.exponentials import with_own_exponentials
 from qdp._pennylane.frameworks import FRAMEWORKS
 from qdp._pennylane.operations import is_accepted
 from qdp._pennylane.simulation import simulate, wire_order
+from qdp._run.arrays import checked_backend
 
 NAME = "qdp.qubit"
 _PICKLE_VERSION = 1

@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from qdp import _numpy_passes as passes
-from qdp._program.job import Job, job_for
-from qdp._program.program import Program
-from qdp._program.readings import Readout
+from qdp._circuit.measurements import Readout
+from qdp._circuit.program import Program
+from qdp._run import arrays as passes
+from qdp._run.executable import Executable, executable_for
 
 _COMPLEX = {"float32": "complex64", "float64": "complex128"}
 
@@ -42,7 +42,9 @@ class Framework:
         return row * self.cast(np.ones((count, 1)))
 
     def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
-        return passes.forward(job_for(program, readout, x.shape[1], None), x, weights, self.backend, False)
+        return passes.forward(
+            executable_for(program, readout, x.shape[1], None), x, weights, self.backend, False
+        )
 
 
 @functools.cache
@@ -50,18 +52,20 @@ def _autograd_primitive() -> Any:
     extend = importlib.import_module("autograd.extend")
 
     @extend.primitive  # type: ignore[untyped-decorator]
-    def forward(x: Any, weights: Any, job: Job, backend: str) -> Any:
-        return passes.forward(job, x, weights, backend, False)
+    def forward(x: Any, weights: Any, executable: Executable, backend: str) -> Any:
+        return passes.forward(executable, x, weights, backend, False)
 
     @extend.primitive  # type: ignore[untyped-decorator]
-    def backward(gradient: Any, wanted: Sequence[int], x: Any, weights: Any, job: Job, backend: str) -> Any:
+    def backward(
+        gradient: Any, wanted: Sequence[int], x: Any, weights: Any, executable: Executable, backend: str
+    ) -> Any:
         """Autograd's complex gradients are the conjugates of the core's."""
         real = x.real.dtype.name
         given = np.asarray(
-            np.conj(gradient) if job.is_complex else np.real(gradient),
-            _COMPLEX[real] if job.is_complex else real,
+            np.conj(gradient) if executable.is_complex else np.real(gradient),
+            _COMPLEX[real] if executable.is_complex else real,
         )
-        both = passes.backward(job, x, weights, given, backend, 0 in wanted, 1 in wanted)
+        both = passes.backward(executable, x, weights, given, backend, 0 in wanted, 1 in wanted)
         return [both[which].conj() for which in wanted]
 
     def refuse(*_: Any) -> NoReturn:
@@ -80,7 +84,9 @@ class _Autograd(Framework):
         self.xp = importlib.import_module("autograd.numpy")
 
     def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
-        result = _autograd_primitive()(x, weights, job_for(program, readout, x.shape[1], None), self.backend)
+        result = _autograd_primitive()(
+            x, weights, executable_for(program, readout, x.shape[1], None), self.backend
+        )
         return (
             importlib.import_module("pennylane.numpy").tensor(result)
             if type(result) is np.ndarray
@@ -110,7 +116,7 @@ class _Torch(Framework):
         return row.expand(count, -1)
 
     def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
-        from qdp._pytorch import calls
+        from qdp._torch import calls
 
         device = self._device
         if self.backend == "cpu" or not x.is_cuda:

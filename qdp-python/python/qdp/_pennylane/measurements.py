@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import pennylane as qml
 
+from qdp._circuit.measurements import Readout, Word, word_text
 from qdp._pennylane.operations import is_constant
-from qdp._program.readings import Readout, Word, word_text
 from qdp.readouts import Expectations, Probabilities
 
 #: The square of a longer sum has too many terms.

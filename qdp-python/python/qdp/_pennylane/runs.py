@@ -10,12 +10,12 @@ import numpy as np
 import pennylane as qml
 
 from qdp._circuit.circuit import Circuit
-from qdp._circuit.pennylane_gates import add_operation
+from qdp._circuit.measurements import Readout
+from qdp._circuit.program import Program
 from qdp._os import lock_across_forks
 from qdp._pennylane.frameworks import Framework
+from qdp._pennylane.gates import add_operation
 from qdp._pennylane.operations import Native, is_constant
-from qdp._program.program import Program
-from qdp._program.readings import Readout
 from qdp.encodings import AmplitudeEmbedding
 
 _AS_GIVEN = AmplitudeEmbedding(validate_norm=False)

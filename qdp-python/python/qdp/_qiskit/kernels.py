@@ -15,8 +15,8 @@ from qdp._circuit.circuit import Circuit
 from qdp._errors import InvalidInputError
 from qdp._gram.call import fidelity_kernel
 from qdp._gram.device import default_engine
-from qdp._numpy_passes import Array, gpu_for
 from qdp._qiskit.options import Options, is_exact_fidelity
+from qdp._run.arrays import Array, gpu_for
 
 
 class FidelityKernel(Options, kernels.FidelityQuantumKernel):  # type: ignore[misc]

@@ -11,16 +11,16 @@ from qiskit.primitives.containers.observables_array import ObservablesArray
 from qiskit.quantum_info import Pauli, SparsePauliOp
 from qiskit_machine_learning import neural_networks
 
-from qdp import _numpy_passes as passes
 from qdp._arguments import optional_module
 from qdp._circuit.circuit import Circuit
-from qdp._circuit.from_qiskit import converted, is_idle
+from qdp._circuit.measurements import Readout
 from qdp._circuit.observables import check_width
 from qdp._errors import InvalidInputError
-from qdp._numpy_passes import Array
-from qdp._program.job import Job, job_for
-from qdp._program.readings import Readout
+from qdp._qiskit.importing import converted, is_idle
 from qdp._qiskit.options import Options, is_exact_gradient, is_reference
+from qdp._run import arrays as passes
+from qdp._run.arrays import Array
+from qdp._run.executable import Executable, executable_for
 from qdp.readouts import Expectations, Probabilities
 
 #: A Jacobian has a backward pass for each row and output. So many values go into one call.
@@ -33,7 +33,7 @@ class _Compiled(NamedTuple):
     #: The namesake's circuit, and what else it was made from.
     source: Any
     key: Hashable
-    job: Job
+    executable: Executable
     #: The outcome that each value of a sampler's read-out stands for.
     outcomes: list[int]
 
@@ -52,7 +52,7 @@ class _Network(Options):
         for name in ("_converted", "_readout", "_bits", "_outputs"):
             vars(self).pop(name, None)
 
-    def _job(self, read: Iterable[int], readout: Callable[[dict[int, int]], Readout]) -> Job:
+    def _executable(self, read: Iterable[int], readout: Callable[[dict[int, int]], Readout]) -> Executable:
         """Qubits that are neither used nor read are left out, so `readout` is given the place of each."""
         source = self._circuit
         steps = [
@@ -66,7 +66,7 @@ class _Network(Options):
             Circuit, source, parameters[: self.num_inputs], parameters[self.num_inputs :], kept
         )
         places = {qubit: place for place, qubit in enumerate(kept)}
-        return job_for(circuit._program, readout(places), self.num_inputs, None)
+        return executable_for(circuit._program, readout(places), self.num_inputs, None)
 
     def _current(self) -> _Compiled:
         raise NotImplementedError
@@ -76,7 +76,7 @@ class _Network(Options):
 
     def _outputs(self, compiled: _Compiled, values: Callable[[], Array]) -> Array:
         """The flat output that each value of the read-out is added to, or −1."""
-        return np.arange(compiled.job.values)
+        return np.arange(compiled.executable.values)
 
     def _finished(self, values: Array) -> Any:
         return values
@@ -91,14 +91,18 @@ class _Network(Options):
             self._precision
         )
 
-    def _values(self, job: Job, x: Array, weights: Array | None) -> Array:
-        return passes.forward(job, x, weights, self._backend, True) if len(x) else np.empty((0, job.values))
+    def _values(self, executable: Executable, x: Array, weights: Array | None) -> Array:
+        return (
+            passes.forward(executable, x, weights, self._backend, True)
+            if len(x)
+            else np.empty((0, executable.values))
+        )
 
     def _forward(self, input_data: Array | None, weights: Array | None) -> Any:
         if not is_reference(self._primitive()):
             return super()._forward(input_data, weights)  # type: ignore[misc]
         compiled, (x, weights) = self._current(), self._prepared(input_data, weights)
-        values = self._values(compiled.job, x, weights)
+        values = self._values(compiled.executable, x, weights)
         outputs, count = self._outputs(compiled, lambda: values) + 1, math.prod(self.output_shape)
         sums = np.bincount(
             (outputs + np.arange(len(x))[:, None] * (count + 1)).ravel(), values.ravel(), len(x) * (count + 1)
@@ -110,27 +114,30 @@ class _Network(Options):
         if not is_exact_gradient(self.gradient):
             return super()._backward(input_data, weights)  # type: ignore[misc]
         compiled, (x, shared) = self._current(), self._prepared(input_data, weights)
-        job, wanted = compiled.job, (self.input_gradients and self.num_inputs > 0, shared is not None)
-        outputs = self._outputs(compiled, lambda: self._values(job, x, shared))
+        executable, wanted = (
+            compiled.executable,
+            (self.input_gradients and self.num_inputs > 0, shared is not None),
+        )
+        outputs = self._outputs(compiled, lambda: self._values(executable, x, shared))
         count, sizes = math.prod(self.output_shape), (self.num_inputs, self.num_weights)
         total = len(x) * count
         jacobians = [
             np.empty((total, size), x.dtype) if own else None for size, own in zip(sizes, wanted, strict=True)
         ]
-        step = max(_CALL_VALUES // (job.values + sum(sizes)), 1)
+        step = max(_CALL_VALUES // (executable.values + sum(sizes)), 1)
         for start in range(0, total * any(wanted), step):
             rows, chosen = np.divmod(np.arange(start, min(start + step, total)), count)
             each_own = None if shared is None else np.tile(shared, (len(rows), 1))
             gradient = (outputs == chosen[:, None]).astype(x.dtype)
             for jacobian, part in zip(
                 jacobians,
-                passes.backward(job, x[rows], each_own, gradient, self._backend, *wanted),
+                passes.backward(executable, x[rows], each_own, gradient, self._backend, *wanted),
                 strict=True,
             ):
                 if jacobian is not None:
                     jacobian[start : start + step] = part
         if any(each is not None and np.isnan(each).any() for each in jacobians):
-            self._values(job, x, shared)  # It names a bad row.
+            self._values(executable, x, shared)  # It names a bad row.
         return tuple(
             None if each is None else self._finished(each.reshape(len(x), *self.output_shape, each.shape[1]))
             for each in jacobians
@@ -199,8 +206,10 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):  # type: ignore[misc
             ]
             return Expectations([SparsePauliOp.from_sparse_list(each, width) for each in moved])
 
-        job = self._job([qubit for each in terms for _, qubits, _ in each for qubit in qubits], readout)
-        self._compiled = _Compiled(self._circuit, tuple(key), job, [])
+        executable = self._executable(
+            [qubit for each in terms for _, qubits, _ in each for qubit in qubits], readout
+        )
+        self._compiled = _Compiled(self._circuit, tuple(key), executable, [])
         return self._compiled
 
 
@@ -278,12 +287,14 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):  # type: ignore[misc]
             return known
         measured = _measured(self._circuit)
         qubits = sorted({*measured.values()})
-        job = self._job(qubits, lambda places: Probabilities([places[qubit] for qubit in qubits]))
+        executable = self._executable(
+            qubits, lambda places: Probabilities([places[qubit] for qubit in qubits])
+        )
         outcomes = [0]
         for qubit in qubits:
             bits = sum(1 << bit for bit in measured if measured[bit] == qubit)
             outcomes += [outcome | bits for outcome in outcomes]
-        self._compiled = _Compiled(self._circuit, None, job, outcomes)
+        self._compiled = _Compiled(self._circuit, None, executable, outcomes)
         return self._compiled
 
     def _outputs(self, compiled: _Compiled, values: Callable[[], Array]) -> Array:

@@ -8,7 +8,7 @@ from qiskit_machine_learning.primitives import QMLEstimator, QMLSampler
 from qiskit_machine_learning.state_fidelities import ComputeUncompute
 
 from qdp._arguments import PRECISIONS, check_version, choice
-from qdp._numpy_passes import checked_backend
+from qdp._run.arrays import checked_backend
 
 _PICKLE_VERSION = 2
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import csv
 import decimal
 import io
 import itertools
@@ -95,7 +94,7 @@ class Table:
                 f"{self._path}: it is not {self._options.text_encoding.upper()} text ({error}); name its "
                 'encoding, as in CsvFile(path, text_encoding="cp1252") or "utf-16"'
             ) from None
-        except (FileFormatError, csv.Error) as error:
+        except FileFormatError as error:
             raise FileFormatError(f"{self._path}: {error}") from None
         except OSError as error:
             if error.errno:
@@ -167,9 +166,10 @@ class Table:
     def _numbers(self, cells: pa.Array, truths: Any = False) -> tuple[Any, Any]:
         """The values, with NaN for nulls, and which cells are neither. `truths` marks where words may
         stand."""
-        cells = self._with_points(cells)
         with contextlib.suppress(pa.ArrowInvalid):
-            return cells.cast(pa.float64()).to_numpy(), np.zeros(len(cells), bool)
+            plain = cells if self._options.decimal == "." else self._with_points(cells)
+            return plain.cast(pa.float64()).to_numpy(), np.zeros(len(cells), bool)
+        cells = self._with_points(cells)
         bare = pc.ascii_trim(cells, "'")
         is_number = pc.match_substring_regex(bare, f"^{NUMBER.replace(',', '')}$", ignore_case=True)
         values = pc.if_else(is_number, bare, "nan").cast(pa.float64()).to_numpy().copy()

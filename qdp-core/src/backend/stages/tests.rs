@@ -1,0 +1,80 @@
+use std::sync::Arc;
+
+use super::*;
+use crate::program::gates::expressions::Expressions;
+use crate::program::gates::list::{GateList, Instruction, Kind};
+
+const GEOMETRY: Geometry = Geometry { tile_bits: 8, run_bits: 3, bank_bits: 3 };
+
+/// Layers of a rotation by a feature on each qubit, and a ring of CNOTs.
+fn layered(qubits: u16, layers: usize) -> Gates {
+    let gate = |kind: Kind, target: u16, controls| Instruction {
+        controls,
+        zeros: 0,
+        scale: 0.5,
+        argument: 0,
+        kind: kind as u16,
+        target,
+    };
+    let ring = (0..qubits).map(|k| gate(Kind::Not, (k + 1) % qubits, 1 << k));
+    let layer: Vec<_> = (0..qubits).map(|k| gate(Kind::RotateY, k, 0)).chain(ring).collect();
+    let expressions = Expressions { features: 1, ..Expressions::default() };
+    let list = GateList {
+        qubits: qubits.into(),
+        width: 1,
+        expressions,
+        instructions: layer.repeat(layers),
+        matrices: Vec::new(),
+    };
+    Gates::new(Arc::new(Fused::new(&list, None)), Readout::States)
+}
+
+fn scheduled(schedule: &Schedule) -> Vec<u32> {
+    let own = schedule.stages.iter().filter(|each| each.kind == stage::GATES);
+    own.flat_map(|each| &each.gates[..each.used_slots.into()]).copied().collect()
+}
+
+#[test]
+fn a_state_that_fits_a_tile_takes_one_pass() {
+    let schedule = Schedule::new(&layered(8, 5), GEOMETRY, Purpose::States);
+    assert_eq!((schedule.passes.len(), scheduled(&schedule).len()), (1, 8 * 4));
+}
+
+#[test]
+fn each_gate_is_scheduled_once_and_after_those_that_it_does_not_commute_with() {
+    for qubits in [4, 9, 14] {
+        let gates = layered(qubits, 4);
+        let (order, operations) =
+            (scheduled(&Schedule::new(&gates, GEOMETRY, Purpose::States)), &gates.fused.operations);
+        let place = |own: &Operation| order.iter().position(|&entry| entry == own.entry).unwrap();
+        assert_eq!(order.len(), operations.len());
+        for (at, later) in operations.iter().enumerate() {
+            let depends = |own: &&Operation| {
+                is_odd(own.qubit.mask & later.qubit.direction)
+                    || is_odd(later.qubit.mask & own.qubit.direction)
+            };
+            assert!(operations[..at].iter().filter(depends).all(|earlier| place(earlier) < place(later)));
+        }
+    }
+}
+
+#[test]
+fn a_pass_reaches_every_amplitude_once() {
+    let schedule = Schedule::new(&layered(11, 3), GEOMETRY, Purpose::States);
+    assert!(schedule.passes.len() > 1);
+    for pass in &schedule.passes {
+        let mut indices = vec![0];
+        for column in &pass.columns[..11] {
+            indices.extend(indices.clone().iter().map(|index| index ^ column));
+        }
+        indices.sort_unstable();
+        assert!(indices.into_iter().eq(0..1 << 11));
+    }
+}
+
+#[test]
+fn a_gradient_has_four_sums_for_each_gate_that_varies() {
+    let schedule = Schedule::new(&layered(10, 3), GEOMETRY, Purpose::Gradient);
+    assert_eq!(schedule.sum_count, 4 * 10 * 3);
+    assert!(schedule.passes.windows(2).all(|pair| pair[0].sums.end == pair[1].sums.start));
+}

@@ -1,0 +1,136 @@
+//! A circuit as its user wrote it: a built-in encoding, a list of operations, and a read-out. It knows no method of
+//! simulation and no device. Its text is the JSON of these types, which `docs/circuit-format.md` describes.
+
+pub(crate) mod encoding;
+pub(crate) mod expression;
+pub(crate) mod operation;
+
+use serde::{Deserialize, Serialize};
+
+use self::encoding::{Layer, Pauli, Start};
+use self::expression::Expression;
+use self::operation::Operation;
+use crate::base::error::{Error, Result};
+
+pub(crate) const MAX_QUBITS: u32 = 40;
+/// Of the text. Python reads the earlier one.
+const VERSION: u32 = 2;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BitOrder {
+    /// Qubit 0 is the least significant bit of a state's index.
+    #[default]
+    Little,
+    Big,
+}
+
+/// A product of Pauli matrices on some qubits, and its coefficient.
+pub type Term = (Vec<(u32, Pauli)>, f64);
+
+/// What is read from the states, in the place of the states themselves.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Measurement {
+    /// Of real sums of Pauli words.
+    Expectations(Vec<Vec<Term>>),
+    Probabilities(Vec<u32>),
+    DensityMatrix(Vec<u32>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Circuit {
+    pub version: u32,
+    /// What messages call it.
+    pub name: String,
+    pub bit_order: BitOrder,
+    /// Without a count it is a built-in encoding alone, which fits any number of qubits.
+    pub qubits: Option<u32>,
+    /// The values in a row. Only a built-in encoding alone may leave that open.
+    pub features: Option<usize>,
+    pub weights: u32,
+    /// With the layers, it is the built-in encoding that the operations follow.
+    pub start: Start,
+    pub layers: Vec<Layer>,
+    /// Each refers only to those before it.
+    pub expressions: Vec<Expression>,
+    pub operations: Vec<Operation>,
+    pub readout: Option<Measurement>,
+}
+
+impl Circuit {
+    /// A built-in encoding alone.
+    pub fn encoding(name: &str, start: Start, layers: Vec<Layer>) -> Self {
+        Self { version: VERSION, name: name.into(), start, layers, ..Self::default() }
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        let unreadable = |error| Error::invalid(format_args!("the circuit's text cannot be read: {error}"));
+        serde_json::from_str(text).map_err(unreadable)
+    }
+
+    pub fn text(&self) -> String {
+        serde_json::to_string(self).expect("it is plain data")
+    }
+
+    /// The qubit count and the row width of a circuit that has been checked, and has them.
+    pub(crate) fn size(&self) -> (u32, usize) {
+        (self.qubits.unwrap_or(0), self.features.unwrap_or(0))
+    }
+
+    /// The bit of a state's index for a qubit.
+    pub(crate) fn bit(&self, qubit: u32) -> u32 {
+        if self.bit_order == BitOrder::Big { self.size().0 - 1 - qubit } else { qubit }
+    }
+
+    /// The bits of these qubits, from the one that is least significant in an index of theirs.
+    pub(crate) fn bits(&self, qubits: &[u32]) -> Vec<u32> {
+        let mut bits: Vec<_> = qubits.iter().map(|&qubit| self.bit(qubit)).collect();
+        if self.bit_order == BitOrder::Big {
+            bits.reverse();
+        }
+        bits
+    }
+
+    fn are_qubits(&self, qubits: impl IntoIterator<Item = u32>) -> bool {
+        let add = |seen: u64, qubit: u32| {
+            (qubit < self.size().0 && seen >> qubit & 1 == 0).then(|| seen | 1 << qubit)
+        };
+        qubits.into_iter().try_fold(0, add).is_some()
+    }
+
+    /// The passes trust every number that passes.
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.version != VERSION {
+            return Err(Error::invalid(format_args!(
+                "this circuit is in version {} of its format, and this qdp reads version {VERSION}; update qdp",
+                self.version
+            )));
+        }
+        let (qubits, features) = self.size();
+        let has_size = (1..=MAX_QUBITS).contains(&qubits) && self.features.is_some();
+        let is_bare = self.qubits.is_none() && self.operations.is_empty() && self.readout.is_none();
+        let is_sound = |operation: &Operation| {
+            let Operation(_, own, controls, angles, _) = operation;
+            self.are_qubits(own.iter().chain(controls).copied())
+                && angles.iter().all(|&angle| (angle as usize) < self.expressions.len())
+                && operation.has_its_arguments()
+        };
+        let readout_fits = match &self.readout {
+            Some(Measurement::Expectations(sums)) => {
+                sums.iter().flatten().all(|(word, _)| self.are_qubits(word.iter().map(|factor| factor.0)))
+            }
+            Some(Measurement::Probabilities(read) | Measurement::DensityMatrix(read)) => {
+                self.are_qubits(read.iter().copied())
+            }
+            None => true,
+        };
+        let fits = (is_bare || has_size && self.start.fits(&self.layers, qubits, features))
+            && (0..).zip(&self.expressions).all(|(at, each)| each.is_sound(at, features, self.weights))
+            && self.operations.iter().all(is_sound);
+        match fits && readout_fits {
+            true => Ok(()),
+            false => Err(Error::invalid(format_args!("{} is malformed", self.name))),
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Each pass by itself. The Python tests compare whole circuits with other simulators.
+
+use std::f64::consts::PI;
+
+use num_complex::Complex64;
+
+use super::decompose::decompose;
+use super::expand::expand;
+use super::givens::rotations;
+use super::recognise::recognise;
+use super::restrict::restrict;
+use crate::circuit::encoding::{Layer, PairPhases, Pairs, Pauli, Phases, Start};
+use crate::circuit::expression::{Expression, Symbol};
+use crate::circuit::operation::{Gate, Operation};
+use crate::circuit::{BitOrder, Circuit, Measurement};
+use crate::program::gates::fusion::Fused;
+use crate::program::gates::list::Kind;
+
+/// Its expression k is its feature k.
+fn circuit(qubits: u32, gates: &[(Gate, &[u32], &[u32])]) -> Circuit {
+    Circuit {
+        qubits: Some(qubits),
+        features: Some(qubits as usize),
+        expressions: (0..qubits).map(|k| Expression(Symbol::Feature, k.into(), 0)).collect(),
+        operations: gates
+            .iter()
+            .map(|&(gate, qubits, angles)| Operation::new(gate, qubits, angles))
+            .collect(),
+        ..Circuit::encoding("the circuit", Start::default(), Vec::new())
+    }
+}
+
+fn zz(which: Pairs) -> Vec<Layer> {
+    let pairs = Some(PairPhases {
+        which,
+        weights: [0, 1, -2],
+        shift: Some(PI),
+        option: String::new(),
+        is_flipped: false,
+    });
+    vec![Layer::Hadamards, Layer::Phases(Phases { scale: 2.0, weights: [0, 1], pairs, qubits: None })]
+}
+
+fn names(circuit: &Circuit) -> Vec<(Gate, &[u32])> {
+    circuit.operations.iter().map(|each| (each.0, &each.1[..])).collect()
+}
+
+fn fused(qubits: u32, gates: &[(Gate, &[u32], &[u32])]) -> Fused {
+    Fused::new(&decompose(&circuit(qubits, gates)), None)
+}
+
+#[test]
+fn a_circuit_comes_back_from_its_text() {
+    let mut own =
+        Circuit { layers: zz(Pairs::List(vec![(1, 0)])), ..circuit(2, &[(Gate::Crx, &[0, 1], &[1])]) };
+    own.expressions.push(Expression(Symbol::Constant, 0.1 + 0.2, 0));
+    own.readout = Some(Measurement::Expectations(vec![vec![(vec![(1, Pauli::Y)], -0.5)]]));
+    assert_eq!(Circuit::parse(&own.text()).unwrap(), own);
+}
+
+#[test]
+fn a_malformed_circuit_is_refused() {
+    let good = circuit(2, &[(Gate::Crx, &[0, 1], &[1])]);
+    for bad in [
+        circuit(2, &[(Gate::Cx, &[0, 2], &[])]),
+        circuit(2, &[(Gate::Cx, &[1, 1], &[])]),
+        circuit(2, &[(Gate::Cx, &[1], &[])]),
+        circuit(2, &[(Gate::Rx, &[0], &[])]),
+        circuit(2, &[(Gate::Rx, &[0], &[2])]),
+        circuit(2, &[(Gate::Unitary, &[0], &[])]),
+        Circuit { features: Some(1), ..good.clone() },
+        Circuit { qubits: None, ..good.clone() },
+        Circuit { version: 3, ..good.clone() },
+        Circuit { readout: Some(Measurement::Probabilities(vec![0, 0])), ..good.clone() },
+        Circuit { expressions: vec![Expression(Symbol::Sin, 1.0, 1); 2], ..good.clone() },
+    ] {
+        assert!(bad.clone().compile(None).is_err(), "{bad:?}");
+    }
+    assert!(good.compile(None).is_ok());
+}
+
+#[test]
+fn an_encoding_is_expanded_before_the_operations() {
+    use Gate::*;
+    let expanded = expand(Circuit { layers: zz(Pairs::Chain), ..circuit(2, &[(Ry, &[0], &[1])]) }, false);
+    let expected: [(_, &[u32]); 8] =
+        [(H, &[0]), (H, &[1]), (P, &[0]), (P, &[1]), (Cx, &[0, 1]), (P, &[1]), (Cx, &[0, 1]), (Ry, &[0])];
+    assert_eq!(names(&expanded), expected);
+    assert_eq!(
+        expanded.expressions[expanded.operations[7].3[0] as usize],
+        Expression(Symbol::Feature, 1.0, 0)
+    );
+    assert_eq!(expand(expanded.clone(), false), expanded);
+}
+
+#[test]
+fn a_data_map_widens_the_rows_by_an_angle_for_each_qubit_and_pair() {
+    let expanded = expand(Circuit { layers: zz(Pairs::Chain), ..circuit(3, &[]) }, true);
+    assert_eq!(expanded.features, Some(3 + 3 + 3));
+}
+
+#[test]
+fn only_a_product_state_is_restricted() {
+    let readout = Some(Measurement::Probabilities(vec![2]));
+    let product = Circuit { readout, ..circuit(3, &[(Gate::H, &[0], &[]), (Gate::Ry, &[2], &[2])]) };
+    let narrow = restrict(product.clone());
+    assert_eq!((narrow.qubits, names(&narrow)), (Some(1), vec![(Gate::Ry, &[0][..])]));
+    let mut entangled = product;
+    entangled.operations.push(Operation::new(Gate::Cx, &[0, 2], &[]));
+    assert_eq!(restrict(entangled.clone()), entangled);
+}
+
+#[test]
+fn gates_are_decomposed_on_the_bits_of_an_index() {
+    let own = circuit(3, &[(Gate::Crx, &[0, 1], &[2])]);
+    for (bit_order, controls) in [(BitOrder::Little, 0b001), (BitOrder::Big, 0b100)] {
+        let gates = decompose(&Circuit { bit_order, ..own.clone() });
+        let [only] = gates.instructions[..] else { panic!("{gates:?}") };
+        assert_eq!((only.kind(), only.target, only.controls, only.scale), (Kind::RotateX, 1, controls, 0.5));
+    }
+}
+
+#[test]
+fn expressions_that_no_gate_reads_are_dropped() {
+    let mut own = circuit(3, &[(Gate::Rx, &[0], &[1])]);
+    own.expressions.push(Expression(Symbol::Log, 2.0, 2));
+    let kept = decompose(&own).expressions;
+    assert_eq!((kept.features, kept.nodes.len(), kept.constants.len()), (2, 0, 0));
+}
+
+#[test]
+fn an_expanded_encoding_is_recognised_unless_a_gate_differs() {
+    for which in [Pairs::All, Pairs::Chain, Pairs::Ring] {
+        let mut expanded = expand(Circuit { layers: zz(which), ..circuit(4, &[]) }, false);
+        assert_eq!(recognise("it", &decompose(&expanded)).map(|found| found.layers.len()), Some(2));
+        expanded.operations.push(Operation::new(Gate::T, &[0], &[]));
+        assert_eq!(recognise("it", &decompose(&expanded)), None);
+    }
+}
+
+#[test]
+fn givens_rotations_multiply_to_their_matrix() {
+    let size = 8;
+    let fourier = |at: usize| Complex64::cis(PI / 4.0 * (at / size * (at % size)) as f64) / 8_f64.sqrt();
+    let matrix: Vec<_> = (0..size * size).map(fourier).collect();
+    for column in 0..size {
+        let mut state = vec![Complex64::ZERO; size];
+        state[column] = Complex64::ONE;
+        for ([a, b, c, d], bit, values) in rotations(&matrix) {
+            let (zero, one) = (values & !(1 << bit), values | 1 << bit);
+            (state[zero], state[one]) = (a * state[zero] + b * state[one], c * state[zero] + d * state[one]);
+        }
+        assert!((0..size).all(|row| (state[row] - matrix[row * size + column]).norm() < 1e-14));
+    }
+}
+
+#[test]
+fn leading_gates_are_fused_into_a_product_start() {
+    let own = fused(2, &[(Gate::Rx, &[0], &[0]), (Gate::H, &[0], &[]), (Gate::Rz, &[1], &[1])]);
+    assert!(own.is_product() && own.operations.is_empty());
+    assert_eq!(own.factors(own.start[0].entry).len(), 2);
+}
+
+#[test]
+fn cnots_vanish_and_neighbours_on_a_qubit_merge() {
+    use Gate::*;
+    let own = fused(
+        2,
+        &[(H, &[0], &[]), (Cx, &[0, 1], &[]), (Rx, &[1], &[0]), (Ry, &[1], &[1]), (Cx, &[1, 0], &[])],
+    );
+    let [only] = &own.operations[..] else { panic!("{:?}", own.operations) };
+    assert!(!own.is_product() && !only.is_term() && only.controls.is_empty());
+    assert_eq!(own.factors(only.entry).len(), 2);
+}
+
+#[test]
+fn diagonal_gates_on_a_pair_become_one_term() {
+    let own = fused(2, &[(Gate::Rzz, &[0, 1], &[0]), (Gate::Rzz, &[1, 0], &[1])]);
+    let [only] = &own.operations[..] else { panic!("{:?}", own.operations) };
+    assert_eq!((only.is_term(), only.qubit.mask, own.factors(only.entry).len()), (true, 0b11, 2));
+}

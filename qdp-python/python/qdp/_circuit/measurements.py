@@ -1,0 +1,63 @@
+"""What is read from a state."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from qdp._errors import InvalidInputError
+
+#: Qubits in rising order, each with "X", "Y" or "Z".
+Word: TypeAlias = tuple[tuple[int, str], ...]
+#: A real sum of words, with their coefficients.
+Observable: TypeAlias = tuple[tuple[Word, float], ...]
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The expectation values of these."""
+
+    observables: tuple[Observable, ...]
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """The density matrix of some qubits, or only its diagonal."""
+
+    qubits: tuple[int, ...]
+    is_matrix: bool
+
+
+Measurement: TypeAlias = Sums | Marginal
+
+
+class Readout:
+    """The base of the classes of `qdp.readouts`."""
+
+    #: The object as text, from which it can be made again.
+    _literal: str
+
+    def _measurement(self, qubits: int) -> Measurement:
+        raise NotImplementedError
+
+    def _shape(self, values: int) -> tuple[int, ...]:
+        """Of a row's result, if its measurement has so many values."""
+        return (values,)
+
+    def _names(self, qubits: int) -> list[str]:
+        """Of a row's real numbers, in their order."""
+        raise NotImplementedError
+
+
+def parsed_word(text: object) -> Word:
+    if not isinstance(text, str) or not re.fullmatch(r"(\s*[IXYZ][0-9]{1,9})*\s*|\s*I\s*", text.upper()):
+        raise InvalidInputError(f'{text!r} is no Pauli word; write each letter with its qubit, as in "Z0 X2"')
+    factors = sorted((int(qubit), letter) for letter, qubit in re.findall(r"([IXYZ])([0-9]+)", text.upper()))
+    if len(dict(factors)) < len(factors):
+        raise InvalidInputError(f"the Pauli word {text!r} has a qubit twice")
+    return tuple(factor for factor in factors if factor[1] != "I")
+
+
+def word_text(word: Word) -> str:
+    return " ".join(f"{letter}{qubit}" for qubit, letter in word) or "I"

@@ -1,0 +1,33 @@
+"""What the objects that can be an `encoding_method` have in common."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from typing import TYPE_CHECKING
+
+from qdp._circuit.program import Program
+
+_serials = itertools.count()
+_registered: weakref.WeakValueDictionary[str, Method] = weakref.WeakValueDictionary()
+
+
+class Method:
+    #: A short text that changes whenever the program does. A compiler's graph holds it in place of the
+    #: object.
+    _stamp: str
+
+    if TYPE_CHECKING:
+
+        @property
+        def _program(self) -> Program: ...
+
+    def _register(self) -> str:
+        """A text by which `registered` finds this object while it lives."""
+        _registered[serial := f"#{next(_serials)}"] = self
+        return serial
+
+
+def registered(stamp: str) -> Method | None:
+    """Whatever follows a space in the stamp is left out."""
+    return _registered.get(stamp.partition(" ")[0])

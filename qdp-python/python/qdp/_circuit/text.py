@@ -1,0 +1,132 @@
+"""A program and its measurement as text: the form that the core compiles, and that pickles and exported
+graphs hold. `docs/circuit-format.md` describes it."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from typing import Any, assert_never
+
+import numpy as np
+
+from qdp._arguments import check_version
+from qdp._circuit import version_1
+from qdp._circuit.measurements import Marginal, Measurement, Sums
+from qdp._circuit.operations import Operation
+from qdp._circuit.program import Program
+from qdp._circuit.steps import Hadamards, Normalise, OneHot, Pairs, Phases, Rotations, Start, Step, Zero
+
+VERSION = 2
+#: JSON has no infinity.
+_ANY_NORM = sys.float_info.max
+
+
+def _start_fields(start: Start) -> dict[str, Any]:
+    match start:
+        case Zero():
+            return {"zero": vars(start)}
+        case OneHot():
+            return {"one_hot": vars(start)}
+        case Normalise(pad, tolerance):
+            pair = None if pad is None else (pad.real, pad.imag)
+            return {"normalise": {"pad": pair, "tolerance": tolerance and min(tolerance, _ANY_NORM)}}
+    assert_never(start)
+
+
+def _start(fields: dict[str, Any]) -> Start:
+    [(kind, own)] = fields.items()
+    if kind != "normalise":
+        return Zero(**own) if kind == "zero" else OneHot(**own)
+    pad, tolerance = own["pad"] and complex(*own["pad"]), own["tolerance"]
+    return Normalise(pad, math.inf if tolerance == _ANY_NORM else tolerance)
+
+
+def _step_fields(step: Step) -> Any:
+    match step:
+        case Hadamards():
+            return "hadamards"
+        case Rotations():
+            return {"rotations": vars(step)}
+        case Phases():
+            return {"phases": vars(step) | {"pairs": step.pairs and vars(step.pairs)}}
+    assert_never(step)
+
+
+def _step(fields: Any) -> Step:
+    if fields == "hadamards":
+        return Hadamards()
+    if own := fields.get("phases"):
+        return Phases(**own | {"pairs": own["pairs"] and Pairs(**own["pairs"])})
+    return Rotations(**fields["rotations"])
+
+
+def _operation_fields(operation: Operation) -> tuple[Any, ...]:
+    if isinstance(operation.argument, str):
+        return *operation[:4], {"word": [*operation.argument]}
+    return *operation[:4], {"matrix": np.frombuffer(operation.argument, "<f8").reshape(-1, 2).tolist()}
+
+
+def _operation(fields: tuple[Any, ...]) -> Operation:
+    if (own := fields[4]) is not None:
+        own = "".join(own["word"]) if "word" in own else np.array(own["matrix"], "<f8").tobytes()
+    return Operation(*fields[:4])._replace(argument=own)
+
+
+def _measurement_fields(measurement: Measurement) -> dict[str, Any]:
+    if isinstance(measurement, Sums):
+        return {"expectations": measurement.observables}
+    return {"density_matrix" if measurement.is_matrix else "probabilities": measurement.qubits}
+
+
+def _measurement(fields: dict[str, Any]) -> Measurement:
+    [(kind, own)] = fields.items()
+    return Sums(own) if kind == "expectations" else Marginal(own, kind == "density_matrix")
+
+
+def written(program: Program, measurement: Measurement | None = None) -> str:
+    """It holds no data map, no values of weights and nothing of `define`."""
+    fields = {
+        "version": VERSION,
+        "name": program.name,
+        "bit_order": "big" if program.is_big_endian else "little",
+        "qubits": program.qubits,
+        "features": program.features,
+        "weights": program.weight_count,
+        "start": _start_fields(program.start),
+        "layers": [*map(_step_fields, program.steps)],
+        "expressions": program.entries,
+        "operations": [
+            each if each.argument is None else _operation_fields(each) for each in program.operations
+        ],
+        "readout": measurement and _measurement_fields(measurement),
+    }
+    return json.dumps(fields, separators=(",", ":"), check_circular=False)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def read(text: str) -> tuple[Program, Measurement | None]:
+    own = json.loads(
+        text, object_hook=lambda fields: {name: _tuples(value) for name, value in fields.items()}
+    )
+    check_version("circuit", own, VERSION)
+    if own["version"] == 1:
+        return version_1.from_graph(own)
+    program = Program(
+        own["name"],
+        _start(own["start"]),
+        tuple(map(_step, own["layers"])),
+        own["bit_order"] == "big",
+        own["features"],
+        qubits=own["qubits"],
+        weight_count=own["weights"],
+        entries=tuple(
+            (name, float(left) if name == "constant" else int(left), right)
+            for name, left, right in own["expressions"]
+        ),
+        operations=tuple(map(_operation, own["operations"])),
+    )
+    return program, own["readout"] and _measurement(own["readout"])

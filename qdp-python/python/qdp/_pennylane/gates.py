@@ -1,0 +1,119 @@
+"""PennyLane's operations as our gates. Their parameters may be symbols."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from qdp._arguments import optional_module
+from qdp._circuit.builder import Builder
+from qdp._circuit.expressions import Imaginary, Symbol
+from qdp._circuit.unitary import MAX_UNITARY_QUBITS
+from qdp._errors import InvalidInputError
+
+qml = optional_module("pennylane", "pennylane")
+# PennyLane then computes with a symbol as with a NumPy scalar.
+autoray = optional_module("autoray", "pennylane")
+for _kind in (Symbol, Imaginary):
+    autoray.register_backend(_kind, "numpy")
+
+_GATES = {
+    **{
+        qml.Hadamard: "h",
+        qml.PauliX: "x",
+        qml.PauliY: "y",
+        qml.PauliZ: "z",
+        qml.S: "s",
+        qml.T: "t",
+        qml.SX: "sx",
+    },
+    **{
+        qml.RX: "rx",
+        qml.RY: "ry",
+        qml.RZ: "rz",
+        qml.PhaseShift: "p",
+        qml.U1: "p",
+        qml.U3: "u",
+        qml.SWAP: "swap",
+    },
+    **{qml.IsingXX: "rxx", qml.IsingYY: "ryy", qml.IsingZZ: "rzz"},
+}
+_IGNORED = (qml.Identity, qml.Barrier, qml.Snapshot, qml.WireCut)
+
+
+def has_no_symbols(operation: Any) -> bool:
+    return not any(
+        isinstance(value, Symbol | Imaginary) or getattr(value, "dtype", None) == np.object_
+        for value in operation.data
+    )
+
+
+def _add_evolution(circuit: Builder, generator: Any, angle: Any, controls: Sequence[Any]) -> None:
+    """exp(i angle generator), exactly: by its words where they commute, and else in the basis of its
+    eigenvectors."""
+    wires, sentence, basis = list(generator.wires), generator.pauli_rep, None
+    if sentence is None or not all(a.commutes_with(b) for a, b in itertools.combinations(sentence, 2)):
+        if len(wires) > MAX_UNITARY_QUBITS:
+            raise InvalidInputError(
+                f"the terms of {generator!r:.80} do not commute; write its evolution as a product formula"
+            )
+        values, basis = np.linalg.eigh(qml.matrix(generator, wire_order=wires))
+        sentence = qml.pauli_decompose(np.diag(values), wire_order=wires, pauli=True)
+        circuit.unitary(basis.conj().T, wires)
+    for word, coefficient in sentence.items():
+        circuit._add(
+            "pauli_rotation", [-2 * coefficient * angle], list(word), controls, "".join(word.values())
+        )
+    if basis is not None:
+        circuit.unitary(basis, wires)
+
+
+def add_operation(circuit: Builder, operation: Any, controls: Sequence[Any] = ()) -> None:
+    wires = list(operation.wires)
+    # A function that is written for batches is given one row.
+    angles = [each.item() if getattr(each, "shape", None) == (1,) else each for each in operation.data]
+    if type(operation) in _GATES:
+        circuit._add(_GATES[type(operation)], angles, wires, controls)
+    elif isinstance(operation, qml.GlobalPhase):
+        circuit._add("global_phase", [-angles[0]], (), controls)
+    elif isinstance(operation, qml.MultiRZ | qml.PauliRot):
+        letters = operation.hyperparameters.get("pauli_word", "Z" * len(wires))
+        word = {wire: letter for wire, letter in zip(wires, letters, strict=True) if letter != "I"}
+        circuit._add("pauli_rotation", angles, list(word), controls, "".join(word.values()))
+    elif isinstance(operation, qml.ops.Controlled):
+        zeros = [
+            wire
+            for wire, value in zip(operation.control_wires, operation.control_values, strict=True)
+            if not value
+        ]
+        circuit.x(zeros)
+        add_operation(circuit, operation.base, [*controls, *operation.control_wires])
+        circuit.x(zeros)
+    elif isinstance(operation, qml.ops.Adjoint):
+        with circuit._inverting():
+            add_operation(circuit, operation.base, controls)
+    elif isinstance(operation, _IGNORED):
+        return
+    elif 0 < len(wires) <= MAX_UNITARY_QUBITS and operation.has_matrix and has_no_symbols(operation):
+        circuit.unitary(operation.matrix(), wires, controls=controls)
+    elif isinstance(operation, qml.ops.Exp):
+        _add_evolution(circuit, operation.base, -1j * operation.coeff, controls)
+    elif isinstance(operation, qml.ops.Pow) and operation.z != round(operation.z):
+        raise InvalidInputError(
+            f"the operation {operation.name} is a root, whose branch depends on the values; scale its angle "
+            "instead"
+        )
+    elif operation.has_decomposition:
+        with qml.QueuingManager.stop_recording():
+            parts = operation.decomposition()
+        for part in parts:
+            add_operation(circuit, part, controls)
+    elif operation.has_generator and len(operation.data) == 1:
+        _add_evolution(circuit, operation.generator(), angles[0], controls)
+    else:
+        raise InvalidInputError(
+            f"the operation {operation.name} is no unitary gate that PennyLane can decompose"
+        )

@@ -1,0 +1,191 @@
+"""Runs an engine's calls in the Rust core."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from qdp import _methods
+from qdp._capture import watch_pytorch
+from qdp._circuit.measurements import Readout
+from qdp._circuit.program import Program
+from qdp._errors import InvalidInputError, renumbering
+from qdp._extension import native
+from qdp._inputs import arrays, tensors
+from qdp._inputs.borrowing import borrow_data, borrow_out
+from qdp._inputs.selection import EVERYTHING, Selection
+from qdp._run.executable import executable_for, for_any_width
+from qdp._tensor import QuantumTensor, TorchStates
+from qdp.encodings import EncodingMethod
+
+if TYPE_CHECKING:
+    from collections.abc import Generator
+
+    from torch import Tensor
+
+#: The encoding, which is not yet checked, the qubit count and the columns.
+Request: TypeAlias = tuple[EncodingMethod | Program, int | None, Selection]
+
+#: The forms of a call: `encode`, `encode_batch` and `encode_batch_tc`.
+SAMPLE, BATCH, TENSOR_CORES = range(3)
+#: The number of pages, and what makes one.
+Pages: TypeAlias = tuple[int, Callable[[int], QuantumTensor]]
+
+_streams: weakref.WeakSet[native.Stream | native.Feed] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_streams() -> None:
+    """A stream's thread may call into Python, and must stop while it still can."""
+    for stream in list(_streams):
+        stream.close()
+
+
+def compiled(
+    method: object, qubits: int | None, width: Callable[[], int], readout: Readout | None = None
+) -> tuple[native.Program, int | None]:
+    """The core's form of an `encoding_method`, and the qubit count to tell it. The rows' width is asked for
+    only where the form depends on it."""
+    program = _methods.program_of(method)
+    if readout is None and (found := for_any_width(program)):
+        return found, qubits
+    return executable_for(program, readout, width(), qubits).options[:2]
+
+
+@functools.cache
+def _named(name: str) -> native.Program | None:
+    return for_any_width(_methods.program_of(name))
+
+
+def _batches(stream: native.Stream) -> Generator[QuantumTensor, None, None]:
+    # No batch is held here while the caller works, so its memory is free for the next one.
+    yield from map(QuantumTensor, iter(stream.next_batch, None))
+
+
+class NativeDriver:
+    def __init__(
+        self, gpu: int | None, double: bool, threads: native.Threads | None, cache_limit: int | None
+    ) -> None:
+        self._core = native.Engine(gpu, double, threads or native.Threads(None), cache_limit)
+        self._on_gpu = gpu is not None
+        if self._on_gpu:
+            watch_pytorch()
+
+    def _prepared(
+        self, data: Any, request: Request, batch: bool, readout: Readout | None = None
+    ) -> tuple[Any, Any]:
+        """Borrowed data and the options, for one of the core's calls."""
+        method, qubits, selection = request
+        chosen = None if selection is EVERYTHING else selection.for_core()
+        if type(method) is str and readout is None and method in _methods.NAMES:
+            return data, (_named(method), qubits, chosen)
+
+        def width() -> int:
+            nonlocal data
+            data, found = self._core.open(data, chosen, batch)
+            return found
+
+        options = *compiled(method, qubits, width, readout), chosen
+        return data, options
+
+    def encode(self, data: Any, request: Request, form: int, out: Any, validate: bool) -> QuantumTensor:
+        if self._on_gpu:
+            watch_pytorch()
+        data = (
+            tensors.borrow(data)
+            if type(data) in tensors.PLAIN and data.layout is tensors.STRIDED
+            else borrow_data(data, request[2], form != SAMPLE)
+        )
+        data, options = self._prepared(data, request, form != SAMPLE)
+        if out is None:
+            return QuantumTensor(self._core.encode(data, options, form, None, validate, None))
+        states = self._core.encode(data, options, form, borrow_out(out), validate, None)
+        return TorchStates(out, states) if tensors.is_torch(type(out)) else QuantumTensor(states)
+
+    def stream(self, data: Any, request: Request, size: int | None) -> Generator[QuantumTensor, None, None]:
+        if tensors.is_dense(data):
+            tensor = tensors.kept(data)
+            tensor = tensor if tensor.ndim else tensor[None]
+            default = self._core.default_batch_size(
+                *self._prepared(tensors.borrow(tensor[:1]), request, True)
+            )
+            return self._slices(tensor, request, size or default)
+        borrowed, options = self._prepared(borrow_data(data, request[2], True), request, True)
+        stream = self._core.stream(borrowed, options, size, True, True)
+        _streams.add(stream)
+        return _batches(stream)
+
+    def _slices(self, tensor: Tensor, request: Request, size: int) -> Generator[QuantumTensor, None, None]:
+        """Each batch is made when it is asked for, since the tensor's memory may move between calls."""
+        for start in range(0, len(tensor), size):
+            tensors.check_storage(tensor)
+            with renumbering(start.__add__):
+                made = [self.encode(tensor[start : start + size], request, BATCH, None, True)]
+            yield made.pop()
+
+    def measure(
+        self, data: Any, request: Request, readout: Readout, weights: Any, validate: bool
+    ) -> Iterator[QuantumTensor]:
+        """The read-out of each row, flat and in parts. Any `weights` are a host array with a row for each."""
+        if self._on_gpu:
+            watch_pytorch()
+        borrowed = borrow_data(data, request[2], False)
+        is_array = isinstance(borrowed, native.Array)
+        borrowed, options = self._prepared(borrowed, request, False, readout)
+        if weights is None and not is_array:
+            _streams.add(stream := self._core.stream(borrowed, options, None, False, validate))
+            yield from _batches(stream)
+        else:
+            lent = None if weights is None else arrays.from_numpy(weights)
+            yield QuantumTensor(self._core.encode(borrowed, options, SAMPLE, None, validate, lent))
+
+    def pages(self, data: Any, request: Request, page_qubits: int) -> Pages:
+        if (program := _methods.program_of(request[0])).has_gates:
+            raise InvalidInputError(
+                f"{program.name} cannot be made in pages, since its gates need whole states"
+            )
+        tensor = tensors.kept(data) if tensors.is_dense(data) else None
+
+        @functools.lru_cache(maxsize=1)
+        def opened(address: int) -> native.Pages:
+            """The core reads only during a call, so it is enough to start again if the memory has moved."""
+            borrowed = borrow_data(data if tensor is None else tensor, request[2], False)
+            return self._core.pages(*self._prepared(borrowed, request, False), page_qubits)
+
+        def current() -> native.Pages:
+            return opened(0 if tensor is None else tensors.check_storage(tensor))
+
+        return current().count, lambda number: QuantumTensor(current().page(number))
+
+    def feed(
+        self,
+        method: EncodingMethod | None,
+        qubits: int | None,
+        width: int,
+        size: int,
+        prefetch: int,
+        from_files: bool,
+    ) -> native.Feed:
+        """Without a method, it gives the rows themselves."""
+        feed = self._core.feed(
+            None if method is None else (*compiled(method, qubits, lambda: width), None),
+            size,
+            prefetch,
+            from_files,
+        )
+        _streams.add(feed)
+        return feed
+
+    def fidelities(self, are_points: bool, parts: Iterable[Any]) -> bool:
+        """The parts are those of the core's method, as arrays or tensors of ours on its device."""
+        borrow = tensors.borrow_own if self._on_gpu else arrays.from_numpy
+        return self._core.fidelities(are_points, [None if part is None else borrow(part) for part in parts])
+
+    def memory_stats(self) -> tuple[int, int, int]:
+        return self._core.memory_stats()
+
+    def empty_cache(self) -> None:
+        self._core.empty_cache()

@@ -1,0 +1,225 @@
+"""An executable: a program at one row width, with any read-out. Every front end runs circuits through one."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qdp import _methods
+from qdp._cached import cached_property
+from qdp._circuit import text
+from qdp._circuit.data_maps import host_angles
+from qdp._circuit.expressions import is_partial
+from qdp._circuit.measurements import Marginal, Measurement, Readout, Sums
+from qdp._circuit.program import Program
+from qdp._circuit.steps import Hadamards, Normalise, OneHot, Zero
+from qdp._errors import InvalidInputError, UnsupportedTypeError
+from qdp._extension import native
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+def _compiled(program: Program, measurement: Measurement | None) -> native.Program:
+    """The core's object refers to the program, so that must not be one that keeps the object."""
+    is_alone = program.qubits is None
+
+    def angles(raw: bytes, width: int) -> bytes:
+        rows = np.frombuffer(raw).reshape(-1, width)
+        return (
+            host_angles(program, rows) if is_alone else np.hstack([rows, host_angles(program, rows)])
+        ).tobytes()
+
+    is_mapped = program.has_host_angles if is_alone else program.data_map is not None
+    return native.Program(text.written(program, measurement), angles if is_mapped else None)
+
+
+def for_any_width(program: Program) -> native.Program | None:
+    """The core's form of a built-in encoding that is the same at every width."""
+    found: native.Program | None = program.kept(None)
+    if found or program.has_gates or program.start == OneHot(bits=True):
+        return found
+    return program.keep(None, _compiled(dataclasses.replace(program), None))
+
+
+@dataclass(frozen=True, eq=False)
+class Executable:
+    """It is checked when it is made, and the core compiles it when it first runs there."""
+
+    #: It has no qubit count if it is a built-in encoding that runs on kernels of its own.
+    program: Program
+    width: int
+    qubits: int
+    #: Without one, the results are the states.
+    measurement: Measurement | None = None
+    readout: Readout | None = None
+    #: The same executable without weights, and their values.
+    bound: tuple[Executable, NDArray[Any]] | None = None
+
+    @cached_property
+    def core(self) -> native.Program:
+        if self.bound is not None:
+            return self.bound[0].core.bind(self.bound[1].tobytes())
+        return _compiled(self.program, self.measurement)
+
+    @cached_property
+    def stated(self) -> int | None:
+        """The qubit count that the core must be told."""
+        return self.qubits if self.program.qubits is None else None
+
+    @cached_property
+    def options(self) -> tuple[native.Program, int | None, None]:
+        """For an engine's call on plain rows."""
+        return self.core, self.stated, None
+
+    @cached_property
+    def text(self) -> str:
+        """What `from_text` reads. It cannot hold a data map."""
+        return text.written(self.with_constants.program, self.measurement)
+
+    @cached_property
+    def with_constants(self) -> Executable:
+        """The same with any bound weights as constants, so that a call uploads nothing."""
+        program = self.program if self.bound is None else self.program.with_constants(self.bound[1])
+        return dataclasses.replace(self, program=program, bound=None)
+
+    @cached_property
+    def without_data_map(self) -> Executable:
+        """The same for rows that go on with the program's `host_angles`."""
+        if self.bound is not None:
+            unbound = self.bound[0].without_data_map
+            return dataclasses.replace(unbound, bound=(unbound, self.bound[1]))
+        program = text.read(native.Program.expanded(text.written(self.program), True))[0]
+        return dataclasses.replace(self, program=program, width=program.features or 0)
+
+    @property
+    def name(self) -> str:
+        return self.program.name
+
+    @cached_property
+    def values(self) -> int:
+        """In one row's result."""
+        if isinstance(own := self.measurement, Sums):
+            return len(own.observables)
+        return 1 << (self.qubits if own is None else len(own.qubits) << own.is_matrix)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return (self.values,) if self.readout is None else self.readout._shape(self.values)
+
+    @cached_property
+    def weights(self) -> int:
+        """How many a call must give."""
+        return 0 if self.bound else self.program.weight_count
+
+    @cached_property
+    def is_complex(self) -> bool:
+        return self.measurement is None or (
+            isinstance(self.measurement, Marginal) and self.measurement.is_matrix
+        )
+
+    @cached_property
+    def takes_complex(self) -> bool:
+        own = self.program
+        return isinstance(own.start, Normalise) and all(entry[0] != "feature" for entry in own.entries)
+
+    @cached_property
+    def is_discrete(self) -> bool:
+        """Whether its rows are indices or bits, which have no gradient."""
+        return isinstance(self.program.start, OneHot)
+
+    @cached_property
+    def has_data_map(self) -> bool:
+        return self.program.data_map is not None
+
+    @cached_property
+    def backward_needs_states(self) -> bool:
+        return self.measurement is None and self.core.backward_needs_states
+
+    @cached_property
+    def is_product(self) -> bool:
+        """Whether each gate acts on one qubit alone."""
+        own = self.program
+        return not (
+            isinstance(own.start, Normalise)
+            or any(layer.scale and layer.pairs and layer.pairs.listed(self.qubits) for layer in own.layers)
+            or any(len(each.qubits) > 1 or each.controls for each in own.operations)
+        )
+
+    @cached_property
+    def is_real(self) -> bool:
+        """Whether real rows give real states."""
+        own = self.program
+        return (
+            not (isinstance(own.start, Normalise) and own.start.pad and own.start.pad.imag)
+            and all(step == Hadamards() or getattr(step, "axis", "") == "Y" for step in own.steps)
+            and all(each.is_real for each in own.operations)
+        )
+
+    @cached_property
+    def may_lack_a_state(self) -> bool:
+        """Whether a row of finite values can be bad, other than by an overflow in sums and products."""
+        start, entries = self.program.start, self.program.entries
+        takes_any = isinstance(start, Zero) or getattr(start, "tolerance", None) == math.inf
+        return not takes_any or any(is_partial(entries, entry) for entry in entries)
+
+    def check_values(self, are_rows_complex: bool, are_weights_complex: bool = False) -> None:
+        if are_rows_complex and not self.takes_complex:
+            raise UnsupportedTypeError(
+                f"{self.name} takes real values; only amplitude encoding takes complex ones, and gates after "
+                "it may then use no features"
+            )
+        if are_weights_complex:
+            raise UnsupportedTypeError("weights must be real, not complex")
+
+    def check_weights(self, shape: tuple[int, ...] | None, rows: int) -> None:
+        if shape is None and self.weights:
+            raise InvalidInputError(
+                f"the circuit has {self.weights} weights with no values; give circuit.bind(weights), or "
+                "weights= where a call takes it"
+            )
+        if shape is not None and shape != (self.weights,) and shape != (rows, self.weights):
+            raise InvalidInputError(
+                f"{self.name} has {self.weights} weights, so weights must have the shape ({self.weights},) "
+                f"or ({rows}, {self.weights}), not {tuple(shape)}"
+            )
+
+
+def _made(program: Program, readout: Readout | None, width: int, stated: int | None) -> Executable:
+    if program.bound is not None:
+        unbound = executable_for(program.bound[0], readout, width, stated)
+        return dataclasses.replace(unbound, bound=(unbound, program.bound[1]))
+    program = program.fitted(width, stated)
+    qubits = program.fit_qubits(width, stated)
+    # The kernels of a built-in encoding have no gradient for angles that Python works out.
+    is_alone = readout is None and not program.has_gates and (program.data_map or not program.has_host_angles)
+    # It is a copy, so that a program and the executables in its cache make no cycle.
+    own = (
+        dataclasses.replace(program)
+        if is_alone
+        else dataclasses.replace(program, qubits=qubits, features=width)
+    )
+    for layer in own.layers:  # They refuse a qubit that there is not.
+        layer.counts(qubits), layer.pairs and layer.pairs.listed(qubits)
+    return Executable(own, width, qubits, None if readout is None else readout._measurement(qubits), readout)
+
+
+def executable_for(program: Program, readout: Readout | None, width: int, stated: int | None) -> Executable:
+    """Without a read-out it gives the states."""
+    key = readout and readout._literal, width, stated
+    found: Executable | None = program.kept(key)
+    return found or program.keep(key, _made(program, readout, width, stated))
+
+
+@functools.lru_cache(maxsize=256)
+def from_text(stored: str, width: int, qubits: int | None) -> Executable:
+    """Graphs of version 1 hold a built-in encoding as its name or its arguments."""
+    if not stored.startswith("{"):
+        return executable_for(_methods.program_of(_methods.from_stamp(stored)), None, width, qubits)
+    program, measurement = text.read(stored)
+    return Executable(program, width, program.fit_qubits(width, qubits), measurement)
