@@ -36,7 +36,8 @@ def test_operations_are_as_they_were_written():
         ("unitary", (1,), (), "((0j, 1j), (1j, 0j))"),
     ]
     copied = pickle.loads(pickle.dumps(circuit))
-    assert copied.operations == circuit.operations and len({*copied.operations, *circuit.operations}) == 7
+    assert copied.operations == circuit.operations
+    assert len({*copied.operations, *circuit.operations}) == 7
     assert copied.operations[0] != circuit.bind([1, 2, 3, 4]).operations[0]
     assert circuit.bind([1, 2, 3, 4]).operations[5].parameters == (1.0, "X0 Z2")
     with pytest.raises(AttributeError):
@@ -69,7 +70,8 @@ def test_a_formula_of_shared_parts_is_cut_short():
     [angle] = qdp.Circuit(1, 1).features
     for _ in range(200):
         angle = angle * angle
-    assert repr(angle).endswith("…") and len(repr(angle)) < 20_000
+    assert repr(angle).endswith("…")
+    assert len(repr(angle)) < 20_000
 
 
 def test_counts_and_depth_are_qiskits():
@@ -104,9 +106,8 @@ def test_a_circuit_and_its_inverse_do_nothing(seed):
     spec = random_spec(4, 60, seed)
     (x, weights), circuit = inputs(spec, 3), spec.circuit()
     inverse = circuit.inverse()
-    assert circuit == spec.circuit() and np.allclose(
-        states(inverse.inverse(), x, weights), spec.states(x, weights)
-    )
+    assert circuit == spec.circuit()
+    assert np.allclose(states(inverse.inverse(), x, weights), spec.states(x, weights))
     assert circuit.append(inverse, weights=circuit.weights) is circuit
     np.testing.assert_allclose(states(circuit, x, weights), np.eye(16)[[0, 0, 0]], atol=1e-12)
 

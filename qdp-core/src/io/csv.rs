@@ -1,11 +1,11 @@
 //! Cuts CSV text into records and cells, laid out as Arrow's lists of strings. `csv-core` parses. It takes any text,
 //! so misplaced quotes are found here, by comparing a cell with the text that it came from.
 
-use csv_core::{ReadFieldResult, ReaderBuilder};
+use csv_core::{ReadFieldResult, ReadRecordResult, ReaderBuilder};
 
 #[derive(Debug, Default)]
 pub struct Records {
-    /// Those of all cells, which have no spaces around them.
+    /// Those of all cells, with no spaces around them outside quotes.
     pub bytes: Vec<u8>,
     /// Both begin with a zero. A blank line is a record with no cells.
     pub cell_ends: Vec<i32>,
@@ -46,10 +46,21 @@ pub fn csv_records(text: &[u8], delimiter: u8) -> Records {
     };
     let is_blank = |byte| byte == b' ' || byte == b'\t' && delimiter != b'\t';
     let (mut at, mut filled, mut lines) = (0, 0, 0);
+    // Where no cell has to be looked at, the parser is twice as fast with whole records.
+    let (is_plain, mut ends) = (!text.contains(&b'"') && !text.contains(&b' '), [0; 256]);
     while at < text.len() {
         let (start, blanks) = (at, leading(&text[at..], is_blank));
         let mut is_done = line_end(&text[at + blanks..]) > 0;
         at += blanks;
+        let first = filled;
+        while is_plain && !is_done {
+            let (result, read, written, count) =
+                reader.read_record(&text[at..], &mut own.bytes[filled..], &mut ends);
+            own.cell_ends.extend(ends[..count].iter().map(|end| (first + end) as i32));
+            is_done = result != ReadRecordResult::OutputEndsFull;
+            (at, filled) =
+                (at + read - usize::from(result == ReadRecordResult::Record && read > 0), filled + written);
+        }
         while !is_done {
             at += leading(&text[at..], |byte| byte == b' ');
             let (result, read, written) = reader.read_field(&text[at..], &mut own.bytes[filled..]);
@@ -97,6 +108,14 @@ mod tests {
         assert_eq!(cells(&own), [&["a", "b,\"\r\nc", ""][..], &[], &[], &[""], &["5\" x"]]);
         assert_eq!((own.lines, own.has_misplaced_quote, own.unfinished), (vec![2, 3, 4, 5, 6], false, None));
         assert_eq!(cells(&csv_records(b"  1   \"a b\"  \n2\n", b' ')), [&["1", "a b"][..], &["2"]]);
+    }
+
+    #[test]
+    fn plain_text_gives_the_same_records_as_padded_text() {
+        let plain = format!("1,,2\r\n\r\n{}\n,\n", "34,".repeat(600));
+        let [own, padded] =
+            [&plain, &plain.replace(',', " , ")].map(|text| csv_records(text.as_bytes(), b','));
+        assert_eq!((cells(&own), &own.lines), (cells(&padded), &padded.lines));
     }
 
     #[test]

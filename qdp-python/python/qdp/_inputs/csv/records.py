@@ -16,6 +16,7 @@ from qdp._extension import native
 MAX_LINE, _BLOCK = 1 << 24, 1 << 21
 #: The parser takes one byte for the delimiter, so this stands for a longer one.
 _SEPARATOR = "\x1f"
+_RECORDS = pa.list_(pa.string())
 
 
 def read_line(file: TextIO) -> str:
@@ -27,42 +28,46 @@ def read_line(file: TextIO) -> str:
 
 
 class _Parsed(NamedTuple):
-    #: A blank line is a null.
-    records: pa.ListArray
-    #: For each, the number of lines up to its end.
+    cells: pa.StringArray
+    #: Where each record starts among them, and the last ends. A blank line has none.
+    bounds: Any
+    #: For each record, the number of lines up to its end.
     lines: Any
     has_misplaced_quote: bool
     #: The last record's text, if it ends inside quotes.
     unfinished: str
+
+    def records(self) -> pa.ListArray:
+        """Those that are whole. A blank line is a null."""
+        are_filled = np.packbits(self.bounds[1:] > self.bounds[:-1], bitorder="little")
+        count, buffers = (
+            len(self.lines) - bool(self.unfinished),
+            [*map(pa.py_buffer, (are_filled, self.bounds))],
+        )
+        return pa.Array.from_buffers(_RECORDS, count, buffers, children=[self.cells])
 
 
 def _parsed(text: str, delimiter: str) -> _Parsed:
     mark = delimiter if delimiter.isascii() else _SEPARATOR
     text = text.replace("\t" if delimiter == " " else delimiter, mark)
     raw = (text if text.endswith(("\n", "\r")) else text + "\n").encode()
-    (values, cell_ends, record_ends, lines), is_misplaced, start = native.csv_records(raw, ord(mark))
-    cells = pa.StringArray.from_buffers(
-        len(cell_ends) // 4 - 1, pa.py_buffer(cell_ends), pa.py_buffer(values)
-    )
-    cells = cells if mark == delimiter else pc.replace_substring(cells, mark, delimiter)
-    are_filled = np.packbits(np.diff(np.frombuffer(record_ends, np.int32)) > 0, bitorder="little")
-    buffers = [pa.py_buffer(are_filled), pa.py_buffer(record_ends)]
-    records = pa.Array.from_buffers(pa.list_(cells.type), len(lines) // 4, buffers, children=[cells])
+    (values, ends, bounds, lines), is_misplaced, start = native.csv_records(raw, ord(mark))
+    cells = pa.StringArray.from_buffers(len(ends) // 4 - 1, pa.py_buffer(ends), pa.py_buffer(values))
     return _Parsed(
-        records, np.frombuffer(lines, np.int32), is_misplaced, "" if start is None else raw[start:].decode()
+        cells if mark == delimiter else pc.replace_substring(cells, mark, delimiter),
+        np.frombuffer(bounds, np.int32),
+        np.frombuffer(lines, np.int32),
+        is_misplaced,
+        "" if start is None else raw[start:].decode(),
     )
 
 
 def stripped(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
     """The records that are not blank, each with the number of lines up to its end. Any quoting passes."""
-    records, ends, *_ = _parsed("".join(lines), delimiter)
-    cells = pc.utf8_trim_whitespace(records.values).to_numpy(False).tolist()
-    bounds = itertools.pairwise(records.offsets.to_numpy().tolist())
-    return [
-        (end, cells[start:stop])
-        for end, (start, stop) in zip(ends.tolist(), bounds, strict=True)
-        if stop > start
-    ]
+    own = _parsed("".join(lines), delimiter)
+    cells = [*map(str.strip, own.cells.to_numpy(False))]
+    found = zip(own.lines.tolist(), itertools.pairwise(own.bounds.tolist()), strict=True)
+    return [(end, cells[start:stop]) for end, (start, stop) in found if stop > start]
 
 
 def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[pa.ListArray]:
@@ -71,18 +76,17 @@ def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[pa.ListArr
     while text := left + (more := file.read(_BLOCK) + read_line(file)):
         for attempt in range(2):
             # Spark writes a quote inside quotes as \", which RFC 4180 rules out.
-            records, _, is_misplaced, left = _parsed(
-                text.replace('\\"', '""') if attempt else text, delimiter
-            )
-            if not (is_misplaced or (left and (not more or len(left) > 2 * MAX_LINE))):
+            own = _parsed(text.replace('\\"', '""') if attempt else text, delimiter)
+            left = own.unfinished
+            if not (own.has_misplaced_quote or (left and (not more or len(left) > 2 * MAX_LINE))):
                 break
         else:
             raise FileFormatError(
                 "a quote is misplaced or never closed; write a quote inside quotes twice, or check CsvFile's "
                 "delimiter and skip_rows"
             )
-        if count := len(records) - bool(left):
-            yield records[:count]
+        if len(records := own.records()):
+            yield records
 
 
 def _filled_length(block: pa.ListArray) -> int:
