@@ -185,7 +185,7 @@ SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 
 	--kernel-name 'regex=^(check$$|gather$$|spoil$$|one_hot_|product_|normalise_|layers_|gradient_|gates_|gram_)'
 sanitize: $(READY)
 	$(SANITIZER) --tool memcheck $(RUN) -m pytest --require-gpu -m 'gpu and not large and not own_process' $(ARGS)
-	$(SANITIZER) --tool racecheck $(RUN) -m pytest --require-gpu testing/test_kernels.py $(ARGS)
+	$(SANITIZER) --tool racecheck $(RUN) -m pytest --require-gpu testing/run/test_kernels.py $(ARGS)
 
 # With these, the C library keeps freed memory, so that the peers reuse theirs as qdp does.
 benchmark: $(READY)

@@ -7,10 +7,10 @@ import torch
 import qdp
 from qdp import encodings, torch_ref
 from testing import oracle
+from testing.circuit.test_encodings import lopsided
+from testing.inputs.test_arrays import LAYOUTS
+from testing.run.test_extreme_values import CASES
 from testing.samples import METHODS, NAMED, assert_states, joined, rows_for
-from testing.test_arrays import LAYOUTS
-from testing.test_known_faults import CASES
-from testing.test_namesakes import lopsided
 from testing.writers import WRITERS, list_table
 
 MORE = [

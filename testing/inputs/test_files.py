@@ -12,8 +12,8 @@ import safetensors.torch
 import torch
 
 import qdp
+from testing.inputs.test_arrays import REAL_DTYPES
 from testing.samples import METHODS, assert_states, joined, rows_for
-from testing.test_arrays import REAL_DTYPES
 from testing.writers import WRITERS, list_table, scalar_table
 
 ROWS = rows_for("amplitude", 3, 30)

@@ -11,7 +11,7 @@ import pytest
 
 from testing.conftest import ROOT
 
-PINNED = Path(__file__).with_name("public_api.txt")
+PINNED = Path(__file__).parents[1] / "public_api.txt"
 MODULES = {
     "qdp": None,
     "qdp.encodings": None,

@@ -19,8 +19,8 @@ from torch.utils.data import DataLoader
 import qdp
 from qdp import QuantumDataLoader, encodings
 from qdp._loader.order import Order, permuted
+from testing.run.test_stream import stream_threads
 from testing.samples import METHODS, assert_states, rows_for
-from testing.test_stream import stream_threads
 from testing.writers import WRITERS, list_table, scalar_table
 
 COUNT = 203

@@ -25,7 +25,7 @@ from qiskit.circuit import (  # noqa: E402
 from qiskit.circuit.random import random_circuit  # noqa: E402
 from qiskit.quantum_info import SparsePauliOp, Statevector  # noqa: E402
 
-from testing.test_circuit_libraries import assert_qiskit  # noqa: E402
+from testing.circuit.test_libraries import assert_qiskit  # noqa: E402
 
 A, B, C = map(Parameter, "abc")
 STANDARD = library.get_standard_gate_name_mapping()

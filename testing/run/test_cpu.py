@@ -32,7 +32,7 @@ def test_each_vector_width_is_right_and_gives_the_same_bits(run_python, tmp_path
     program = f"""
         import sys; sys.path.insert(0, {str(ROOT)!r})
         import numpy, qdp
-        from testing.test_cpu import CASES, states_of
+        from testing.run.test_cpu import CASES, states_of
         numpy.savez("states.npz", *map(states_of, CASES))
         print(qdp._native.vector_bits())
     """
@@ -76,7 +76,7 @@ def test_circuits_are_right_in_narrower_vectors(run_python, tmp_path, bits):
     program = f"""
         import sys; sys.path.insert(0, {str(ROOT)!r})
         import torch, qdp
-        from testing.test_cpu import CIRCUITS, circuit_results
+        from testing.run.test_cpu import CIRCUITS, circuit_results
         torch.save([*map(circuit_results, CIRCUITS)], "results.pt")
         print(qdp._native.vector_bits())
     """
