@@ -265,7 +265,10 @@ def main(folder):
         for name, stored in objects().items():
             if not (path := folder / f"{name}.pickle").exists():
                 data = pickle.dumps(stored)
-                path.write_bytes(pickle.dumps((data, results(pickle.loads(data)).tolist())))
+                try:
+                    path.write_bytes(pickle.dumps((data, results(pickle.loads(data)).tolist())))
+                except qdp.InvalidInputError as error:
+                    print(f"{name} is left out, since only earlier releases can make it: {error}")
 
 
 if __name__ == "__main__":  # The pickles must name this module's functions by its real name.
