@@ -19,7 +19,7 @@ BELOW = {
     "program": {"base", "circuit"},
     "passes": {"base", "circuit", "program"},
     "io": {"base", "driver", "memory"},
-    "backend": {"base", "driver", "memory", "program"},
+    "backend": {"base", "driver", "memory", "circuit", "program"},
     "engine": {"base", "driver", "memory", "circuit", "program", "io", "backend"},
     "xla": {"base", "driver", "memory", "circuit", "program", "io", "backend", "engine"},
 }

@@ -6,8 +6,8 @@ use std::f64::consts::PI;
 use super::decompose::{HADAMARD, decompose};
 use super::expand::expand;
 use crate::circuit::encoding::{Layer, PairPhases, Pairs, Pauli, Phases, Start};
+use crate::circuit::expression::Symbol;
 use crate::circuit::{BitOrder, Circuit};
-use crate::program::gates::expressions::Function;
 use crate::program::gates::list::{GateList, Instruction, Kind, bits};
 use crate::program::plan::FEATURE_LIMIT;
 
@@ -31,12 +31,12 @@ fn polynomials(gates: &GateList) -> Option<Vec<Polynomial>> {
     for node in &gates.expressions.nodes {
         let (left, right, mut own) =
             (&found[node.left as usize], &found[node.right as usize], Polynomial::new());
-        match Function::of(node) {
-            function @ (Function::Add | Function::Subtract) => {
+        match Symbol::of(node) {
+            function @ (Symbol::Add | Symbol::Subtract) => {
                 add(&mut own, left, 1.0);
-                add(&mut own, right, if function == Function::Add { 1.0 } else { -1.0 });
+                add(&mut own, right, if function == Symbol::Add { 1.0 } else { -1.0 });
             }
-            Function::Multiply => {
+            Symbol::Multiply => {
                 for ((first, x), (second, y)) in
                     left.iter().flat_map(|term| right.iter().map(move |other| (term, other)))
                 {

@@ -330,5 +330,5 @@ def estimate_memory(
     if taken == "pytorch":
         raise InvalidInputError('PyTorch plans its own memory; give backend="cuda" or "cpu"')
     width = _methods.widths(encoding_method, qubits)[1]
-    program, stated = compiled(encoding_method, qubits, lambda: width)
+    program, stated = compiled(encoding_method, qubits, width)
     return native.Engine.estimate_memory(taken == "cuda", double, program, stated, width, rows)

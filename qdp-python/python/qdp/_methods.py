@@ -71,8 +71,10 @@ def from_stamp(stamp: str) -> EncodingMethod:
 
 
 def program_of(method: object) -> Program:
-    if isinstance(method, str) and method in NAMED:
+    if type(method) is str and method in NAMED:
         return NAMED[method]
+    if isinstance(method, Method):
+        return method._program
     if isinstance(method, Program):
         return method
     method = checked(method)

@@ -3,35 +3,12 @@
 use qdp_kernels::gates::Node;
 
 use crate::base::error::{Error, Result};
+use crate::circuit::expression::Symbol;
 
-/// The discriminants are the kernels' `Function`. One of a single operand is given it on both sides.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Function {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-    Power,
-    Sin,
-    Cos,
-    Tan,
-    Arcsin,
-    Arccos,
-    Arctan,
-    Exp,
-    Log,
-    Sqrt,
-    Tanh,
-    Abs,
-    /// The left operand if it is a whole number from zero to the right one, and else NaN.
-    Index,
-    /// The bit of the left operand that the right one numbers.
-    Bit,
-}
-
-impl Function {
-    pub const ALL: [Self; 18] = {
-        use Function::*;
+/// A node's function has the kernels' number. One of a single operand is given it on both sides.
+impl Symbol {
+    pub const FUNCTIONS: [Self; 18] = {
+        use Symbol::*;
         [
             Add, Subtract, Multiply, Divide, Power, Sin, Cos, Tan, Arcsin, Arccos, Arctan, Exp, Log, Sqrt,
             Tanh, Abs, Index, Bit,
@@ -39,7 +16,7 @@ impl Function {
     };
 
     pub fn of(node: &Node) -> Self {
-        Self::ALL[node.function as usize]
+        Self::FUNCTIONS[node.function as usize]
     }
 
     pub fn is_binary(self) -> bool {
@@ -67,7 +44,7 @@ impl Function {
             Self::Abs => x.abs(),
             Self::Index if (0.0..=y).contains(&x) && x.fract() == 0.0 => x,
             Self::Bit if !x.is_nan() => ((x as u64).wrapping_shr(y as u32) & 1) as f64,
-            Self::Index | Self::Bit => f64::NAN,
+            _ => f64::NAN,
         }
     }
 
@@ -95,7 +72,7 @@ impl Function {
             Self::Sqrt => 0.5 / value,
             Self::Tanh => 1.0 - value * value,
             Self::Abs => f64::from(i8::from(x > 0.0) - i8::from(x < 0.0)),
-            Self::Index | Self::Bit => 0.0,
+            _ => 0.0,
         };
         [alone, 0.0]
     }
@@ -147,7 +124,7 @@ impl Expressions {
         let limit = self
             .nodes
             .iter()
-            .find(|node| Function::of(node) == Function::Index)
+            .find(|node| Symbol::of(node) == Symbol::Index)
             .and_then(|node| self.constant(node.right));
         match limit {
             Some(limit) => format!("a basis state's bits or index must be a whole number from 0 to {limit}, and every angle finite"),
@@ -159,7 +136,7 @@ impl Expressions {
         let count = self.features as usize + self.weights as usize + self.constants.len() + self.nodes.len();
         let is_sound = |(place, node): (u32, &Node)| {
             node.place == place
-                && (node.function as usize) < Function::ALL.len()
+                && (node.function as usize) < Symbol::FUNCTIONS.len()
                 && node.left.max(node.right) < self.first_node() + place
         };
         match count < 1 << 30

@@ -154,7 +154,9 @@ class Builder(GateMethods, Method):
         return self._symbols("weight", self.num_weights)
 
     def _checked_qubits(self, name: str, qubits: Sequence[Any]) -> tuple[int, ...]:
-        count = self.num_qubits
+        count = self._known.qubits or 0
+        if len(qubits) == 1 and type(qubits[0]) is int and 0 <= qubits[0] < count:
+            return (qubits[0],)
         for qubit in qubits:
             is_whole = type(qubit) is int or (not isinstance(qubit, bool) and hasattr(qubit, "__index__"))
             if not (is_whole and 0 <= qubit < count and qubit == int(qubit)):

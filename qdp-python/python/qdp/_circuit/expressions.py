@@ -13,13 +13,9 @@ from qdp._arguments import real_number
 from qdp._circuit.formulas import formula
 from qdp._errors import InvalidInputError, UnsupportedTypeError
 
-#: "index" is its left operand if that is a whole number from zero to the right one, and
-#: else NaN. "bit" is the bit of the left operand that the right one numbers. The others have NumPy's names.
-FUNCTIONS = (
-    *("add", "subtract", "multiply", "divide", "power", "sin", "cos", "tan", "arcsin", "arccos", "arctan"),
-    *("exp", "log", "sqrt", "tanh", "abs", "index", "bit"),
-)
-BINARY = frozenset({*FUNCTIONS[:5], "index", "bit"})
+#: The functions of two operands. "index" is its left one if that is a whole number from zero to the right
+#: one, and else NaN. "bit" is the bit of the left one that the right one numbers. Others have NumPy's names.
+BINARY = frozenset({"add", "subtract", "multiply", "divide", "power", "index", "bit"})
 LEAVES = frozenset({"feature", "weight", "constant"})
 
 #: A leaf with its number or value and a zero, or a function with the places of two earlier entries. A

@@ -66,6 +66,8 @@ class Program:
     layers: tuple[Phases, ...] = field(init=False)
     #: The largest valid magnitude of a feature, if there is one.
     limit: float | None = field(init=False)
+    #: Whether it is a built-in encoding that does the same at every row width.
+    fits_any_width: bool = field(init=False)
 
     def __post_init__(self) -> None:
         if self.steps and not isinstance(self.start, Zero):
@@ -78,6 +80,7 @@ class Program:
         )
         is_limited = any(may_overflow(step) for step in set(self.steps))
         self.__dict__.update(layers=tuple(layers[:period]), limit=FEATURE_LIMIT if is_limited else None)
+        self.__dict__["fits_any_width"] = not self.has_gates and self.start != OneHot(bits=True)
 
     def kept(self, key: object) -> Any:
         try:

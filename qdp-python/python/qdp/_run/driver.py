@@ -44,20 +44,12 @@ def _close_streams() -> None:
         stream.close()
 
 
-def compiled(
-    method: object, qubits: int | None, width: Callable[[], int], readout: Readout | None = None
-) -> tuple[native.Program, int | None]:
-    """The core's form of an `encoding_method`, and the qubit count to tell it. The rows' width is asked for
-    only where the form depends on it."""
+def compiled(method: object, qubits: int | None, width: int) -> tuple[native.Program, int | None]:
+    """The core's form of an `encoding_method`, and the qubit count to tell it."""
     program = _methods.program_of(method)
-    if readout is None and (found := for_any_width(program)):
-        return found, qubits
-    return executable_for(program, readout, width(), qubits).options[:2]
-
-
-@functools.cache
-def _named(name: str) -> native.Program | None:
-    return for_any_width(_methods.program_of(name))
+    if program.fits_any_width:
+        return for_any_width(program), qubits
+    return executable_for(program, None, width, qubits).options[:2]
 
 
 def _batches(stream: native.Stream) -> Generator[QuantumTensor, None, None]:
@@ -76,30 +68,29 @@ class NativeDriver:
 
     def _prepared(
         self, data: Any, request: Request, batch: bool, readout: Readout | None = None
-    ) -> tuple[Any, Any]:
-        """Borrowed data and the options, for one of the core's calls."""
+    ) -> tuple[Any, Any, bool]:
+        """The data as the core takes it, the options for one of its calls, and whether it is an array."""
         method, qubits, selection = request
-        chosen = None if selection is EVERYTHING else selection.for_core()
-        if type(method) is str and readout is None and method in _methods.NAMES:
-            return data, (_named(method), qubits, chosen)
-
-        def width() -> int:
-            nonlocal data
-            data, found = self._core.open(data, chosen, batch)
-            return found
-
-        options = *compiled(method, qubits, width, readout), chosen
-        return data, options
+        program = _methods.program_of(method)
+        is_tensor = type(data) in tensors.PLAIN and data.layout is tensors.STRIDED
+        borrowed: Any = tensors.borrow(data) if is_tensor else borrow_data(data, selection, batch)
+        is_array, chosen = (
+            type(borrowed) is native.Array,
+            None if selection is EVERYTHING else selection.for_core(),
+        )
+        if program.fits_any_width and readout is None:
+            return borrowed, (for_any_width(program), qubits, chosen), is_array
+        if is_array and getattr(data, "ndim", 0) == 2 and (shape := data.shape)[0]:
+            width = shape[1]
+        else:
+            borrowed, width = self._core.open(borrowed, chosen, batch)
+        executable = executable_for(program, readout, width, qubits)
+        return borrowed, (executable.core, executable.stated, chosen), is_array
 
     def encode(self, data: Any, request: Request, form: int, out: Any, validate: bool) -> QuantumTensor:
         if self._on_gpu:
             watch_pytorch()
-        data = (
-            tensors.borrow(data)
-            if type(data) in tensors.PLAIN and data.layout is tensors.STRIDED
-            else borrow_data(data, request[2], form != SAMPLE)
-        )
-        data, options = self._prepared(data, request, form != SAMPLE)
+        data, options, _ = self._prepared(data, request, form != SAMPLE)
         if out is None:
             return QuantumTensor(self._core.encode(data, options, form, None, validate, None))
         states = self._core.encode(data, options, form, borrow_out(out), validate, None)
@@ -109,11 +100,9 @@ class NativeDriver:
         if tensors.is_dense(data):
             tensor = tensors.kept(data)
             tensor = tensor if tensor.ndim else tensor[None]
-            default = self._core.default_batch_size(
-                *self._prepared(tensors.borrow(tensor[:1]), request, True)
-            )
+            default = self._core.default_batch_size(*self._prepared(tensor[:1], request, True)[:2])
             return self._slices(tensor, request, size or default)
-        borrowed, options = self._prepared(borrow_data(data, request[2], True), request, True)
+        borrowed, options, _ = self._prepared(data, request, True)
         stream = self._core.stream(borrowed, options, size, True, True)
         _streams.add(stream)
         return _batches(stream)
@@ -132,9 +121,7 @@ class NativeDriver:
         """The read-out of each row, flat and in parts. Any `weights` are a host array with a row for each."""
         if self._on_gpu:
             watch_pytorch()
-        borrowed = borrow_data(data, request[2], False)
-        is_array = isinstance(borrowed, native.Array)
-        borrowed, options = self._prepared(borrowed, request, False, readout)
+        borrowed, options, is_array = self._prepared(data, request, False, readout)
         if weights is None and not is_array:
             _streams.add(stream := self._core.stream(borrowed, options, None, False, validate))
             yield from _batches(stream)
@@ -152,8 +139,9 @@ class NativeDriver:
         @functools.lru_cache(maxsize=1)
         def opened(address: int) -> native.Pages:
             """The core reads only during a call, so it is enough to start again if the memory has moved."""
-            borrowed = borrow_data(data if tensor is None else tensor, request[2], False)
-            return self._core.pages(*self._prepared(borrowed, request, False), page_qubits)
+            return self._core.pages(
+                *self._prepared(data if tensor is None else tensor, request, False)[:2], page_qubits
+            )
 
         def current() -> native.Pages:
             return opened(0 if tensor is None else tensors.check_storage(tensor))
@@ -171,7 +159,7 @@ class NativeDriver:
     ) -> native.Feed:
         """Without a method, it gives the rows themselves."""
         feed = self._core.feed(
-            None if method is None else (*compiled(method, qubits, lambda: width), None),
+            None if method is None else (*compiled(method, qubits, width), None),
             size,
             prefetch,
             from_files,

@@ -39,12 +39,10 @@ def _compiled(program: Program, measurement: Measurement | None) -> native.Progr
     return native.Program(text.written(program, measurement), angles if is_mapped else None)
 
 
-def for_any_width(program: Program) -> native.Program | None:
-    """The core's form of a built-in encoding that is the same at every width."""
-    found: native.Program | None = program.kept(None)
-    if found or program.has_gates or program.start == OneHot(bits=True):
-        return found
-    return program.keep(None, _compiled(dataclasses.replace(program), None))
+def for_any_width(program: Program) -> native.Program:
+    """The core's form of one that `fits_any_width`, for rows that have not been opened yet."""
+    found: native.Program | None = program.cache.get(None)
+    return found or program.keep(None, _compiled(dataclasses.replace(program), None))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ use crate::backend::cpu::real::Real;
 use crate::backend::cpu::rows::Rows;
 use crate::base::dtype::Dtype;
 use crate::base::simd::{Fma, turn_by_turn, vectorised};
+use crate::circuit::expression::Symbol;
 use crate::program::family::Fault;
-use crate::program::gates::expressions::Function;
 use crate::program::gates::fusion::Fused;
 
 pub(super) type Wide = Lanes<f64>;
@@ -86,7 +86,7 @@ impl<'a> Angles<'a> {
         let nodes = Vec::with_capacity(fused.expressions.nodes.len());
         let mut angles = Self { fused, rows, weights, lanes, nodes, scale: Wide::default() };
         for node in &fused.expressions.nodes {
-            let (function, x, y) = (Function::of(node), angles.value(node.left), angles.value(node.right));
+            let (function, x, y) = (Symbol::of(node), angles.value(node.left), angles.value(node.right));
             angles.nodes.push(Wide::from_fn(|lane| function.value(x.0[lane], y.0[lane])));
         }
         // Zero times a value is zero only if that is finite.
@@ -259,7 +259,7 @@ impl Adjoints {
     pub fn finish(&mut self, angles: &Angles) {
         let expressions = &angles.fused.expressions;
         for node in expressions.nodes.iter().rev() {
-            let (function, own) = (Function::of(node), expressions.first_node() + node.place);
+            let (function, own) = (Symbol::of(node), expressions.first_node() + node.place);
             let [x, y, value] = [node.left, node.right, own].map(|id| angles.value(id).0);
             let (slopes, adjoint) =
                 (Lanes::from_fn(|lane| function.slopes(x[lane], y[lane], value[lane])), self.0[own as usize]);

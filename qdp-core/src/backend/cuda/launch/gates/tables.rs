@@ -10,11 +10,12 @@ use crate::backend::stages::tile::Geometry;
 use crate::backend::stages::{Purpose, Schedule};
 use crate::base::dtype::Precision;
 use crate::base::error::Result;
+use crate::circuit::expression::Symbol;
 use crate::driver::context::Context;
 use crate::memory::device::{DeviceMemory, upload_lasting};
 use crate::memory::pool::Block;
 use crate::program::gates::Gates;
-use crate::program::gates::expressions::{Expressions, Function};
+use crate::program::gates::expressions::Expressions;
 use crate::program::gates::fusion::Fused;
 use crate::program::gates::readout::{Readout, grouped};
 
@@ -81,9 +82,8 @@ fn readers(fused: &Fused) -> (Vec<u32>, Vec<Reader>) {
     let factors = (0..).zip(&fused.factors).filter(|(_, own)| own.kind != factor::FIXED);
     let of_factors = factors.map(|(index, own)| (own.argument as usize, Reader { kind: 0, index }));
     let of_nodes = fused.expressions.nodes.iter().flat_map(|node| {
-        let sides = [(node.left, 1), (node.right, 2)]
-            .into_iter()
-            .take(1 + usize::from(Function::of(node).is_binary()));
+        let sides =
+            [(node.left, 1), (node.right, 2)].into_iter().take(1 + usize::from(Symbol::of(node).is_binary()));
         sides.map(|(id, kind)| (id as usize, Reader { kind, index: node.place }))
     });
     grouped(fused.expressions.count(), of_factors.chain(of_nodes))
