@@ -60,7 +60,7 @@ impl Threads {
     }
 }
 
-fn precision(double: bool) -> Precision {
+pub fn precision(double: bool) -> Precision {
     if double { Precision::F64 } else { Precision::F32 }
 }
 

@@ -89,10 +89,25 @@ mod _native {
         (parts, own.has_misplaced_quote, own.unfinished)
     }
 
-    /// The address of the function that XLA calls.
+    /// The core's function of this name, on the bytes of its arrays.
     #[pyfunction]
-    fn xla_handler(on_gpu: bool) -> usize {
-        (if on_gpu { qdp_core::xla::handler::<true> } else { qdp_core::xla::handler::<false> }) as usize
+    fn csv_numbers<'py>(
+        py: Python<'py>,
+        cells: &[u8],
+        ends: &[u8],
+        width: usize,
+        columns: Vec<usize>,
+    ) -> Option<Bound<'py, PyBytes>> {
+        let numbers =
+            py.detach(|| qdp_core::csv_numbers(cells, &bytemuck::pod_collect_to_vec(ends), width, &columns))?;
+        Some(PyBytes::new(py, bytemuck::cast_slice(&numbers)))
+    }
+
+    /// The addresses of the functions that XLA calls: on the host, on a GPU, and on a GPU in a graph.
+    #[pyfunction]
+    fn xla_handlers() -> [usize; 3] {
+        use qdp_core::xla::handler;
+        [handler::<false, false>, handler::<true, false>, handler::<true, true>].map(|own| own as usize)
     }
 
     #[pyfunction]

@@ -8,6 +8,7 @@ use pyo3::types::PyBytes;
 use qdp_core::{Circuit, DataMap};
 
 use crate::callback;
+use crate::engine::precision;
 use crate::errors::{detached, to_python};
 use crate::fork::Held;
 
@@ -44,6 +45,18 @@ impl Program {
     /// `weights` are the bytes of doubles.
     fn bind(&self, weights: &[u8]) -> PyResult<Self> {
         self.0.bind(pod_collect_to_vec(weights).into()).map(Arc::new).map(Self).map_err(to_python)
+    }
+
+    /// `shape` is that of the rows.
+    fn gpu_space(
+        &self,
+        py: Python,
+        shape: [usize; 2],
+        double: bool,
+        shares_weights: bool,
+        is_backward: bool,
+    ) -> PyResult<Option<usize>> {
+        detached(py, || qdp_core::gpu_space(&self.0, shape, precision(double), shares_weights, is_backward))
     }
 
     #[getter]

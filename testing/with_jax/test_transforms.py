@@ -170,7 +170,7 @@ def test_gradients_under_shard_map(run_python, checks):
 def test_an_exported_step_runs_in_another_process(backend, tmp_path, run_python):
     pytest.importorskip("flatbuffers")
     step = jax.jit(jax.grad(lambda weights, x: ours(x, weights).sum()))
-    allowed = [jax.export.DisabledSafetyCheck.custom_call("qdp_run_v1")]
+    allowed = [jax.export.DisabledSafetyCheck.custom_call(name) for name in ("qdp_run_v1", "qdp_replay_v1")]
     (tmp_path / "step").write_bytes(jax.export.export(step, disabled_checks=allowed)(WEIGHTS, X).serialize())
     np.savez(tmp_path / "values", weights=WEIGHTS, x=X, expected=step(WEIGHTS, X))
     program = f"""
@@ -197,3 +197,14 @@ def test_a_jitted_step_is_cached_on_disk(backend, run_python):
     """
     printed = [run_python(program.replace("FACTOR", factor)).split() for factor in "112"]
     assert printed == [["False", "True"], ["True", "True"], ["False", "True"]]
+
+
+@pytest.mark.parametrize("weights", [WEIGHTS, MANY])
+def test_a_step_that_is_replayed_follows_its_arguments(weights):
+    def step(weights, x):
+        return jax.grad(lambda own: (ours(jnp.sin(x), 2 * own) ** 2).sum() + ours(x, own).sum())(weights)
+
+    jitted = jax.jit(step)
+    results = [jitted(weights + shift, X - shift) for shift in range(20)]
+    for shift, result in enumerate(results):
+        np.testing.assert_allclose(result, step(weights + shift, X - shift), atol=1e-10)

@@ -31,7 +31,7 @@ pub fn estimate_memory(
     let working = match (&plan.family, backend) {
         (Family::Gates(gates), BackendKind::Cuda) => {
             let weights = gates.fused.expressions.weights as u128 * 8;
-            block_bytes(working_bytes(&plan, gates, rows.min(step))? as u128)
+            block_bytes(working_bytes(&plan, gates, rows.min(step), true, false)? as u128)
                 + if weights > 0 { block_bytes(weights) } else { 0 }
         }
         (Family::Gates(gates), BackendKind::Cpu) if gates.fused.given.is_some() => plan.state_bytes() as u128,
@@ -40,4 +40,21 @@ pub fn estimate_memory(
     Ok(block_bytes(rows as u128 * plan.result_bytes() as u128)
         + staged.map(|bytes| block_bytes(bytes as u128)).sum::<u128>()
         + working)
+}
+
+/// The working space of a call on a GPU's own rows, if one buffer is all that it asks its allocator for.
+pub fn gpu_space(
+    program: &Program,
+    [rows, width]: [usize; 2],
+    precision: Precision,
+    shares_weights: bool,
+    is_backward: bool,
+) -> Result<Option<usize>> {
+    match &program.family {
+        Family::Gates(gates) if gates.fused.given.is_none() => {
+            let plan = Plan::new(program, None, width, Dtype::F64, precision)?;
+            working_bytes(&plan, gates, rows.max(1), shares_weights, is_backward).map(Some)
+        }
+        _ => Ok(None),
+    }
 }

@@ -91,6 +91,19 @@ pub fn csv_records(text: &[u8], delimiter: u8) -> Records {
     own
 }
 
+/// These columns, one after another, of cells that make rows of `width`. None unless each is a plain number.
+pub fn csv_numbers(bytes: &[u8], cell_ends: &[i32], width: usize, columns: &[usize]) -> Option<Vec<f64>> {
+    let (text, rows) = (str::from_utf8(bytes).ok()?, cell_ends.len().checked_sub(1)?.checked_div(width)?);
+    let mut numbers = vec![0.0; rows * columns.len()];
+    for row in 0..rows {
+        for (place, column) in columns.iter().enumerate() {
+            let ends = cell_ends.get(row * width + column..)?.first_chunk::<2>()?;
+            numbers[place * rows + row] = text.get(ends[0] as usize..ends[1] as usize)?.parse().ok()?;
+        }
+    }
+    Some(numbers)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

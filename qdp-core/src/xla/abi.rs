@@ -6,6 +6,7 @@ use std::ffi::{c_char, c_int, c_void};
 /// The version that the handlers are written for.
 pub(super) const VERSION: [c_int; 2] = [0, 3];
 pub(super) const METADATA_EXTENSION: c_int = 1;
+pub(super) const COMMAND_BUFFER_COMPATIBLE: u32 = 1;
 pub(super) const STRING_ATTRIBUTE: c_int = 4;
 pub(super) const SCALAR_ATTRIBUTE: c_int = 3;
 pub(super) const INT64: c_int = 5;

@@ -42,7 +42,12 @@ impl<'a> Frame<'a> {
     ///
     /// # Safety
     /// The frame must be XLA's, with buffers on a GPU or on the host as `on_gpu` says.
-    pub unsafe fn handle(call: &'a CallFrame, on_gpu: bool, run: fn(&Frame) -> Result<()>) -> *mut c_void {
+    pub unsafe fn handle(
+        call: &'a CallFrame,
+        on_gpu: bool,
+        is_replayed: bool,
+        run: fn(&Frame) -> Result<()>,
+    ) -> *mut c_void {
         let extension = call.header.extension;
         // SAFETY: the frame's pointers are null or valid, and its functions take what `abi` says.
         unsafe {
@@ -50,7 +55,7 @@ impl<'a> Frame<'a> {
                 let metadata = &mut *(*extension).metadata;
                 metadata.version =
                     abi::Version { header: Header::of::<abi::Version>(), numbers: abi::VERSION };
-                metadata.traits = 0;
+                metadata.traits = if is_replayed { abi::COMMAND_BUFFER_COMPATIBLE } else { 0 };
                 return null_mut();
             }
             let (api, mut place) = (&*call.api, Place::HOST);

@@ -2,8 +2,8 @@
 //! cached on disk or exported, and run by another process.
 //!
 //! A call has the attributes `circuit`, `qubits` (0 where the circuit has its own count) and `present`. The
-//! bits of that tell which of the rows, the weights, the result, its gradient, and the gradients of the rows and of the
-//! weights are among the operands and then the results. An array without values is left out.
+//! bits of that tell which of the rows, the weights, the result, its gradient, the gradients of the rows and of the
+//! weights, and working space are among the operands and then the results. An array without values is left out.
 
 mod abi;
 mod frame;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 pub use self::abi::CallFrame;
 use self::frame::Frame;
-use crate::backend::Backward;
+use crate::backend::{Allocator, Backward};
 use crate::base::dtype::{Dtype, Precision};
 use crate::base::error::{Error, Result};
 use crate::base::sync::BriefMutex;
@@ -53,13 +53,16 @@ fn program(text: &[u8]) -> Result<Arc<Program>> {
 
 fn run(frame: &Frame) -> Result<()> {
     let missing = || Error::invalid("XLA's call lacks an array");
-    let [rows, weights, result, gradient, by_rows, by_weights] = frame.arrays(frame.number("present")?)?;
+    let [rows, weights, result, gradient, by_rows, by_weights, space] =
+        frame.arrays(frame.number("present")?)?;
     let like = gradient.as_ref().or(result.as_ref()).ok_or_else(missing)?;
     let input = rows.map_or_else(|| frame.without_values(like.rows(), like.dtype().real()), Ok)?;
     let precision = if like.dtype().real() == Dtype::F64 { Precision::F64 } else { Precision::F32 };
     let gpu = if let Device::Cuda(ordinal) = like.place().device { Some(ordinal) } else { None };
     let (engine, qubits) = (Engine::shared(gpu, precision)?, frame.number("qubits")? as u32);
+    let allocate = space.map(|space| move |_| Ok(space.clone()));
     let request = Request {
+        allocator: allocate.as_ref().map(|own| own as Allocator),
         qubits: (qubits > 0).then_some(qubits),
         weights,
         validate: false,
@@ -75,11 +78,14 @@ fn run(frame: &Frame) -> Result<()> {
     }
 }
 
-/// The forward pass or, with the result's gradient, the backward pass.
+/// The forward pass or, with the result's gradient, the backward pass. With `IS_REPLAYED`, XLA may record the call in
+/// a CUDA graph, so it must give the working space of [`gpu_space`](crate::gpu_space).
 ///
 /// # Safety
 /// It must be called by XLA, for buffers on a GPU or on the host as `ON_GPU` says.
-pub unsafe extern "C" fn handler<const ON_GPU: bool>(frame: *mut CallFrame) -> *mut c_void {
+pub unsafe extern "C" fn handler<const ON_GPU: bool, const IS_REPLAYED: bool>(
+    frame: *mut CallFrame,
+) -> *mut c_void {
     // SAFETY: XLA gives a whole frame, which lasts for the call.
-    unsafe { Frame::handle(&*frame, ON_GPU, run) }
+    unsafe { Frame::handle(&*frame, ON_GPU, IS_REPLAYED, run) }
 }

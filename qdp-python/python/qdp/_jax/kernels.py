@@ -14,12 +14,14 @@ from qdp._capture import watch_pytorch
 from qdp._extension import native
 from qdp._run.executable import Executable
 
-#: Exported functions hold this name, so a call that takes other arguments needs another one.
-TARGET = "qdp_run_v1"
-_ROWS, _WEIGHTS, _RESULT, _GRADIENT, _BY_ROWS, _BY_WEIGHTS = range(6)
+#: Exported functions hold these names. So a call that takes other arguments, or more space, needs a new one.
+_PLAIN, _REPLAYED = "qdp_run_v1", "qdp_replay_v1"
+_ROWS, _WEIGHTS, _RESULT, _GRADIENT, _BY_ROWS, _BY_WEIGHTS, _SPACE = range(7)
 
-for _platform in ("cpu", "CUDA"):
-    jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(native.xla_handler(_platform == "CUDA")), _platform)
+for (_name, _platform), _handler in zip(
+    [(_PLAIN, "cpu"), (_PLAIN, "CUDA"), (_REPLAYED, "CUDA")], native.xla_handlers(), strict=True
+):
+    jax.ffi.register_ffi_target(_name, jax.ffi.pycapsule(_handler), _platform)
 
 
 def is_double(array: Any) -> bool:
@@ -32,13 +34,27 @@ def result_dtype(x: Any, executable: Executable) -> np.dtype[Any]:
     )
 
 
-def _call(executable: Executable, operands: dict[int, Any], results: dict[int, Any]) -> list[Any]:
+def _space(executable: Executable, operands: dict[int, Any]) -> dict[int, Any]:
+    """On a GPU, a call that takes its working space from XLA can be in XLA's graphs."""
+    x, core = operands[_ROWS], executable.with_constants.core
+    if not isinstance(x.shape[0], int) or not x.size:
+        return {}
+    size = core.gpu_space(
+        x.shape, is_double(x), operands[_WEIGHTS].ndim == 1 or not executable.weights, _GRADIENT in operands
+    )
+    return {_SPACE: jax.ShapeDtypeStruct((size // 4 + 1,), np.uint32)} if size else {}
+
+
+def _call(
+    executable: Executable, on_gpu: bool, operands: dict[int, Any], results: dict[int, Any]
+) -> list[Any]:
     """The arrays are numbered as the core's handler expects. Those without values are kept from XLA, which
     crashes on them under `shard_map`."""
     watch_pytorch()
     given, wanted = ({at: each for at, each in own.items() if each.size} for own in (operands, results))
+    wanted |= _space(executable, operands) if on_gpu else {}
     present = sum(1 << at for at in given | wanted)
-    made = jax.ffi.ffi_call(TARGET, [*wanted.values()])(
+    made = jax.ffi.ffi_call(_REPLAYED if _SPACE in wanted else _PLAIN, [*wanted.values()])(
         *given.values(),
         circuit=executable.text,
         qubits=np.int64(executable.stated or 0),
@@ -51,9 +67,9 @@ def _call(executable: Executable, operands: dict[int, Any], results: dict[int, A
     ]
 
 
-def forward(x: Any, weights: Any, *, executable: Executable) -> Any:
+def forward(x: Any, weights: Any, *, executable: Executable, on_gpu: bool = False) -> Any:
     result = jax.ShapeDtypeStruct((x.shape[0], executable.values), result_dtype(x, executable))
-    return _call(executable, {_ROWS: x, _WEIGHTS: weights}, {_RESULT: result})[0]
+    return _call(executable, on_gpu, {_ROWS: x, _WEIGHTS: weights}, {_RESULT: result})[0]
 
 
 def gradient_shapes(x: Any, weights: Any, wanted: tuple[bool, bool]) -> list[tuple[tuple[int, ...], Any]]:
@@ -65,12 +81,19 @@ def gradient_shapes(x: Any, weights: Any, wanted: tuple[bool, bool]) -> list[tup
 
 
 def backward(
-    x: Any, weights: Any, states: Any, gradient: Any, *, executable: Executable, wanted: tuple[bool, bool]
+    x: Any,
+    weights: Any,
+    states: Any,
+    gradient: Any,
+    *,
+    executable: Executable,
+    wanted: tuple[bool, bool],
+    on_gpu: bool = False,
 ) -> Any:
     by_x, by_weights = (jax.ShapeDtypeStruct(*each) for each in gradient_shapes(x, weights, wanted))
     # JAX's cotangents are the conjugates of PyTorch's gradients, which the core follows.
     operands = {_ROWS: x, _WEIGHTS: weights, _RESULT: states, _GRADIENT: gradient.conj()}
-    of_x, of_weights = _call(executable, operands, {_BY_ROWS: by_x, _BY_WEIGHTS: by_weights})
+    of_x, of_weights = _call(executable, on_gpu, operands, {_BY_ROWS: by_x, _BY_WEIGHTS: by_weights})
     return of_x.conj(), of_weights
 
 

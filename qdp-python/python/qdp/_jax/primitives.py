@@ -7,6 +7,7 @@ refused.
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NoReturn
 
 import jax
@@ -128,6 +129,8 @@ for _primitive, _abstract, _eager, _lowered, _mapped, _jvp in (
 ):
     _primitive.def_abstract_eval(_abstract)
     _primitive.def_impl(_eager)
-    mlir.register_lowering(_primitive, mlir.lower_fun(_lowered, multiple_results=_primitive.multiple_results))
+    for _platform in (None, "cuda"):
+        _own = functools.partial(_lowered, on_gpu=_platform is not None)
+        mlir.register_lowering(_primitive, mlir.lower_fun(_own, _primitive.multiple_results), _platform)
     batching.primitive_batchers[_primitive], ad.primitive_jvps[_primitive] = _mapped, _jvp
 ad.primitive_transposes[_linear] = _transposed

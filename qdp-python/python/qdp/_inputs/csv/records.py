@@ -89,6 +89,15 @@ def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[pa.ListArr
             yield records
 
 
+def numbers(block: pa.ListArray, width: int, places: list[int]) -> Any:
+    """These columns of records of one width, one after another. None unless each cell is a plain number."""
+    _, ends, cells = block.values.buffers()
+    first = block.offsets[0].as_py() + block.values.offset
+    own = ends.slice(4 * first, 4 * (len(block) * width + 1))
+    raw = native.csv_numbers(cells.to_pybytes(), own.to_pybytes(), width, places)
+    return None if raw is None else np.frombuffer(raw)
+
+
 def _filled_length(block: pa.ListArray) -> int:
     """Up to its last record that is neither a blank line nor delimiters alone."""
     if (last := block[-1].as_py()) is not None and (len(last) == 1 or "".join(last).strip()):

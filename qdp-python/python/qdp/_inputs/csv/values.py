@@ -23,7 +23,7 @@ from qdp._inputs.selection import INDEX_PREFIXES, Selection
 
 #: The layout is found in at least this many lines and this many characters.
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 50, 1 << 16
-_SMALL_BYTES = 1 << 20
+_SMALL_BYTES, _LABEL_BYTES = 1 << 20, 8 << 20
 #: About what a column takes beside its values.
 COLUMN_BYTES = 512
 _CODECS = {".gz": "gzip", ".zst": "zstd"}
@@ -59,6 +59,7 @@ class Table:
             #: Its records are kept.
             self.is_small = is_sampled or (not self._codec and os.path.getsize(path) <= _SMALL_BYTES)
             self._kept = [*self._blocks_of(file, head)] if self.is_small else []
+        self._labels: list[pa.Array] | None = None
         self._width = width = len(self._layout.kinds)
         if self._layout.has_spare and not any(
             pc.max(cells).as_py() for cells in self._cells([width - 1], True)
@@ -73,7 +74,9 @@ class Table:
 
     @property
     def kept_bytes(self) -> int:
-        return sum(block.nbytes for block in self._kept) + COLUMN_BYTES * self._width
+        """At most, once its labels have been read."""
+        labels = 0 if self.is_small or self._selection.label is None else _LABEL_BYTES
+        return sum(block.nbytes for block in self._kept) + labels + COLUMN_BYTES * self._width
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, list[str]]]:
@@ -110,12 +113,22 @@ class Table:
         with self._opened() as (file, head):
             yield from self._blocks_of(file, head)
 
-    def _cells(self, places: list[int], may_lack_one: bool = False) -> Iterator[pa.Array]:
-        """These columns, one after another, for many rows at a time."""
+    def _cells(
+        self, places: list[int], may_lack_one: bool = False, as_numbers: bool = False
+    ) -> Iterator[Any]:
+        """These columns, one after another, for many rows at a time. With `as_numbers`, those that hold
+        nothing else come as a NumPy array of them."""
         width, done, blanks = self._width, 0, 0
         for block in self._kept if self.is_small else self._blocks():
             if width > 1 and not block.null_count and (np.diff(block.offsets.to_numpy()) == width).all():
-                yield block.values.take(np.add.outer(places, np.arange(len(block)) * width).ravel())
+                numbers = records.numbers(block, width, places) if as_numbers else None
+                if numbers is None:
+                    first = block.offsets[0].as_py()
+                    yield block.values.take(
+                        np.add.outer(places, first + np.arange(len(block)) * width).ravel()
+                    )
+                else:
+                    yield numbers
                 done += len(block)
                 continue
             # The last cell is an empty one, for rows that lack a cell.
@@ -216,12 +229,14 @@ class Table:
         # The first batch has no rows. By its types, the core refuses a column of text and lists the others.
         texts, numbers = pa.nulls(0, pa.string()), pa.nulls(0, pa.float64())
         yield pa.RecordBatch.from_arrays([texts if kind == "text" else numbers for kind in kinds], names)
-        for cells in self._cells(places) if places and "text" not in kinds else ():
+        as_numbers = self._options.decimal == "."
+        for cells in self._cells(places, False, as_numbers) if places and "text" not in kinds else ():
             rows = len(cells) // len(places)
-            values, bad = self._numbers(cells, np.repeat(kinds != "number", rows))
-            good, column = (
-                divmod(int(bad.reshape(-1, rows).T.argmax()), len(places)) if bad.any() else (rows, 0)
-            )
+            values, good, column = cells, rows, 0
+            if not isinstance(cells, np.ndarray):
+                values, bad = self._numbers(cells, np.repeat(kinds != "number", rows))
+                if bad.any():
+                    good, column = divmod(int(bad.reshape(-1, rows).T.argmax()), len(places))
             joined = pa.array(values, from_pandas=True)
             yield pa.RecordBatch.from_arrays(
                 [joined.slice(at, good) for at in range(0, len(cells), rows)], names
@@ -239,13 +254,25 @@ class Table:
         hint = ", or skip a title row with CsvFile's skip_rows, or set its header"
         return "correct it" + hint * (row < _TITLE_ROWS)
 
+    def _label_cells(self, name: str) -> Iterator[pa.Array]:
+        """They are kept after a whole pass, if they are few enough."""
+        if self._labels is not None:
+            yield from self._labels
+            return
+        kept, size = list[pa.Array](), 0
+        for cells in self._cells([self._place(name)]):
+            size += cells.nbytes
+            kept = [*kept, cells] if size <= _LABEL_BYTES else []
+            yield cells
+        self._labels = kept if size <= _LABEL_BYTES else None
+
     def label_type(self, name: str) -> pa.DataType:
         """The first of bool, int64, uint64, float64 and string that holds every label exactly."""
         if self.is_small and self._layout.kinds[self._place(name)] == "text":
             return pa.string()
         are_truths, are_whole, least, most = True, True, 0, 0
         are_numbers, has_long_integers = True, False
-        for cells in map(pc.unique, self._cells([self._place(name)])):
+        for cells in map(pc.unique, self._label_cells(name)):
             if are_numbers and len(cells) <= _FEW_CELLS and all(map(_is_class_number, cells.to_pylist())):
                 are_truths = False
                 continue
@@ -274,7 +301,7 @@ class Table:
 
     def labels(self, name: str, kind: pa.DataType) -> Iterator[pa.RecordBatch]:
         yield pa.RecordBatch.from_arrays([pa.array([], kind)], [name])
-        for cells in self._cells([self._place(name)]):
+        for cells in self._label_cells(name):
             if kind == pa.string():
                 cells = pc.utf8_trim_whitespace(cells)
                 labels = pc.if_else(pc.equal(cells, ""), None, cells)

@@ -149,7 +149,14 @@ impl Space {
     }
 }
 
-/// The working space of a forward pass whose rows share their weights.
-pub(crate) fn working_bytes(plan: &Plan, gates: &Gates, rows: usize) -> Result<usize> {
-    Space::new(plan, gates, rows, gates.fused.gate_ends[1], false).map(|space| space.bytes)
+/// The working space of a call.
+pub(crate) fn working_bytes(
+    plan: &Plan,
+    gates: &Gates,
+    rows: usize,
+    shares_weights: bool,
+    is_backward: bool,
+) -> Result<usize> {
+    let shared_gates = gates.fused.gate_ends[usize::from(shares_weights)];
+    Space::new(plan, gates, rows, shared_gates, is_backward).map(|space| space.bytes)
 }
