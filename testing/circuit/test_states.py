@@ -218,3 +218,12 @@ def test_a_factor_that_would_overflow_by_itself(any_engine, spell):
     np.testing.assert_allclose(
         *(any_engine.encode([0.0], None, each).to_numpy() for each in (circuit, plain))
     )
+
+
+@pytest.mark.parametrize(("features", "weights"), [(2, 3), (5, 0), (1, 0)])
+def test_a_spelled_out_encoding_with_features_or_weights_to_spare(engine, features, weights):
+    circuit, x = qdp.Circuit(2, features, weights), np.linspace(0.1, 1, 3 * features).reshape(3, -1)
+    circuit.ry(2 * circuit.features[:2], range(min(features, 2)))
+    expected = engine.encode(np.pad(x, [(0, 0), (0, 1)])[:, :2], None, "angle").to_numpy()
+    actual = engine.encode(x, None, circuit.bind(np.ones(weights))).to_numpy()
+    np.testing.assert_allclose(actual, expected, atol=1e-6)

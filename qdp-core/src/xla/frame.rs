@@ -34,7 +34,7 @@ fn dtype(code: c_int) -> Result<Dtype> {
     use Dtype::*;
     let known = [(4, I32), (5, I64), (8, U32), (9, U64), (11, F32), (12, F64), (15, C64), (18, C128)];
     let found = known.into_iter().find(|(own, _)| *own == code);
-    found.map(|(_, dtype)| dtype).ok_or_else(|| Dtype::refuse(&format!("XLA's type {code}")))
+    found.map(|(_, dtype)| dtype).ok_or_else(|| Dtype::refuse(format!("XLA's type {code}")))
 }
 
 impl<'a> Frame<'a> {

@@ -160,7 +160,9 @@ class Circuit(Builder):
         program, graph = other._with_values(), self._draft[0]
         given: dict[str, Any] = {
             "qubit": range(min(self.num_qubits, other.num_qubits)) if qubits is None else listed(qubits),
-            "feature": self.features[: other.num_features] if features is None else listed(features),
+            "feature": self._symbols("feature", min(self.num_features, other.num_features))
+            if features is None
+            else listed(features),
             "weight": () if weights is None else listed(weights),
         }
         for kind, count in zip(given, (other.num_qubits, other.num_features, other.num_weights), strict=True):
