@@ -21,6 +21,7 @@ __all__ = [
     "after_fork_in_parent",
     "before_exit",
     "before_fork",
+    "check_default_columns",
     "csv_numbers",
     "csv_records",
     "cuda_build",
