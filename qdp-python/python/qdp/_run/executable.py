@@ -17,7 +17,7 @@ from qdp._circuit.data_maps import host_angles
 from qdp._circuit.expressions import is_partial
 from qdp._circuit.measurements import Marginal, Measurement, Readout, Sums
 from qdp._circuit.program import Program
-from qdp._circuit.steps import Hadamards, Normalise, OneHot, Zero
+from qdp._circuit.steps import Hadamards, Normalise, Zero
 from qdp._errors import InvalidInputError, UnsupportedTypeError
 from qdp._extension import native
 
@@ -129,7 +129,7 @@ class Executable:
     @cached_property
     def is_discrete(self) -> bool:
         """Whether its rows are indices or bits, which have no gradient."""
-        return isinstance(self.program.start, OneHot)
+        return _methods.is_discrete(self.program)
 
     @cached_property
     def has_data_map(self) -> bool:

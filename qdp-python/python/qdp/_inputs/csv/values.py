@@ -179,10 +179,9 @@ class Table:
     def _numbers(self, cells: pa.Array, truths: Any = False) -> tuple[Any, Any]:
         """The values, with NaN for nulls, and which cells are neither. `truths` marks where words may
         stand."""
-        with contextlib.suppress(pa.ArrowInvalid):
-            plain = cells if self._options.decimal == "." else self._with_points(cells)
-            return plain.cast(pa.float64()).to_numpy(), np.zeros(len(cells), bool)
         cells = self._with_points(cells)
+        with contextlib.suppress(pa.ArrowInvalid):
+            return cells.cast(pa.float64()).to_numpy(), np.zeros(len(cells), bool)
         bare = pc.ascii_trim(cells, "'")
         is_number = pc.match_substring_regex(bare, f"^{NUMBER.replace(',', '')}$", ignore_case=True)
         values = pc.if_else(is_number, bare, "nan").cast(pa.float64()).to_numpy().copy()
