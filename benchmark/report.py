@@ -48,7 +48,11 @@ def header(peers: tuple[str, ...]) -> str:
 def row(result: Result, peers: tuple[str, ...]) -> str:
     must = ""
     if target := result.target:
-        must = f"≤ {target.must:g} × floor" if target.against == "floor" else f"≥ {target.must:g} × faster"
+        must = (
+            f"≤ {target.must:g} × floor"
+            if target.against == "floor"
+            else f"≥ {round(target.must, 2):g} × faster"
+        )
         must += {True: ": met", False: ": **missed**", None: ""}[result.met]
     ours, *others = (_cell(result.timings.get(name)) for name in (OURS, *peers))
     cells = [

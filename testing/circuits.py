@@ -5,6 +5,7 @@ controls. The angles' function is given symbols for a circuit and tensors for th
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -76,11 +77,15 @@ def _matrix(base: str, angles: Sequence[Tensor], rest: Any, like: Tensor) -> Ten
 
 
 @functools.lru_cache(maxsize=64)
-def _grouped(qubits: int, bits: tuple[int, ...], device: Any) -> Tensor:
-    """The indices, with an axis for the values of these bits, of which the first is the most significant."""
+def _indices(qubits: int, bits: tuple[int, ...]) -> Any:
     axes = [qubits - 1 - bit for bit in bits]
     index = np.moveaxis(np.arange(1 << qubits).reshape((2,) * qubits), axes, range(len(axes)))
-    return torch.tensor(index.reshape(1 << len(bits), -1), device=device)
+    return index.reshape(1 << len(bits), -1)
+
+
+def _grouped(qubits: int, bits: tuple[int, ...], device: Any) -> Tensor:
+    """The indices, with an axis for the values of these bits, of which the first is the most significant."""
+    return torch.as_tensor(_indices(qubits, bits), device=device)
 
 
 def _acted(state: Tensor, matrix: Tensor, bits: Sequence[int], controls: Sequence[int] = ()) -> Tensor:
@@ -234,6 +239,37 @@ def layered_spec(qubits: int, layers: int = 6, start: Any = None) -> Spec:
             for at, name in enumerate(("rz", "ry", "rz"), 3 * (layer * qubits + k)):
                 spec.gates.append(Gate(name, [k], lambda _, x, w, at=at: [w[at]]))  # type: ignore[misc]
         spec.gates += [Gate("cx", [k, (k + 1) % qubits]) for k in range(qubits * (qubits > 1))]
+    return spec
+
+
+SHAPES = ("real", "ising", "cz", "ladder")
+
+
+def shaped_spec(shape: str, qubits: int, layers: int = 6) -> Spec:
+    """Each layer is RY(xₖ) on every qubit, and then the shape's gates. "bricks2" and "bricks4" have constant matrices
+    on so many qubits, which every other layer shifts by half of that."""
+    spec, random = Spec(qubits, qubits, 0, order="big"), np.random.default_rng(0)
+    every, pairs = [[k] for k in range(qubits)], [[k, k + 1] for k in range(qubits - 1)]
+
+    def add(names: Sequence[str], places: list[list[int]]) -> None:
+        for place, name in itertools.product(places, names):
+            spec.gates.append(Gate(name, place, lambda _, x, w, at=spec.weights: [w[at]]))  # type: ignore[misc]
+            spec.weights += 1
+
+    for layer in range(layers):
+        spec.gates += [Gate("ry", [k], lambda _, x, w, k=k: [x[k]]) for k in range(qubits)]  # type: ignore[misc]
+        if shape in ("real", "cz"):
+            add(["ry"] if shape == "real" else ["rz", "ry", "rz"], every)
+            spec.gates += [Gate("cz", pair) for pair in pairs]
+        elif shape == "ising":
+            add(["rxx", "ryy", "rzz"], pairs[::2] + pairs[1::2])
+        elif shape == "ladder":
+            add(["crx"], pairs)
+        else:
+            size = int(shape[-1])
+            for first in range(layer % 2 * size // 2, qubits - size + 1, size):
+                matrix = np.linalg.qr(random.normal(size=(1 << size, 2 << size)).view(complex))[0]
+                spec.gates.append(Gate("unitary", [*range(first, first + size)], rest=matrix))
     return spec
 
 

@@ -23,18 +23,33 @@ def _ring(qubits: int) -> Any:
     return index
 
 
-def expert(xp: Any, place: Callable[[Any], Any], qubits: int, real: str, is_amplitude: bool) -> Model:
-    """`xp` is `torch` or `jax.numpy`. A layer is a batched matrix product for each block, and one gather."""
+def z_signs(qubits: int, real: str) -> Any:
+    """With a row for each index, and a column for each qubit."""
+    return (1 - 2 * (np.arange(1 << qubits)[:, None] >> np.arange(qubits)[::-1] & 1)).astype(real)
+
+
+def kron(a: Any, b: Any) -> Any:
+    product = a[..., :, None, :, None] * b[..., None, :, None, :]
+    return product.reshape(*product.shape[:-4], a.shape[-1] * b.shape[-1], -1)
+
+
+def through(state: Any, blocks: Any) -> Any:
+    """The blocks cover the qubits in their order. Each product moves its own qubits to the end."""
+    for block in blocks:
+        state = state.reshape(len(state), block.shape[-1], -1).mT @ block.mT
+    return state.reshape(len(state), -1)
+
+
+def expert(
+    xp: Any, place: Callable[[Any], Any], qubits: int, real: str, is_amplitude: bool, reads: bool = True
+) -> Model:
+    """`xp` is `torch` or `jax.numpy`. A layer is a batched matrix product for each block, and one gather. Unless it
+    `reads`, it gives the states."""
     ring, ground = place(_ring(qubits)), place(np.eye(1, 1 << qubits, dtype=np.result_type(real, 1j)))
-    signs = place((1 - 2 * (np.arange(1 << qubits)[:, None] >> np.arange(qubits)[::-1] & 1)).astype(real))
+    signs = place(z_signs(qubits, real))
 
     def matrices(a: Any, b: Any) -> Any:
         return xp.stack([xp.stack([a, -b.conj()], -1), xp.stack([b, a.conj()], -1)], -2)
-
-    def kron(a: Any, b: Any) -> Any:
-        return (a[..., :, None, :, None] * b[..., None, :, None, :]).reshape(
-            *a.shape[:-2], 2 * a.shape[-1], -1
-        )
 
     def model(x: Any, weights: Any) -> Any:
         phi, theta, omega = (weights[..., k] / 2 for k in range(3))
@@ -53,26 +68,29 @@ def expert(xp: Any, place: Callable[[Any], Any], qubits: int, real: str, is_ampl
         groups = [range(first, min(first + BLOCK, qubits)) for first in range(0, qubits, BLOCK)]
         blocks = [functools.reduce(kron, [gates[..., k, :, :] for k in group]) for group in groups]
         for layer in zip(*blocks, strict=True):
-            for block in layer:  # Each product moves its own qubits to the end.
-                state = state.reshape(len(x), block.shape[-1], -1).mT @ block.mT
-            state = state.reshape(len(x), -1)
+            state = through(state, layer)
             state = (
                 state.at[:, ring].get(unique_indices=True, mode="promise_in_bounds")
                 if hasattr(state, "at")
                 else state.index_select(1, ring)
             )
-        return (state.real**2 + state.imag**2) @ signs
+        return (state.real**2 + state.imag**2) @ signs if reads else state
 
     return model
+
+
+def allow_new_jax() -> None:
+    """PennyLane 0.45 looks for this where JAX 0.11 no longer has it."""
+    vars(importlib.import_module("jax.core")).setdefault(
+        "is_concrete", importlib.import_module("jax._src.core").is_concrete
+    )
 
 
 def qnode(device: str, qubits: int, is_amplitude: bool, **options: Any) -> Any:
     import pennylane as qml
 
-    if options.get("interface") == "jax":  # PennyLane 0.45 looks for it where JAX 0.11 no longer has it.
-        vars(importlib.import_module("jax.core")).setdefault(
-            "is_concrete", importlib.import_module("jax._src.core").is_concrete
-        )
+    if options.get("interface") == "jax":
+        allow_new_jax()
 
     def circuit(inputs: Any, weights: Any) -> Any:
         if is_amplitude:

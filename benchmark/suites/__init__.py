@@ -3,7 +3,17 @@
 from collections.abc import Callable, Iterator
 
 from benchmark.model import Case, Setup
-from benchmark.suites import circuits, drop_ins, kernels, loading, pages, resident, training
+from benchmark.suites import (
+    circuits,
+    derivatives,
+    drop_ins,
+    kernels,
+    loading,
+    pages,
+    resident,
+    shapes,
+    training,
+)
 
 SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     "complex64": resident.single,
@@ -19,7 +29,10 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     "circuits": circuits.forward,
     "spelled-out": circuits.spelled_out,
     "steps": circuits.steps,
+    "shapes": shapes.steps,
+    "derivatives": derivatives.cases,
     "kernels": kernels.gram_matrices,
     "pennylane": drop_ins.for_pennylane,
+    "programs": drop_ins.real_programs,
     "qiskit": drop_ins.for_qiskit,
 }

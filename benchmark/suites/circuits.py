@@ -18,7 +18,7 @@ from benchmark.suites import resident
 from benchmark.verify import checker
 from qdp.encodings import AngleEmbedding, ZZFeatureMap
 from qdp.readouts import Expectations
-from testing.circuits import GRADIENT_TOLERANCE, TOLERANCE, distance, inputs, layered_spec
+from testing.circuits import GRADIENT_TOLERANCE, TOLERANCE, Spec, distance, inputs, layered_spec
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.4")
@@ -72,7 +72,7 @@ def with_torch(model: peers.Model, arrays: tuple[Any, Any], device: str, is_step
     return lambda: model(x, weights)
 
 
-def _with_jax(
+def with_jax(
     make: Callable[[Any], peers.Model], arrays: tuple[Any, Any], device: str, is_step: bool
 ) -> Contender:
     import jax
@@ -88,21 +88,23 @@ def _with_jax(
     return Contender(jax.enable_x64()(call) if arrays[0].dtype == np.float64 else call)
 
 
-def _error(size: Size, device: str, is_step: bool) -> Callable[[Any], float]:
+def error_of(spec: Spec, size: Size, device: str, is_step: bool) -> Callable[[Any], float]:
     """Two rows are checked against the oracle, and the weights' gradient against ours in double."""
-    spec = layered_spec(size.qubits, size.layers, "amplitude" if size.is_amplitude else None)
     x, weights = (
         torch.tensor(each, device=device).double().requires_grad_(is_step)
         for each in inputs(spec, size.rows, size.real)
     )
 
+    def ends(rows: int) -> list[int]:
+        return sorted({0, rows - 1})
+
     @functools.cache
     def expected(rows: int) -> tuple[Tensor, ...]:
-        values = spec.read(spec.states(x[[0, rows - 1]], weights), Expectations())
+        values = spec.read(spec.states(x[ends(rows)], weights), Expectations())
         if not is_step:
             return (values,)
         ours = qdp.torch.measure(x[:rows], None, spec.circuit(), weights=weights)
-        return torch.autograd.grad(values.square().sum(), x)[0][[0, rows - 1]], torch.autograd.grad(
+        return torch.autograd.grad(values.square().sum(), x)[0][ends(rows)], torch.autograd.grad(
             ours.square().sum(), weights
         )[0]
 
@@ -111,7 +113,9 @@ def _error(size: Size, device: str, is_step: bool) -> Callable[[Any], float]:
             each if isinstance(each, Tensor) else torch.tensor(np.array(each))
             for each in (result if is_step else [result])
         )
-        pairs = zip([first[[0, -1]], *(each.flatten() for each in rest)], expected(len(first)), strict=True)
+        pairs = zip(
+            [first[ends(len(first))], *(each.flatten() for each in rest)], expected(len(first)), strict=True
+        )
         return max(
             distance(own, exact) / (float(exact.abs().max()) if is_step else 1) for own, exact in pairs
         )
@@ -136,7 +140,7 @@ def workload(
 
     def ours_in_jax() -> Contender:
         circuit = spec.circuit()
-        return _with_jax(
+        return with_jax(
             lambda _: lambda rows, own: qdp.jax.measure(rows, None, circuit, weights=own),
             (x, flat),
             device,
@@ -168,7 +172,7 @@ def workload(
     contenders: dict[str, Callable[[], Contender]] = {
         OURS: ours,
         OURS_IN_JAX: ours_in_jax,
-        "jax": lambda: _with_jax(
+        "jax": lambda: with_jax(
             lambda xp: peers.expert(xp, np.asarray, qubits, size.real, size.is_amplitude),
             arrays,
             device,
@@ -191,10 +195,12 @@ def workload(
         model = functools.partial(
             peers.pennylane, "default.qubit", qubits, size.is_amplitude, interface="jax"
         )
-        contenders["pennylane-jit"] = lambda: _with_jax(lambda _: model(), arrays, device, is_step)
+        contenders["pennylane-jit"] = lambda: with_jax(lambda _: model(), arrays, device, is_step)
     chosen = {name: make for name, make in contenders.items() if against is None or name in (OURS, *against)}
     return Workload(
-        chosen, _error(size, device, is_step), (GRADIENT_TOLERANCE if is_step else TOLERANCE)[size.real]
+        chosen,
+        error_of(spec, size, device, is_step),
+        (GRADIENT_TOLERANCE if is_step else TOLERANCE)[size.real],
     )
 
 
@@ -217,6 +223,13 @@ def _both_eager(setup: Setup, size: Size) -> Workload:
         True,
     )
     return dataclasses.replace(workload(setup, size, True, against=("pytorch",)), floor=floor)
+
+
+def _both_in_jax(setup: Setup, size: Size) -> Workload:
+    own = workload(setup, size, True)
+    return dataclasses.replace(
+        own, contenders={OURS: own.contenders[OURS_IN_JAX], "jax": own.contenders["jax"]}
+    )
 
 
 def _as_a_circuit(setup: Setup, method: Any, qubits: int) -> Workload:
@@ -293,4 +306,5 @@ def steps(setup: Setup) -> Iterator[Case]:
             functools.partial(_both_eager, setup, size),
             Target("peer", 15),
         )
+        yield Case(f"{size}, ours in JAX", functools.partial(_both_in_jax, setup, size), Target("peer", must))
     yield from _beyond(setup, True)

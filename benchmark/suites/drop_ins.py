@@ -130,6 +130,36 @@ def for_pennylane(setup: Setup) -> Iterator[Case]:
         yield Case(f"TorchLayer, {size}", functools.partial(_layer, setup, size))
 
 
+def _program(make: Callable[[str], Callable[[], Any]], floor: Callable[[], Any] | None = None) -> Workload:
+    """The first call of each is compared with that of `default.qubit`."""
+    devices = {OURS: "qdp.qubit", "pennylane": "default.qubit", "lightning": "lightning.qubit"}
+    expected = np.array(make("default.qubit")())
+    return Workload(
+        {
+            name: functools.partial(lambda own: Contender(make(own)), own)
+            for name, own in devices.items()
+            if not floor or name == OURS
+        },
+        lambda result: float(np.abs(np.array(result) - expected).max() / np.abs(expected).max()),
+        1e-9,
+        floor,
+    )
+
+
+def real_programs(setup: Setup) -> Iterator[Case]:
+    """Always on the CPU. The last one's floor is the same step with constant coefficients."""
+    from benchmark import programs
+
+    for name, make in [*programs.PROGRAMS.items()][slice(2, 4) if setup.quick else slice(None)]:
+        yield Case(name, functools.partial(_program, make), Target("peer", 1 / 1.1))
+    if not setup.quick:
+        yield Case(
+            "trainable coefficients, 12 qubits × 32",
+            lambda: _program(programs.coefficients, programs.coefficients("qdp.qubit", False)),
+            Target("floor", 1.5),
+        )
+
+
 def for_qiskit(setup: Setup) -> Iterator[Case]:
     """Always on the CPU."""
     qubits, rows, batch = (2, 16, 2) if setup.quick else (8, 500, 32)

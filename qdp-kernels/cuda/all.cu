@@ -1,5 +1,6 @@
 // One translation unit, so that the kernels load as one module.
 #include "angles.cu"
+#include "blocks.cu"
 #include "gates.cu"
 #include "gradient.cu"
 #include "gram.cu"

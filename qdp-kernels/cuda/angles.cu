@@ -19,6 +19,7 @@ static __device__ __noinline__ double rare_function(u32 function, double x, doub
     case TANH: return tanh(x);
     case ABS: return fabs(x);
     case INDEX: return x >= 0 && x <= y && x == rint(x) ? x : nan("");
+    case SIGN: return (x > 0) - (x < 0);
     default: return isnan(x) ? x : double(u64(x) >> u32(y) & 1);
   }
 }
@@ -53,9 +54,9 @@ static __device__ __noinline__ double slope(u32 function, double x, double y, do
 }
 
 template <class Real>
-INLINE void gates_expressions(const Batch& batch, const Angles& p) {
+INLINE void gates_expressions(const Batch& batch, const Angles& p, u32 first_block = 0) {
   const u32 lanes = 1 << p.lane_bits;
-  const auto [row, lane] = Item(lanes);
+  const auto [row, lane] = Item(lanes, first_block);
   const bool is_live = row < batch.rows;
   u32 bad_features = 0, bad_angles = 0;
   for (u64 column = lane; is_live && p.checks_features && column < batch.width; column += lanes)
@@ -77,18 +78,10 @@ INLINE void gates_expressions(const Batch& batch, const Angles& p) {
 }
 FOR_BOTH_REALS(gates_expressions, (PARAM Batch batch, PARAM Angles p), batch, p)
 
-// Rounds up or down in proportion, by the gate's number, so that the errors of a repeated gate do not pile up.
+// The last threads take the shared gates. Rows without nodes need only be checked, which any blocks after them do.
 template <class Real>
-INLINE Complex<Real> narrowed(Complex<double> z, u32 gate) {
-  if constexpr (sizeof(Real) == 8) return z;
-  const i64 dither = (0x80000000u + gate * 0x9e3779b9u) >> 3;
-  const auto one = [&](double x) { return Real(__longlong_as_double((__double_as_longlong(x) + dither) & -(1ll << 29))); };
-  return {one(z.re), one(z.im)};
-}
-
-// The last threads take the shared gates.
-template <class Real>
-INLINE void gates_matrices(const Batch& batch, const Angles& p) {
+INLINE void gates_matrices(const Batch& batch, const Angles& p, u32 blocks) {
+  if (blockIdx.x >= blocks) return gates_expressions<Real>(batch, p, blocks);
   const u32 own = p.gate_count - p.shared_gates + p.term_count;
   const u64 at = u64(blockIdx.x) * THREADS + threadIdx.x;
   if (at >= batch.rows * own + p.shared_gates) return;
@@ -106,11 +99,23 @@ INLINE void gates_matrices(const Batch& batch, const Angles& p) {
     static_cast<Turn*>(p.turns)[row * p.term_count + (entry - p.gate_count)] = sizeof(Turn) == 8 ? turn : (turn + (1u << 31)) >> 32;
     return;
   }
-  Matrix<double> m = {{1, 0}, {0, 0}, {0, 0}, {1, 0}};
-  for (; factor < end; ++factor) m = matrix_of(batch, p, row, *factor) * m;
-  *p.matrix<Real>(row, entry) = {narrowed<Real>(m.a, entry), narrowed<Real>(m.b, entry), narrowed<Real>(m.c, entry), narrowed<Real>(m.d, entry)};
+  const u32 role = p.roles[entry];
+  if (role == IN_BLOCK) return;
+  Matrix<Exact> m = {};
+  if (role == SHEAR) {
+    for (; factor < end; ++factor) {
+      const Matrix<Exact> own = matrix_of(factor->kind, {0, factor->scale * operand(batch, p, row, factor->argument)}, 0);
+      m = {m.a + own.a, m.b + own.b, m.c + own.c, m.d + own.d};
+    }
+  } else {
+    m.a.re = m.d.re = 1;
+    for (; factor < end; ++factor) m = matrix_of(batch, p, row, *factor) * m;
+  }
+  const Matrix<Complex<Real>> made = {narrowed<Real>(m.a, entry), narrowed<Real>(m.b, entry), narrowed<Real>(m.c, entry), narrowed<Real>(m.d, entry)};
+  if (p.is_real) *p.matrix<Real>(row, entry) = {made.a.re, made.b.re, made.c.re, made.d.re};
+  else *p.matrix<Complex<Real>>(row, entry) = made;
 }
-FOR_BOTH_REALS(gates_matrices, (PARAM Batch batch, PARAM Angles p), batch, p)
+FOR_BOTH_REALS(gates_matrices, (PARAM Batch batch, PARAM Angles p, u32 blocks), batch, p, blocks)
 
 struct Slopes {
   const void* sums;         // [row][sum]
@@ -121,42 +126,52 @@ struct Slopes {
   u64 weight_strides[2];     // by row and by place
   u32 sum_count;
   u32 adds_to_features;
+  u32 takes_factors;  // there are so few that one kernel does it all, with a warp for each row
+  u32 unused;
 };
-static_assert(sizeof(Slopes) == 64);
+static_assert(sizeof(Slopes) == 72);
 
 // The gradient of each factor's operand. A gate's overlaps are taken back through its factors.
 template <class Real>
-INLINE void gates_factor_slopes(const Batch& batch, const Angles& p, const Slopes& s) {
-  const auto [row, entry] = Item(p.gate_count + p.term_count);
-  if (row >= batch.rows) return;
+INLINE void factor_slopes(const Batch& batch, const Angles& p, const Slopes& s, u64 row, u32 entry) {
   double* adjoints = p.adjoints + row * (p.factor_count + p.node_count);
-  const u32 first = p.factor_starts[entry], end = p.factor_starts[entry + 1], place = s.sum_of_entry[entry];
+  const u32 first = p.factor_starts[entry], end = p.factor_starts[entry + 1], place = s.sum_of_entry[entry], role = p.roles[entry];
   const Real* sums = static_cast<const Real*>(s.sums) + row * s.sum_count + (place == NONE ? 0 : place);
-  if (place == NONE || entry >= p.gate_count) {
+  if (place == NONE || role == TERM) {
     for (u32 at = first; at < end; ++at) adjoints[at] = place == NONE ? 0 : p.factors[at].scale * sums[0];
     return;
   }
-  const double trace = double(sums[0]) + sums[1];
-  double x = sums[2], y = sums[3], z = double(sums[0]) - sums[1];
+  if (role == IN_BLOCK) return;
+  double trace = 0, x = 0, y = sums[0], z = 0;
+  if (!p.is_real) trace = y + sums[1], z = y - sums[1], x = sums[2], y = sums[3];
   for (u32 at = end; at-- > first;) {
     const Factor factor = p.factors[at];
     const u32 kind = factor.kind;
     adjoints[at] = factor.scale * (kind == ROTATE_X ? x : kind == ROTATE_Y ? y : kind == ROTATE_Z ? z : (z - trace) / 2);
-    if (at == first) break;
-    const Matrix<double> m = matrix_of(batch, p, row, factor);
-    const Matrix<double> before = m.adjoint() * (Matrix<double>{{z, 0}, {x, -y}, {x, y}, {-z, 0}} * m);
+    if (at == first || role == SHEAR) continue;
+    const Matrix<Exact> m = matrix_of(batch, p, row, factor);
+    const Matrix<Exact> before = m.adjoint() * (Matrix<Exact>{{z, 0}, {x, -y}, {x, y}, {-z, 0}} * m);
     x = before.c.re, y = before.c.im, z = before.a.re;
   }
+}
+
+template <class Real>
+INLINE void gates_factor_slopes(const Batch& batch, const Angles& p, const Slopes& s) {
+  const auto [row, entry] = Item(p.gate_count + p.term_count);
+  if (row < batch.rows) factor_slopes<Real>(batch, p, s, row, entry);
 }
 FOR_BOTH_REALS(gates_factor_slopes, (PARAM Batch batch, PARAM Angles p, PARAM Slopes s), batch, p, s)
 
 // Each operand gathers from its readers, so the order of every sum is fixed.
 template <class Real>
 INLINE void gates_operand_slopes(const Batch& batch, const Angles& p, const Slopes& s) {
-  const u32 lanes = 1 << p.lane_bits;
+  const u32 lanes = s.takes_factors ? 32 : 1 << p.lane_bits;
   const Item item(lanes);
   const u64 row = item.row;
   const bool is_live = row < batch.rows;
+  for (u32 entry = item.column; s.takes_factors && is_live && entry < p.gate_count + p.term_count; entry += lanes)
+    factor_slopes<Real>(batch, p, s, row, entry);
+  __syncwarp();
   double* adjoints = p.adjoints + row * (p.factor_count + p.node_count);
   const auto gathered = [&](u32 id) {
     double sum = 0;

@@ -5,8 +5,9 @@
 
 constexpr u32 NONE = ~0u;
 
-enum Function : u32 { ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, SIN, COS, TAN, ARCSIN, ARCCOS, ARCTAN, EXP, LOG, SQRT, TANH, ABS, INDEX, BIT };
-enum FactorKind : u32 { FIXED, ROTATE_X, ROTATE_Y, ROTATE_Z, PHASE };
+enum Function : u32 { ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, SIN, COS, TAN, ARCSIN, ARCCOS, ARCTAN, EXP, LOG, SQRT, TANH, ABS, INDEX, BIT, SIGN };
+enum FactorKind : u8 { FIXED, ROTATE_X, ROTATE_Y, ROTATE_Z, PHASE, NUMBER };
+enum Role : u8 { GATE, SHEAR, IN_BLOCK, TERM };
 
 struct alignas(16) Node {
   u32 function, left, right, place;
@@ -14,22 +15,40 @@ struct alignas(16) Node {
 
 struct alignas(16) Factor {
   double scale;
-  u32 kind, argument;
+  u8 kind, target, controls, wanted;
+  u32 argument;
 };
 
 struct alignas(8) Reader {
   u32 kind, index;
 };
 
-// Row by row.
+using Exact = Complex<double>;
+
+// An amplitude is a complex number or, in a real circuit, a plain one.
 template <class Real>
+INLINE Real conjugate(Real x) { return x; }
+template <class Real>
+INLINE Complex<Real> conjugate(Complex<Real> z) { return z.conj(); }
+
+// Row by row.
+template <class Z>
 struct alignas(16) Matrix {
-  Complex<Real> a, b, c, d;
+  Z a, b, c, d;
   INLINE Matrix operator*(const Matrix& m) const {
     return {a * m.a + b * m.c, a * m.b + b * m.d, c * m.a + d * m.c, c * m.b + d * m.d};
   }
-  INLINE Matrix adjoint() const { return {a.conj(), c.conj(), b.conj(), d.conj()}; }
+  INLINE Matrix adjoint() const { return {conjugate(a), conjugate(c), conjugate(b), conjugate(d)}; }
 };
+
+// Rounds up or down in proportion, by the gate's number, so that the errors of a repeated gate do not pile up.
+template <class Real>
+INLINE Complex<Real> narrowed(Exact z, u32 gate) {
+  if constexpr (sizeof(Real) == 8) return z;
+  const i64 dither = (0x80000000u + gate * 0x9e3779b9u) >> 3;
+  const auto one = [&](double x) { return Real(__longlong_as_double((__double_as_longlong(x) + dither) & -(1ll << 29))); };
+  return {one(z.re), one(z.im)};
+}
 
 struct Angles {
   const Node* nodes;
@@ -39,7 +58,8 @@ struct Angles {
   const u32* checked;  // the operands that are angles
   const Factor* factors;
   const u32* factor_starts;  // of each gate, and then of each phase term
-  const Matrix<double>* fixed;
+  const Matrix<Exact>* fixed;
+  const u8* roles;  // of each entry
   const Reader* readers;
   const u32* reader_starts;  // of each operand
   const u32* read_weights;   // the number of each weight that is an operand
@@ -55,16 +75,16 @@ struct Angles {
   u32 factor_count, gate_count, shared_gates, term_count;
   u32 lane_bits;  // 2^lane_bits threads work out a row's expressions
   u32 checks_features;
-  u32 unused;
+  u32 is_real;  // the matrices have no imaginary parts, and a gate has one sum in the place of four
 
   INLINE u32 first_node() const { return feature_count + weight_count + constant_count; }
 
-  template <class Real>
-  INLINE Matrix<Real>* matrix(u64 row, u32 gate) const {
-    return static_cast<Matrix<Real>*>(matrices) + gate + (gate < shared_gates ? 0 : row * (gate_count - shared_gates));
+  template <class Z>
+  INLINE Matrix<Z>* matrix(u64 row, u32 gate) const {
+    return static_cast<Matrix<Z>*>(matrices) + gate + (gate < shared_gates ? 0 : row * (gate_count - shared_gates));
   }
 };
-static_assert(sizeof(Angles) == 200);
+static_assert(sizeof(Angles) == 208);
 
 INLINE double operand(const Batch& batch, const Angles& p, u64 row, u32 id) {
   if (id < p.feature_count) return read(batch, row, id);
@@ -76,27 +96,32 @@ INLINE double operand(const Batch& batch, const Angles& p, u64 row, u32 id) {
   return p.values[row * p.node_count + (id - p.constant_count)];
 }
 
-// `value` is that of the factor's operand.
-INLINE Matrix<double> matrix_of(const Factor& factor, double value) {
-  const auto [cosine, sine] = Turns<double>::rotation(Turns<double>::of(factor.scale * value));
-  switch (factor.kind) {
+// The cosine and the sine of a factor's angle.
+INLINE Exact turn_of(const Batch& batch, const Angles& p, u64 row, const Factor& factor) {
+  return Turns<double>::rotation(Turns<double>::of(factor.scale * operand(batch, p, row, factor.argument)));
+}
+
+// With a cosine of zero and u for the sine, it is the generator: -i u σ, or i u |1⟩⟨1| if `one` is zero too.
+INLINE Matrix<Exact> matrix_of(u32 kind, Exact turn, double one = 1) {
+  const auto [cosine, sine] = turn;
+  switch (kind) {
     case ROTATE_X: return {{cosine, 0}, {0, -sine}, {0, -sine}, {cosine, 0}};
     case ROTATE_Y: return {{cosine, 0}, {-sine, 0}, {sine, 0}, {cosine, 0}};
     case ROTATE_Z: return {{cosine, -sine}, {0, 0}, {0, 0}, {cosine, sine}};
-    default: return {{1, 0}, {0, 0}, {0, 0}, {cosine, sine}};
+    default: return {{one, 0}, {0, 0}, {0, 0}, {cosine, sine}};
   }
 }
 
-INLINE Matrix<double> matrix_of(const Batch& batch, const Angles& p, u64 row, const Factor& factor) {
-  return factor.kind == FIXED ? p.fixed[factor.argument] : matrix_of(factor, operand(batch, p, row, factor.argument));
+INLINE Matrix<Exact> matrix_of(const Batch& batch, const Angles& p, u64 row, const Factor& factor) {
+  return factor.kind == FIXED ? p.fixed[factor.argument] : matrix_of(factor.kind, turn_of(batch, p, row, factor));
 }
 
 // A thread's row, and its place among the `width` threads of that row.
 struct Item {
   u64 row;
   u32 column;
-  INLINE Item(u32 width) {
-    const u64 at = u64(blockIdx.x) * THREADS + threadIdx.x;
+  INLINE Item(u32 width, u32 first_block = 0) {
+    const u64 at = u64(blockIdx.x - first_block) * THREADS + threadIdx.x;
     row = at >> 32 ? at / width : u32(at) / width;
     column = at - row * width;
   }
@@ -110,6 +135,12 @@ INLINE void add_overlaps(Real (&sums)[4], Complex<Real> x, Complex<Real> y, Comp
   sums[1] = sums[1] + h.re * y.im - h.im * y.re;
   sums[2] = sums[2] + g.re * y.im - g.im * y.re + h.re * x.im - h.im * x.re;
   sums[3] = sums[3] + h.re * x.re + h.im * x.im - g.re * y.re - g.im * y.im;
+}
+
+// A real gate turns only about Y.
+template <class Real>
+INLINE void add_overlaps(Real (&sums)[4], Real x, Real y, Real g, Real h) {
+  sums[3] = sums[3] + h * x - g * y;
 }
 
 #define FOR_BOTH_REALS(name, parameters, ...)                                                           \

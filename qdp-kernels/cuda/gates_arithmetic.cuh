@@ -14,6 +14,12 @@ INLINE Value flipped(Value value, u32 flip) {
   return flip ? -value : value;
 }
 
+// The top bit of `sign` says whether.
+INLINE float negated(float x, u32 sign) { return __uint_as_float(__float_as_uint(x) ^ (sign & 1u << 31)); }
+INLINE double negated(double x, u32 sign) { return __hiloint2double(__double2hiint(x) ^ (sign & 1u << 31), __double2loint(x)); }
+template <class Real>
+INLINE Complex<Real> negated(Complex<Real> z, u32 sign) { return {negated(z.re, sign), negated(z.im, sign)}; }
+
 // The Walsh-Hadamard transform along the slots from FIRST on.
 template <int FIRST, class Value>
 INLINE void transform(Value (&v)[HELD]) {
@@ -31,16 +37,61 @@ INLINE Complex<float> rotation(u32 turn) {
   const float x = float(int(turn << 2)) * float(3.141592653589793 * 0x1p-33), square = x * x;
   const float sine = fmaf(x * square, fmaf(square, fmaf(square, fmaf(square, 1 / 362880.f, -1 / 5040.f), 1 / 120.f), -1 / 6.f), x);
   const float cosine = fmaf(square, fmaf(square, fmaf(square, fmaf(square, fmaf(square, -1 / 3628800.f, 1 / 40320.f), -1 / 720.f), 1 / 24.f), -.5f), 1);
-  const auto flip = [](float value, u32 sign) { return __uint_as_float(__float_as_uint(value) ^ (sign & 1u << 31)); };
   const bool swap = shifted & 1 << 30;
-  return {flip(swap ? sine : cosine, shifted ^ shifted << 1), flip(swap ? cosine : sine, shifted)};
+  return {negated(swap ? sine : cosine, shifted ^ shifted << 1), negated(swap ? cosine : sine, shifted)};
+}
+
+// What differs between complex amplitudes and the plain ones of a real circuit.
+template <class Z>
+struct Amplitude {
+  using Real = Z;
+  static constexpr int PARTS = 1;
+  static INLINE Z of(Real re, Real) { return re; }
+};
+
+template <class Part>
+struct Amplitude<Complex<Part>> {
+  using Real = Part;
+  static constexpr int PARTS = 2;
+  static INLINE Complex<Part> of(Real re, Real im) { return {re, im}; }
+};
+
+// sum + a b.
+template <class Real>
+INLINE Real plus_product(Real sum, Real a, Real b) { return sum + a * b; }
+template <class Real>
+INLINE Complex<Real> plus_product(Complex<Real> sum, Complex<Real> a, Complex<Real> b) {
+  return {sum.re + a.re * b.re - a.im * b.im, sum.im + a.re * b.im + a.im * b.re};
+}
+
+// conj(x) y.
+template <class Real>
+INLINE Complex<Real> overlap(Real x, Real y) { return {x * y, 0}; }
+template <class Real>
+INLINE Complex<Real> overlap(Complex<Real> x, Complex<Real> y) { return x.conj() * y; }
+
+// The real part, or with an odd `at` the imaginary one.
+template <class Real>
+INLINE Real part(Real x, int) { return x; }
+template <class Real>
+INLINE Real part(Complex<Real> z, int at) { return at % 2 ? z.im : z.re; }
+
+template <class Real>
+INLINE void apply(const Matrix<Complex<Real>>& m, Complex<Real>& zero, Complex<Real>& one) {
+  const Complex<Real> x = zero, y = one;
+  zero = {m.b.re * y.re - m.b.im * y.im - m.a.im * x.im + m.a.re * x.re, m.b.re * y.im + m.b.im * y.re + m.a.im * x.re + m.a.re * x.im};
+  one = {m.c.re * x.re - m.c.im * x.im - m.d.im * y.im + m.d.re * y.re, m.c.re * x.im + m.c.im * x.re + m.d.im * y.re + m.d.re * y.im};
+}
+
+template <class Real>
+INLINE void apply(const Matrix<Real>& m, Real& zero, Real& one) {
+  const Real x = zero, y = one;
+  zero = m.b * y + m.a * x, one = m.c * x + m.d * y;
 }
 
 template <class Real>
 INLINE void apply(const Matrix<Real>& m, Complex<Real>& zero, Complex<Real>& one) {
-  const Complex<Real> x = zero, y = one;
-  zero = {m.b.re * y.re - m.b.im * y.im - m.a.im * x.im + m.a.re * x.re, m.b.re * y.im + m.b.im * y.re + m.a.im * x.re + m.a.re * x.im};
-  one = {m.c.re * x.re - m.c.im * x.im - m.d.im * y.im + m.d.re * y.re, m.c.re * x.im + m.c.im * x.re + m.d.im * y.re + m.d.re * y.im};
+  apply(m, zero.re, one.re), apply(m, zero.im, one.im);
 }
 
 // Reads a table's entry in wide loads.

@@ -7,8 +7,8 @@ namespace gates {
 
 constexpr int SLOTS = 4, HELD = 1 << SLOTS;
 
-enum StageKind : u32 { START, GATES, DIAGONAL_WORDS, FLIPPING_WORDS };
-enum Flag : u32 { CONTROLS = 1, SUMS = 2, LEADING = 4, FULL = 8 };
+enum StageKind : u32 { START, GATES, DIAGONAL_WORDS, FLIPPING_WORDS, TWO_BLOCKS, ONE_BLOCK, SHEARS };
+enum Flag : u32 { CONTROLS = 1, SUMS = 2, LEADING = 4, FULL = 8, SIGNS = 16, REAL_GATES = 32 };
 
 struct alignas(16) Parity {
   u64 mask;
@@ -28,19 +28,24 @@ struct alignas(16) BySlot {
   u32 of[SLOTS];
 };
 
+struct alignas(16) Lists {
+  u32 first_parity, sign_table, signs[2];
+};
+
 struct alignas(16) Stage {
   Header header;
   BySlot gates, tile_masks, sums;
   unsigned short threads[2][16];
   Slot slots[SLOTS];
   unsigned short ends[HELD];
-  u32 first_parity, unused[3];
+  Lists lists;
 };
 static_assert(sizeof(Stage) == 240);
 
 struct Pass {
   const Stage* stages;
   const Parity* parities;
+  const unsigned short* sign_tables;
   void* states[2];     // to load and to store; either may be null
   void* gradients[2];  // the same; without one to load, it starts as zeros
   void* sums;          // [row][sum - first_sum][warp of the row]
@@ -48,13 +53,15 @@ struct Pass {
   u32 stage_count, first_sum, sum_stride, word_count;
   u32 is_first;  // it loads the start, of which a bad row becomes NaN
   u32 zero;
+  u32 spread;  // one where real amplitudes are complex numbers in memory
+  u32 unused;
   u64 columns[2][40];  // in loads and in stores, each bit of a position flips these bits of the index
 };
-static_assert(sizeof(Pass) == 728);
+static_assert(sizeof(Pass) == 744);
 
-template <class Real>
-constexpr int TILE_BITS = sizeof(Real) == 4 ? 12 : 11;
-template <class Real>
-constexpr int BLOCK = 1 << (TILE_BITS<Real> - SLOTS);
+template <class Z>
+constexpr int TILE_BITS = sizeof(Z) <= 8 ? 12 : 11;
+template <class Z>
+constexpr int BLOCK = 1 << (TILE_BITS<Z> - SLOTS);
 
 }  // namespace gates

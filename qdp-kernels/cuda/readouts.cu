@@ -61,7 +61,7 @@ INLINE double product_word(const Angles& angles, const Words& p, u64 row, ulongl
   double value = static_cast<const Real*>(angles.scales)[row] * (__popcll(word.x & word.y) & 2 ? -1 : 1);
   for (u64 rest = (word.x | word.y) & ~left_out; rest; rest &= rest - 1) {
     const u32 qubit = __ffsll(rest) - 1;
-    const Matrix<Real>& m = *angles.matrix<Real>(row, p.start_gates[qubit]);
+    const auto& m = *angles.matrix<Complex<Real>>(row, p.start_gates[qubit]);
     const Complex<double> x = {m.a.re, m.a.im}, y = {m.c.re, m.c.im}, both = x.conj() * y * 2;
     value *= !(word.x >> qubit & 1) ? (x.conj() * x - y.conj() * y).re : word.y >> qubit & 1 ? both.im : both.re;
   }
@@ -88,7 +88,7 @@ INLINE void gates_product_overlaps(const Batch& batch, const Angles& angles, con
     const double slope = 2 * static_cast<const Real*>(p.input)[row * p.input_width + at] * product_word<Real>(angles, p, row, word, 1ull << qubit);
     (!flips ? by_z : signs ? by_y : by_x) += slope;
   }
-  const Matrix<Real>& m = *angles.matrix<Real>(row, p.start_gates[qubit]);
+  const auto& m = *angles.matrix<Complex<Real>>(row, p.start_gates[qubit]);
   const Complex<double> x = {m.a.re, m.a.im}, y = {m.c.re, m.c.im}, across = {by_x, by_y};
   double sums[4] = {};
   add_overlaps(sums, x, y, x * by_z + across.conj() * y, across * x - y * by_z);
@@ -102,6 +102,7 @@ struct Reduced {
   void* values;     // [row][entry][real, and imaginary for a matrix][part]; backward, their gradient
   void* gradients;  // of the states
   u64 kept_mask;
+  u64 parts;  // for a derivative, an amplitude meets the one that differs in these bits
   u32 kept_count, is_matrix;
   u32 lane_bits, part_bits;  // an entry's sum is cut into parts, and a part is shared by lanes
   u8 kept[40];               // the bit of a state's index for each bit of an entry's
@@ -119,7 +120,7 @@ struct Reduced {
     return index;
   }
 };
-static_assert(sizeof(Reduced) == 88);
+static_assert(sizeof(Reduced) == 96);
 
 template <class Real>
 INLINE void gates_reduce(const Batch& batch, const Reduced& p) {
@@ -134,7 +135,7 @@ INLINE void gates_reduce(const Batch& batch, const Reduced& p) {
     const u64 step = p.spread_over_rest(lanes);
     u64 rest = p.spread_over_rest(part << length_bits | lane);
     for (u32 left = 1 << (length_bits - p.lane_bits); left--; rest = ((rest | p.kept_mask) + step) & ~p.kept_mask) {
-      const Complex<Real> x = state[line | rest], y = state[column | rest];
+      const Complex<Real> x = state[line | rest], y = state[(column | rest) ^ p.parts];
       sum = sum + Complex<double>{x.re, x.im} * Complex<double>{y.re, -y.im};
     }
   }
@@ -158,10 +159,59 @@ INLINE void gates_expand(const Batch& batch, const Reduced& p) {
   if (p.is_matrix) {
     const Z* given = static_cast<const Z*>(p.values) + row * size * size;
     for (u32 column = 0; column < size; ++column)
-      sum = sum + (given[line * size + column] + given[column * size + line].conj()) * states[(at & ~p.kept_mask) | p.spread(column)];
+      sum = sum + (given[line * size + column] + given[column * size + line].conj()) * states[((at ^ p.parts) & ~p.kept_mask) | p.spread(column)];
   } else {
-    sum = states[at] * (2 * static_cast<const Real*>(p.values)[row * size + line]);
+    sum = states[at ^ p.parts] * (2 * static_cast<const Real*>(p.values)[row * size + line]);
   }
   static_cast<Z*>(p.gradients)[at] = sum;
 }
 FOR_BOTH_REALS(gates_expand, (PARAM Batch batch, PARAM Reduced p), batch, p)
+
+struct Element {
+  u64 column;
+  double re, im;
+};
+
+// A sparse matrix on the bits `mask`, times the states in `input`.
+struct SparseProduct {
+  const u32* starts;
+  const Element* elements;
+  const void* input;
+  const void* states;   // if there are any, the output takes parts of the sum of their overlap with the product
+  void* output;         // and else the product itself,
+  const void* factors;  // times twice each row's factor, if there are any
+  u64 mask, written, signs;  // only indices within `written` are made
+  u32 factor_stride, lane_bits, accumulate, unused;
+};
+static_assert(sizeof(SparseProduct) == 88);
+
+template <class Real>
+INLINE void gates_product(const Batch& batch, const SparseProduct& p) {
+  using Z = Complex<Real>;
+  __shared__ double partial[THREADS / 32];
+  const u32 lanes = 1 << p.lane_bits, row_bits = __popcll(p.written) + p.lane_bits;
+  const u64 at = u64(blockIdx.x) * THREADS + threadIdx.x, row = min(at >> row_bits, batch.rows - 1), first = row << batch.qubits;
+  const bool is_live = at >> row_bits < batch.rows;
+  u64 index = 0, line = 0, item = at >> p.lane_bits;
+  for (u64 rest = p.written; rest; rest &= rest - 1, item >>= 1) index |= item & 1 ? rest & -rest : 0;
+  for (u64 rest = p.mask, bit = 1; rest; rest &= rest - 1, bit <<= 1) line |= index & rest & -rest ? bit : 0;
+  Exact sum = {};
+  for (u32 next = p.starts[line] + (at & (lanes - 1)); next < p.starts[line + 1]; next += lanes) {
+    const Element element = p.elements[next];
+    const u64 source = (index & ~p.mask) ^ element.column;
+    const Z z = static_cast<const Z*>(p.input)[first + source];
+    sum = sum + Exact{element.re, element.im} * Exact{z.re, z.im} * (__popcll(source & p.signs) & 1 ? -1 : 1);
+  }
+  if (p.states) {
+    const Z z = static_cast<const Z*>(p.states)[first + index];
+    const u32 bits = min(row_bits, 8u);
+    const double part = block_sum(z.re * sum.re + z.im * sum.im, 1 << bits, partial);
+    if (is_live && (at & ((1 << bits) - 1)) == 0) static_cast<Real*>(p.output)[at >> bits] = part;
+    return;
+  }
+  sum = Exact{warp_sum(sum.re, lanes), warp_sum(sum.im, lanes)} * (p.factors ? 2 * static_cast<const Real*>(p.factors)[row * p.factor_stride] : 1);
+  if (!is_live || at & (lanes - 1)) return;
+  Z& out = static_cast<Z*>(p.output)[first + index];
+  out = Z{Real(sum.re), Real(sum.im)} + (p.accumulate ? out : Z{});
+}
+FOR_BOTH_REALS(gates_product, (PARAM Batch batch, PARAM SparseProduct p), batch, p)

@@ -22,24 +22,52 @@ pub struct Node {
     pub place: u32,
 }
 
-/// A factor of a fused gate, or a part of a phase term's angle.
+/// A factor of a fused gate or block, a part of a phase term's angle or of a shear, or a number in a given matrix.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Factor {
     /// With u = `scale` × the operand, the factor is exp(−i u σ) or diag(1, e^iu).
     pub scale: f64,
-    pub kind: u32,
+    pub kind: u8,
+    /// In a block, it acts on this bit of the block's index, where the bits `controls` have the values `wanted`.
+    pub target: u8,
+    pub controls: u8,
+    pub wanted: u8,
     /// An operand, or the number of a fixed matrix.
     pub argument: u32,
 }
 
 /// The values of [`Factor::kind`].
 pub mod factor {
-    pub const FIXED: u32 = 0;
-    pub const X: u32 = 1;
-    pub const Y: u32 = 2;
-    pub const Z: u32 = 3;
-    pub const PHASE: u32 = 4;
+    /// In a block it has the block's size, and fills as many 2 × 2 matrices as that takes, row by row.
+    pub const FIXED: u8 = 0;
+    pub const X: u8 = 1;
+    pub const Y: u8 = 2;
+    pub const Z: u8 = 3;
+    pub const PHASE: u8 = 4;
+    /// A given matrix has two of these for each element, row by row: its real and its imaginary part.
+    pub const NUMBER: u8 = 5;
+}
+
+/// What an entry of a circuit's tables is.
+pub mod role {
+    /// A 2 × 2 matrix, the product of its factors.
+    pub const GATE: u8 = 0;
+    /// A 2 × 2 matrix, the sum of its factors' generators. It adds to a derivative of the state.
+    pub const SHEAR: u8 = 1;
+    /// Four elements of a larger matrix. The first such entry has all of the factors.
+    pub const BLOCK: u8 = 2;
+    /// An angle, which has no matrix.
+    pub const TERM: u8 = 3;
+}
+
+/// A dense matrix on up to [`SLOTS`] qubits.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Block {
+    pub entry: u32,
+    /// That of the matrix whose adjoint undoes it. Only a given matrix, which need not be unitary, has a second one.
+    pub undo_entry: u32,
 }
 
 /// A place where an operand is read: a factor, or one side of a node.
@@ -59,6 +87,14 @@ pub struct Entry {
     pub column: u64,
 }
 
+/// An element of an observable's matrix. It reads the amplitude whose index differs by `column` from the row's other bits.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Element {
+    pub column: u64,
+    pub value: [f64; 2],
+}
+
 /// The parity of some bits of a position, and what it belongs to.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -67,8 +103,16 @@ pub struct Parity {
     /// A qubit's start gate, a phase term or a word. For a control, bit j tells whether it lets the gate act on
     /// held amplitude j, where the parity of the first is even.
     pub index: u32,
-    /// The sum that it gives, or [`NONE`].
+    /// The sum that it gives, or [`NONE`]. For a control of a sign, it is one at the last of them and else zero.
     pub sum: u32,
+}
+
+impl Parity {
+    /// Bit j tells whether this control is met at held amplitude j, where the first has this position.
+    #[inline(always)]
+    pub fn met(&self, position: u64) -> u32 {
+        self.index ^ ((self.mask & position).count_ones() % 2).wrapping_neg()
+    }
 }
 
 /// A gate along one direction of a stage.
@@ -85,12 +129,18 @@ pub struct Slot {
 pub mod stage {
     /// Makes a product state. The parities are the qubits that have no slot.
     pub const START: u16 = 0;
-    /// Applies the phase terms, and then the gates.
+    /// Applies the signs and the phase terms, and then the gates.
     pub const GATES: u16 = 1;
     /// Sums words of Z alone.
     pub const DIAGONAL_WORDS: u16 = 2;
     /// Sums words that flip the first direction.
     pub const FLIPPING_WORDS: u16 = 3;
+    /// One or two blocks of two slots each, without controls. `gates` has their entries, and then those that undo them.
+    pub const TWO_BLOCKS: u16 = 4;
+    /// One block on all the slots that are used, with the first slot's controls. `gates` is as for two.
+    pub const BLOCK: u16 = 5;
+    /// The first direction leads from the state to a derivative, to which the other slots' matrices add.
+    pub const SHEARS: u16 = 6;
 }
 
 /// The bits of [`Stage::flags`].
@@ -103,6 +153,10 @@ pub mod flag {
     pub const LEADING: u16 = 4;
     /// It has a gate in every slot, and neither controls nor terms.
     pub const FULL: u16 = 8;
+    /// It has signs.
+    pub const SIGNS: u16 = 16;
+    /// Its gates are real, although the state is not.
+    pub const REAL_GATES: u16 = 32;
 }
 
 /// What is done to a tile between two barriers.
@@ -118,7 +172,7 @@ pub struct Stage {
     pub gates: [u32; SLOTS],
     /// The part of each slot's mask that is in a tile's number.
     pub tile_masks: [u32; SLOTS],
-    /// The first of the four sums for each gate's gradient, or [`NONE`].
+    /// The first of the sums for each gate's gradient, or [`NONE`].
     pub sums: [u32; SLOTS],
     /// A thread's first address is the XOR of the entries for the two halves of its number.
     pub threads: [[u16; 16]; 2],
@@ -126,7 +180,18 @@ pub struct Stage {
     /// The parities are sorted by the directions that flip them. This is where each such class ends.
     pub ends: [u16; HELD],
     pub first_parity: u32,
-    pub unused: [u32; 3],
+    /// Where a word for each thread starts, whose bit j negates held amplitude j; or [`NONE`].
+    pub sign_table: u32,
+    /// Where the controls of any other signs start and end among the parities.
+    pub signs: [u32; 2],
+}
+
+impl Stage {
+    /// The first address of a thread.
+    #[inline(always)]
+    pub fn first(&self, thread: usize) -> usize {
+        usize::from(self.threads[0][thread % 16] ^ self.threads[1][thread / 16 % 16])
+    }
 }
 
 /// A circuit's tables on the device, and the working space of a chunk of rows.
@@ -141,6 +206,7 @@ pub struct Angles {
     pub factors: usize,
     pub factor_starts: usize,
     pub fixed: usize,
+    pub roles: usize,
     pub readers: usize,
     pub reader_starts: usize,
     pub read_weights: usize,
@@ -164,13 +230,14 @@ pub struct Angles {
     pub term_count: u32,
     pub lane_bits: u32,
     pub checks_features: u32,
-    pub unused: u32,
+    pub is_real: u32,
 }
 
 #[repr(C)]
 pub struct Pass {
     pub stages: usize,
     pub parities: usize,
+    pub sign_tables: usize,
     pub states: [usize; 2],
     pub gradients: [usize; 2],
     pub sums: usize,
@@ -182,6 +249,8 @@ pub struct Pass {
     pub is_first: u32,
     /// The kernel's compiler cannot know that it is.
     pub zero: u32,
+    pub spread: u32,
+    pub unused: u32,
     pub columns: [[u64; MAX_BITS]; 2],
 }
 
@@ -221,11 +290,44 @@ pub struct Reduced {
     pub values: usize,
     pub gradients: usize,
     pub kept_mask: u64,
+    pub parts: u64,
     pub kept_count: u32,
     pub is_matrix: u32,
     pub lane_bits: u32,
     pub part_bits: u32,
     pub kept: [u8; MAX_BITS],
+}
+
+/// A sparse matrix times the states.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Product {
+    pub starts: usize,
+    pub elements: usize,
+    pub input: usize,
+    pub states: usize,
+    pub output: usize,
+    pub factors: usize,
+    pub mask: u64,
+    pub written: u64,
+    pub signs: u64,
+    pub factor_stride: u32,
+    pub lane_bits: u32,
+    pub accumulate: u32,
+    pub unused: u32,
+}
+
+/// The blocks of one size. The first `shared` are the same for all rows.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Blocks {
+    pub blocks: usize,
+    pub sums: usize,
+    pub sum_of_entry: usize,
+    pub sum_count: u32,
+    pub bits: u32,
+    pub shared: u32,
+    pub inverts: u32,
 }
 
 #[repr(C)]
@@ -238,14 +340,18 @@ pub struct Slopes {
     pub weight_strides: [usize; 2],
     pub sum_count: u32,
     pub adds_to_features: u32,
+    pub takes_factors: u32,
+    pub unused: u32,
 }
 
 const _: () = {
     assert!(size_of::<Stage>() == 240);
-    assert!(size_of::<Angles>() == 200);
-    assert!(size_of::<Pass>() == 728);
+    assert!(size_of::<Angles>() == 208);
+    assert!(size_of::<Pass>() == 744);
     assert!(size_of::<Totals>() == 64);
     assert!(size_of::<Words>() == 56);
-    assert!(size_of::<Reduced>() == 88);
-    assert!(size_of::<Slopes>() == 64);
+    assert!(size_of::<Reduced>() == 96);
+    assert!(size_of::<Product>() == 88);
+    assert!(size_of::<Blocks>() == 40);
+    assert!(size_of::<Slopes>() == 72);
 };

@@ -112,15 +112,20 @@ pub enum GradientStage {
 pub enum GatesKernel {
     Expressions,
     Matrices,
+    Blocks,
     Forward,
     Backward,
+    RealForward,
+    RealBackward,
     Totals,
     Combine,
     ProductWords,
     ProductOverlaps,
     Reduce,
     Expand,
+    Product,
     FactorSlopes,
+    BlockSlopes,
     OperandSlopes,
 }
 

@@ -63,6 +63,20 @@ fn consume<M: Managed>(capsule: &Bound<PyCapsule>, stream: Option<usize>) -> PyR
 #[pyclass(frozen, module = "qdp._native")]
 pub struct Array(pub qdp_core::Array);
 
+impl Array {
+    /// An array of ours, or a framework's tensor. `borrow` takes one that has no exchange table, or says what is wrong.
+    pub fn of(value: &Bound<PyAny>, borrow: &Bound<PyAny>) -> PyResult<qdp_core::Array> {
+        if let Ok(own) = value.cast::<Self>() {
+            return Ok(own.get().0.clone());
+        }
+        let api = value.get_type().getattr(pyo3::intern!(value.py(), "__dlpack_c_exchange_api__"));
+        match api.and_then(|api| Self::from_exchange(value, &api)) {
+            Ok(Some(own)) => Ok(own.0),
+            _ => Ok(borrow.call1((value,))?.cast::<Self>()?.get().0.clone()),
+        }
+    }
+}
+
 #[pymethods]
 impl Array {
     /// Takes a DLPack capsule. `stream` is the producer's current stream, where that is known.

@@ -36,10 +36,27 @@ fn needed(array: Option<qdp_core::Array>) -> qdp_core::Result<qdp_core::Array> {
     array.ok_or_else(|| Error::invalid("an array is missing"))
 }
 
-fn allocator(allocate: Py<PyAny>) -> impl Fn(usize) -> qdp_core::Result<qdp_core::Array> + Sync {
-    move |bytes| {
-        callback::python(|py| Ok(allocate.bind(py).call1((bytes,))?.cast::<Array>()?.get().0.clone()))
+/// A framework's functions that borrow one of its tensors, and that give working space of so many bytes.
+type Lender = (Py<PyAny>, Option<Py<PyAny>>);
+
+fn borrowed<const N: usize>(
+    arrays: [Option<Bound<PyAny>>; N],
+    lender: &Option<Lender>,
+) -> PyResult<[Option<qdp_core::Array>; N]> {
+    let mut all = [const { None }; N];
+    for (to, from) in all.iter_mut().zip(arrays) {
+        *to = match (from, lender) {
+            (None, _) => None,
+            (Some(own), None) => lent(Some(own.cast_into()?)),
+            (Some(own), Some((borrow, _))) => Some(Array::of(&own, borrow.bind(own.py()))?),
+        };
     }
+    Ok(all)
+}
+
+fn allocator(lender: &Option<Lender>) -> Option<impl Fn(usize) -> qdp_core::Result<qdp_core::Array> + Sync> {
+    let (borrow, Some(allocate)) = lender.as_ref()? else { return None };
+    Some(move |bytes| callback::python(|py| Array::of(&allocate.bind(py).call1((bytes,))?, borrow.bind(py))))
 }
 
 /// Host threads, which engines and data sets may share.
@@ -181,16 +198,16 @@ impl Engine {
     }
 
     /// Fills a framework's array. `arrays` are the input, the result, the weights and room to keep a read-out's
-    /// states in. `allocate(bytes)` gives working space.
+    /// states in. With a lender, they may be its tensors.
     fn forward(
         &self,
         options: Options,
-        arrays: [Option<Bound<Array>>; 4],
+        arrays: [Option<Bound<PyAny>>; 4],
         validate: bool,
-        allocate: Option<Py<PyAny>>,
+        lender: Option<Lender>,
     ) -> PyResult<()> {
         let (py, allocator, [input, out, weights, states]) =
-            (options.0.py(), allocate.map(allocator), arrays.map(lent));
+            (options.0.py(), allocator(&lender), borrowed(arrays, &lender)?);
         let allocator = allocator.as_ref().map(|own| own as Allocator);
         let request =
             Request { out, validate, never_waits: !validate, weights, allocator, states, ..request(options) };
@@ -202,12 +219,13 @@ impl Engine {
     fn backward(
         &self,
         options: Options,
-        arrays: [Option<Bound<Array>>; 5],
-        outs: [Option<Bound<Array>>; 2],
-        allocate: Option<Py<PyAny>>,
+        arrays: [Option<Bound<PyAny>>; 5],
+        outs: [Option<Bound<PyAny>>; 2],
+        lender: Option<Lender>,
     ) -> PyResult<()> {
-        let (py, allocator) = (options.0.py(), allocate.map(allocator));
-        let ([input, states, weights, given, kept], [out, weights_out]) = (arrays.map(lent), outs.map(lent));
+        let (py, allocator) = (options.0.py(), allocator(&lender));
+        let ([input, states, weights, given, kept], [out, weights_out]) =
+            (borrowed(arrays, &lender)?, borrowed(outs, &lender)?);
         let request = Request {
             weights,
             states: kept,

@@ -89,18 +89,29 @@ mod _native {
         (parts, own.has_misplaced_quote, own.unfinished)
     }
 
-    /// The core's function of this name, on the bytes of its arrays.
+    /// The core's functions of these names, which give the bytes of their arrays.
     #[pyfunction]
     fn csv_numbers<'py>(
         py: Python<'py>,
-        cells: &[u8],
-        ends: &[u8],
+        text: &str,
+        delimiter: u8,
         width: usize,
         columns: Vec<usize>,
-    ) -> Option<Bound<'py, PyBytes>> {
-        let numbers =
-            py.detach(|| qdp_core::csv_numbers(cells, &bytemuck::pod_collect_to_vec(ends), width, &columns))?;
-        Some(PyBytes::new(py, bytemuck::cast_slice(&numbers)))
+    ) -> Option<Vec<Bound<'py, PyBytes>>> {
+        let parts = py.detach(|| qdp_core::csv_numbers(text.as_bytes(), delimiter, width, &columns))?;
+        Some(parts.iter().map(|numbers| PyBytes::new(py, bytemuck::cast_slice(numbers))).collect())
+    }
+
+    #[pyfunction]
+    fn csv_column<'py>(
+        py: Python<'py>,
+        text: &str,
+        delimiter: u8,
+        width: usize,
+        column: usize,
+    ) -> Option<[Bound<'py, PyBytes>; 2]> {
+        let (cells, ends) = py.detach(|| qdp_core::csv_column(text.as_bytes(), delimiter, width, column))?;
+        Some([&cells, bytemuck::cast_slice(&ends)].map(|part| PyBytes::new(py, part)))
     }
 
     /// The addresses of the functions that XLA calls: on the host, on a GPU, and on a GPU in a graph.

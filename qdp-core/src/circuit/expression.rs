@@ -28,6 +28,8 @@ pub enum Symbol {
     Index,
     /// The bit of the left operand that the right one numbers.
     Bit,
+    /// −1, 0 or 1.
+    Sign,
     Feature,
     Weight,
     Constant,
@@ -85,6 +87,11 @@ impl Graph {
         }
         let factor = self.constant(factor);
         self.add(Symbol::Multiply, factor, place)
+    }
+
+    /// One that goes on from these.
+    pub fn after(expressions: Vec<Expression>) -> Self {
+        Self { expressions, places: HashMap::new() }
     }
 
     /// Adds another graph's expressions, and gives the place of each here.

@@ -3,12 +3,14 @@
 
 pub(crate) mod encoding;
 pub(crate) mod expression;
+pub(crate) mod observable;
 pub(crate) mod operation;
 
 use serde::{Deserialize, Serialize};
 
-use self::encoding::{Layer, Pauli, Start};
-use self::expression::Expression;
+use self::encoding::{Layer, Start};
+use self::expression::{Expression, Symbol};
+use self::observable::Term;
 use self::operation::Operation;
 use crate::base::error::{Error, Result};
 
@@ -25,14 +27,18 @@ pub enum BitOrder {
     Big,
 }
 
-/// A product of Pauli matrices on some qubits, and its coefficient.
-pub type Term = (Vec<(u32, Pauli)>, f64);
+/// One order of a directional derivative. It doubles the row, the weights or both: the second half is the direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Derivative {
+    pub by_features: bool,
+    pub by_weights: bool,
+}
 
 /// What is read from the states, in the place of the states themselves.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Measurement {
-    /// Of real sums of Pauli words.
+    /// Of real sums of terms.
     Expectations(Vec<Vec<Term>>),
     Probabilities(Vec<u32>),
     DensityMatrix(Vec<u32>),
@@ -56,6 +62,9 @@ pub struct Circuit {
     pub expressions: Vec<Expression>,
     pub operations: Vec<Operation>,
     pub readout: Option<Measurement>,
+    /// With any, the result is the read-out's derivative. A state is followed by its own derivative, once for each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub derivatives: Vec<Derivative>,
 }
 
 impl Circuit {
@@ -99,6 +108,24 @@ impl Circuit {
         qubits.into_iter().try_fold(0, add).is_some()
     }
 
+    /// Whether the derivatives that it asks for exist. Amplitudes must be the whole row, as it is given.
+    fn has_derivatives(&self) -> bool {
+        let ((qubits, features), orders) = (self.size(), self.derivatives.len());
+        let is_linear = |tolerance| {
+            tolerance == Some(f64::MAX)
+                && features == 1 << qubits
+                && self.derivatives.iter().all(|each| each.by_features)
+                && self.expressions.iter().all(|each| each.0 != Symbol::Feature)
+        };
+        orders == 0
+            || qubits as usize + orders <= MAX_QUBITS as usize
+                && u128::from(self.weights) << orders < 1 << 30
+                && match self.start {
+                    Start::Normalise { tolerance, .. } => is_linear(tolerance),
+                    _ => (features as u128) << orders < 1 << 30,
+                }
+    }
+
     /// The passes trust every number that passes.
     pub(crate) fn check(&self) -> Result<()> {
         if self.version != VERSION {
@@ -108,8 +135,12 @@ impl Circuit {
             )));
         }
         let (qubits, features) = self.size();
-        let has_size = (1..=MAX_QUBITS).contains(&qubits) && self.features.is_some();
-        let is_bare = self.qubits.is_none() && self.operations.is_empty() && self.readout.is_none();
+        let has_size =
+            (1..=MAX_QUBITS).contains(&qubits) && self.features.is_some() && self.has_derivatives();
+        let is_bare = self.qubits.is_none()
+            && self.operations.is_empty()
+            && self.readout.is_none()
+            && self.derivatives.is_empty();
         let is_sound = |operation: &Operation| {
             let Operation(_, own, controls, angles, _) = operation;
             self.are_qubits(own.iter().chain(controls).copied())
@@ -118,7 +149,7 @@ impl Circuit {
         };
         let readout_fits = match &self.readout {
             Some(Measurement::Expectations(sums)) => {
-                sums.iter().flatten().all(|(word, _)| self.are_qubits(word.iter().map(|factor| factor.0)))
+                sums.iter().flatten().all(|term| self.are_qubits(term.qubits()) && term.is_sound())
             }
             Some(Measurement::Probabilities(read) | Measurement::DensityMatrix(read)) => {
                 self.are_qubits(read.iter().copied())

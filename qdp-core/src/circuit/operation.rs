@@ -78,7 +78,8 @@ pub enum Argument {
     Matrix(Vec<Complex64>),
 }
 
-/// The gate, its qubits, any further controls, the places of its angles among the expressions, and the rest.
+/// The gate, its qubits, any further controls, the places of its angles among the expressions, and the rest. A unitary
+/// without a matrix has the real and the imaginary part of each element for its angles.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Operation(pub Gate, pub Vec<u32>, pub Vec<u32>, pub Vec<u32>, pub Option<Argument>);
 
@@ -106,6 +107,7 @@ impl Operation {
                 {
                     (count, 0)
                 }
+                (Unitary, None) if (1..=MAX_UNITARY_QUBITS).contains(&count) => (count, 2 << (2 * count)),
                 (PauliRotation | Unitary, _) | (_, Some(_)) => return false,
                 (GlobalPhase, _) => (0, 1),
                 (Rx | Ry | Rz | P, _) => (1, 1),

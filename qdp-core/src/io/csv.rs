@@ -3,6 +3,11 @@
 
 use csv_core::{ReadFieldResult, ReadRecordResult, ReaderBuilder};
 
+use crate::base::workers::available_threads;
+
+/// Fewer bytes are parsed before another thread would have started.
+const LEAST_PART: usize = 192 << 10;
+
 #[derive(Debug, Default)]
 pub struct Records {
     /// Those of all cells, with no spaces around them outside quotes.
@@ -28,7 +33,10 @@ fn line_end(text: &[u8]) -> usize {
 }
 
 fn count(text: &[u8], wanted: u8) -> usize {
-    text.iter().filter(|&&byte| byte == wanted).count()
+    // Sums of single bytes fill whole vectors.
+    text.chunks(255)
+        .map(|own| usize::from(own.iter().map(|&byte| u8::from(byte == wanted)).sum::<u8>()))
+        .sum()
 }
 
 fn line_ends(text: &[u8]) -> usize {
@@ -46,21 +54,10 @@ pub fn csv_records(text: &[u8], delimiter: u8) -> Records {
     };
     let is_blank = |byte| byte == b' ' || byte == b'\t' && delimiter != b'\t';
     let (mut at, mut filled, mut lines) = (0, 0, 0);
-    // Where no cell has to be looked at, the parser is twice as fast with whole records.
-    let (is_plain, mut ends) = (!text.contains(&b'"') && !text.contains(&b' '), [0; 256]);
     while at < text.len() {
         let (start, blanks) = (at, leading(&text[at..], is_blank));
         let mut is_done = line_end(&text[at + blanks..]) > 0;
         at += blanks;
-        let first = filled;
-        while is_plain && !is_done {
-            let (result, read, written, count) =
-                reader.read_record(&text[at..], &mut own.bytes[filled..], &mut ends);
-            own.cell_ends.extend(ends[..count].iter().map(|end| (first + end) as i32));
-            is_done = result != ReadRecordResult::OutputEndsFull;
-            (at, filled) =
-                (at + read - usize::from(result == ReadRecordResult::Record && read > 0), filled + written);
-        }
         while !is_done {
             at += leading(&text[at..], |byte| byte == b' ');
             let (result, read, written) = reader.read_field(&text[at..], &mut own.bytes[filled..]);
@@ -91,17 +88,79 @@ pub fn csv_records(text: &[u8], delimiter: u8) -> Records {
     own
 }
 
-/// These columns, one after another, of cells that make rows of `width`. None unless each is a plain number.
-pub fn csv_numbers(bytes: &[u8], cell_ends: &[i32], width: usize, columns: &[usize]) -> Option<Vec<f64>> {
-    let (text, rows) = (str::from_utf8(bytes).ok()?, cell_ends.len().checked_sub(1)?.checked_div(width)?);
-    let mut numbers = vec![0.0; rows * columns.len()];
-    for row in 0..rows {
-        for (place, column) in columns.iter().enumerate() {
-            let ends = cell_ends.get(row * width + column..)?.first_chunk::<2>()?;
-            numbers[place * rows + row] = text.get(ends[0] as usize..ends[1] as usize)?.parse().ok()?;
-        }
+/// Gives `visit` the cells of each line, by their ends. None unless each line is a record of `width` cells.
+fn each_row(
+    text: &[u8],
+    delimiter: u8,
+    width: usize,
+    mut visit: impl FnMut(&[u8], &[usize]) -> Option<()>,
+) -> Option<()> {
+    let mut reader = ReaderBuilder::new().delimiter(delimiter).build();
+    let (mut bytes, mut ends, mut at) = (vec![0; text.len()], vec![0; width + 2], 0);
+    while at < text.len() {
+        let (result, read, _, count) = reader.read_record(&text[at..], &mut bytes, &mut ends[1..]);
+        (result == ReadRecordResult::Record && count == width).then_some(())?;
+        visit(&bytes, &ends)?;
+        at += read + leading(&text[at + read..], |byte| matches!(byte, b'\r' | b'\n'));
     }
-    Some(numbers)
+    Some(())
+}
+
+/// The cells of one column, with their ends after a zero. The text must have no quotes, and end with a line end.
+pub fn csv_column(text: &[u8], delimiter: u8, width: usize, column: usize) -> Option<(Vec<u8>, Vec<i32>)> {
+    let parts = in_parts(text, |part| {
+        let (mut cells, mut lengths) = (Vec::new(), Vec::new());
+        each_row(part, delimiter, width, |bytes, ends| {
+            let cell = bytes.get(*ends.get(column)?..*ends.get(column + 1)?)?.trim_ascii();
+            cells.extend_from_slice(cell);
+            lengths.push(cell.len() as i32);
+            Some(())
+        })?;
+        Some((cells, lengths))
+    })?;
+    let ends = parts
+        .iter()
+        .flat_map(|part| &part.1)
+        .scan(0, |end, length| Some(std::mem::replace(end, *end + length) + length));
+    Some((parts.iter().flat_map(|part| &part.0).copied().collect(), [0].into_iter().chain(ends).collect()))
+}
+
+/// These columns of such a text, one after another, for each of some parts of its rows. None unless each of their cells
+/// is a plain number.
+pub fn csv_numbers(text: &[u8], delimiter: u8, width: usize, columns: &[usize]) -> Option<Vec<Vec<f64>>> {
+    in_parts(text, |part| {
+        let room = count(part, b'\n').max(count(part, b'\r'));
+        let (mut numbers, mut rows) =
+            (vec![0.0; room.checked_mul(columns.len()).filter(|&all| all <= part.len())?], 0);
+        each_row(part, delimiter, width, |bytes, ends| {
+            for (to, &column) in numbers.chunks_exact_mut(room).zip(columns) {
+                *to.get_mut(rows)? =
+                    fast_float2::parse(bytes.get(*ends.get(column)?..*ends.get(column + 1)?)?.trim_ascii())
+                        .ok()?;
+            }
+            rows += 1;
+            Some(())
+        })?;
+        (rows == room).then_some(numbers)
+    })
+}
+
+/// Cuts the text at line ends, and gives each part a thread. They are not the engine's own, which may be waiting for this.
+fn in_parts<T: Send>(text: &[u8], work: impl Fn(&[u8]) -> Option<T> + Sync) -> Option<Vec<T>> {
+    let (mut rest, mut parts) = (text, Vec::new());
+    for left in (1..=available_threads().min(text.len().div_ceil(LEAST_PART))).rev() {
+        let end = rest.len() / left;
+        let end = end + leading(&rest[end..], |byte| byte != b'\n');
+        parts.extend(rest.split_off(..rest.len().min(end + 1)).filter(|part| !part.is_empty()));
+    }
+    let (first, others) = parts.split_first()?;
+    std::thread::scope(|scope| {
+        let spawned: Vec<_> = others
+            .iter()
+            .map(|part| std::thread::Builder::new().spawn_scoped(scope, || work(part)))
+            .collect();
+        [work(first)].into_iter().chain(spawned.into_iter().map(|thread| thread.ok()?.join().ok()?)).collect()
+    })
 }
 
 #[cfg(test)]
@@ -121,6 +180,14 @@ mod tests {
         assert_eq!(cells(&own), [&["a", "b,\"\r\nc", ""][..], &[], &[], &[""], &["5\" x"]]);
         assert_eq!((own.lines, own.has_misplaced_quote, own.unfinished), (vec![2, 3, 4, 5, 6], false, None));
         assert_eq!(cells(&csv_records(b"  1   \"a b\"  \n2\n", b' ')), [&["1", "a b"][..], &["2"]]);
+    }
+
+    #[test]
+    fn plain_text_gives_its_columns() {
+        let text = b"1, a ,2.5\r\n-3,b,1e2\r\n";
+        assert_eq!(csv_numbers(text, b',', 3, &[2, 0]), Some(vec![vec![2.5, 100.0, 1.0, -3.0]]));
+        assert_eq!(csv_column(text, b',', 3, 1), Some((b"ab".into(), vec![0, 1, 2])));
+        assert_eq!(csv_numbers(text, b',', 3, &[1]).or(csv_numbers(text, b',', 2, &[0])), None);
     }
 
     #[test]

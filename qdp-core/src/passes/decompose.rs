@@ -1,18 +1,18 @@
-//! Writes operations as the one-qubit gates with controls that state vectors take, on the bits of an index.
+//! Writes operations as the one-qubit gates and blocks with controls that state vectors take, on the bits of an index.
 
 use std::collections::HashMap;
 use std::f64::consts::{FRAC_1_SQRT_2 as HALF, PI};
 
 use num_complex::Complex64;
-use qdp_kernels::gates::Node;
 
-use super::givens;
 use crate::circuit::Circuit;
 use crate::circuit::encoding::Pauli;
 use crate::circuit::expression::{Expression, Symbol};
 use crate::circuit::operation::{Argument, Gate, Operation};
-use crate::program::gates::expressions::Expressions;
-use crate::program::gates::list::{GateList, Instruction, Kind, Matrix};
+use crate::program::gates::list::{Body, GateList, Instruction, Kind, Matrix, bits};
+
+/// Its operands are places among a circuit's own kind of expressions.
+pub(super) type Draft = GateList<Vec<Expression>>;
 
 const fn complex(re: f64, im: f64) -> Complex64 {
     Complex64::new(re, im)
@@ -22,49 +22,49 @@ pub(super) const HADAMARD: Matrix =
     [complex(HALF, 0.0), complex(HALF, 0.0), complex(HALF, 0.0), complex(-HALF, 0.0)];
 const Y: Matrix = [Complex64::ZERO, complex(0.0, -1.0), Complex64::I, Complex64::ZERO];
 const SX: Matrix = [complex(0.5, 0.5), complex(0.5, -0.5), complex(0.5, -0.5), complex(0.5, 0.5)];
-const Y_TO_Z: Matrix = [complex(HALF, 0.0), complex(0.0, -HALF), complex(HALF, 0.0), complex(0.0, HALF)];
 
 fn adjoint([a, b, c, d]: Matrix) -> Matrix {
     [a, c, b, d].map(|entry| entry.conj())
 }
 
-/// Until the end, an instruction's angle is a place among `expressions`.
+/// The nearest unitary matrix to one that is almost so, by a step of Newton's method. A gate is undone by its adjoint.
+fn polished(matrix: &[Complex64]) -> Vec<Complex64> {
+    let size = matrix.len().isqrt();
+    let product = |term: &dyn Fn(usize, usize, usize) -> Complex64| -> Vec<Complex64> {
+        (0..size * size).map(|at| (0..size).map(|k| term(at / size, k, at % size)).sum()).collect()
+    };
+    let square = product(&|i, k, j| matrix[k * size + i].conj() * matrix[k * size + j]);
+    let off = |k: usize, j: usize| f64::from(k == j) - square[k * size + j];
+    let change = product(&|i, k, j| matrix[i * size + k] * off(k, j) / 2.0);
+    let is_off = change.iter().any(|z| z.l1_norm() > 1e-15);
+    matrix.iter().zip(change).map(|(z, change)| if is_off { z + change } else { *z }).collect()
+}
+
 struct Writer {
-    /// The circuit's, and then π.
-    expressions: Vec<Expression>,
-    matrices: Vec<Matrix>,
+    /// It has the circuit's expressions, and then π.
+    list: Draft,
     places: HashMap<[u64; 8], u32>,
-    instructions: Vec<Instruction>,
 }
 
 impl Writer {
-    fn push(&mut self, kind: Kind, argument: u32, scale: f64, target: u32, [controls, zeros]: [u64; 2]) {
-        self.instructions.push(Instruction {
-            controls,
-            zeros,
-            scale,
-            argument,
-            kind: kind as u16,
-            target: target as u16,
-        });
+    fn plain(&mut self, kind: Kind, target: u32, controls: u64) {
+        self.list.instructions.push(Instruction::new(kind, target, controls));
     }
 
-    fn fixed(&mut self, matrix: Matrix, target: u32, controls: [u64; 2]) {
-        let place = *self.places.entry(bytemuck::cast(matrix)).or_insert_with(|| {
-            self.matrices.push(matrix);
-            self.matrices.len() as u32 - 1
+    fn fixed(&mut self, matrix: Matrix, target: u32, controls: u64) {
+        let argument = *self.places.entry(bytemuck::cast(matrix)).or_insert_with(|| {
+            self.list.matrices.push(matrix);
+            self.list.matrices.len() as u32 - 1
         });
-        self.push(Kind::Fixed, place, 0.0, target, controls);
-    }
-
-    fn flip(&mut self, target: u32, controls: u64) {
-        self.push(Kind::Not, 0, 0.0, target, [controls, 0]);
+        self.list
+            .instructions
+            .push(Instruction { argument, ..Instruction::new(Kind::Fixed, target, controls) });
     }
 
     /// A constant factor of the angle joins the scale, as long as that stays within one and so cannot overflow.
     fn rotate(&mut self, kind: Kind, mut angle: u32, mut scale: f64, target: u32, controls: u64) {
-        while let Expression(Symbol::Multiply, left, right) = self.expressions[angle as usize] {
-            let factor = |(own, other): (u32, u32)| match self.expressions[own as usize] {
+        while let Expression(Symbol::Multiply, left, right) = self.list.expressions[angle as usize] {
+            let factor = |(own, other): (u32, u32)| match self.list.expressions[own as usize] {
                 Expression(Symbol::Constant, value, _) if (value * scale).abs() <= 1.0 => {
                     Some((value, other))
                 }
@@ -77,7 +77,11 @@ impl Writer {
             };
             (angle, scale) = (rest, scale * value);
         }
-        self.push(kind, angle, scale, target, [controls, 0]);
+        self.list.instructions.push(Instruction {
+            argument: angle,
+            scale,
+            ..Instruction::new(kind, target, controls)
+        });
     }
 
     /// Where all of these bits are one.
@@ -88,26 +92,38 @@ impl Writer {
         }
     }
 
-    fn pauli_rotation(&mut self, angle: u32, word: &[Pauli], bits: &[u32], controls: u64) {
-        let Some((&last, others)) = bits.split_last() else { return self.phase(angle, -0.5, controls) };
-        let turned = word.iter().zip(bits).filter(|(letter, _)| **letter != Pauli::Z);
-        let turned = turned.map(|(&letter, &bit)| (if letter == Pauli::X { HADAMARD } else { Y_TO_Z }, bit));
-        turned.clone().for_each(|(matrix, bit)| self.fixed(matrix, bit, [0, 0]));
-        others.iter().for_each(|bit| self.flip(last, 1 << bit));
-        self.rotate(Kind::RotateZ, angle, 0.5, last, controls);
-        others.iter().for_each(|bit| self.flip(last, 1 << bit));
-        turned.for_each(|(matrix, bit)| self.fixed(adjoint(matrix), bit, [0, 0]));
+    /// CNOTs, which cost nothing, leave one rotation on one qubit. For X times Z on another, it is between two signs.
+    fn pauli_rotation(&mut self, angle: u32, word: &[Pauli], own: &[u32], controls: u64) {
+        let without =
+            |left_out| word.iter().zip(own).filter(move |each| *each.0 != left_out).map(|each| *each.1);
+        let mask = |left_out| without(left_out).map(|bit| 1 << bit).sum::<u64>();
+        let (flips, signs) = (mask(Pauli::Z), mask(Pauli::X));
+        let Some(target) = without(Pauli::Z).next_back().or(own.last().copied()) else {
+            return self.phase(angle, -0.5, controls);
+        };
+        let (others, ys, first) =
+            (signs & !(1 << target), (flips & signs).count_ones(), self.list.instructions.len());
+        let kind = if flips == 0 { Kind::RotateZ } else { [Kind::RotateX, Kind::RotateY][ys as usize % 2] };
+        bits(flips & !(1 << target)).for_each(|bit| self.plain(Kind::Not, bit as u32, 1 << target));
+        let holder = others.checked_ilog2().filter(|_| kind == Kind::RotateX).unwrap_or(target);
+        bits(others & !(1 << holder)).for_each(|bit| self.plain(Kind::Not, holder, 1 << bit));
+        if holder != target {
+            self.plain(Kind::Sign, target, 1 << holder);
+        }
+        let before = self.list.instructions[first..].to_vec();
+        self.rotate(kind, angle, if ys & 2 == 0 { 0.5 } else { -0.5 }, target, controls);
+        self.list.instructions.extend(before.into_iter().rev());
     }
 
-    fn unitary(&mut self, entries: &[Complex64], bits: &[u32], controls: u64) {
-        for (matrix, target, values) in givens::rotations(entries) {
-            let others = bits.iter().enumerate().filter(|(at, _)| *at != target);
-            let zeros = others.clone().filter(|(at, _)| values >> at & 1 == 0).map(|(_, bit)| 1 << bit).sum();
-            self.fixed(
-                matrix,
-                bits[target],
-                [controls | others.map(|(_, bit)| 1 << bit).sum::<u64>(), zeros],
-            );
+    fn block(&mut self, bits: Vec<u32>, body: Body, controls: u64) {
+        match body {
+            Body::Constant(own) if bits.len() == 1 => {
+                self.fixed([own[0], own[1], own[2], own[3]], bits[0], controls)
+            }
+            _ => {
+                let instruction = self.list.add_block(bits, body, controls);
+                self.list.instructions.push(instruction);
+            }
         }
     }
 
@@ -120,13 +136,16 @@ impl Writer {
         let mut rotate = |kind, angle, scale| self.rotate(kind, angle, scale, bits[0], controls);
         match (gate, &operation.4) {
             (_, Some(Argument::Word(word))) => self.pauli_rotation(angles[0], word, &bits, controls),
-            (_, Some(Argument::Matrix(entries))) => self.unitary(entries, &circuit.bits(targets), controls),
-            (H, _) => self.fixed(HADAMARD, bits[0], [controls, 0]),
-            (X, _) => self.flip(bits[0], controls),
-            (Y, _) => self.fixed(self::Y, bits[0], [controls, 0]),
-            (Sx, _) => self.fixed(SX, bits[0], [controls, 0]),
-            (Sxdg, _) => self.fixed(adjoint(SX), bits[0], [controls, 0]),
-            (Z, _) => rotate(Kind::Phase, pi, 1.0),
+            (_, Some(Argument::Matrix(entries))) => {
+                self.block(circuit.bits(targets), Body::Constant(polished(&polished(entries))), controls)
+            }
+            (Unitary, _) => self.block(circuit.bits(targets), Body::Given(angles.clone()), controls),
+            (H, _) => self.fixed(HADAMARD, bits[0], controls),
+            (X, _) => self.plain(Kind::Not, bits[0], controls),
+            (Y, _) => self.fixed(self::Y, bits[0], controls),
+            (Sx, _) => self.fixed(SX, bits[0], controls),
+            (Sxdg, _) => self.fixed(adjoint(SX), bits[0], controls),
+            (Z, _) => self.plain(Kind::Sign, bits[0], controls),
             (S, _) => rotate(Kind::Phase, pi, 0.5),
             (Sdg, _) => rotate(Kind::Phase, pi, -0.5),
             (T, _) => rotate(Kind::Phase, pi, 0.25),
@@ -141,9 +160,9 @@ impl Writer {
                 rotate(Kind::Phase, angles[1], 1.0);
             }
             (Swap, _) => {
-                self.flip(bits[1], 1 << bits[0]);
-                self.flip(bits[0], 1 << bits[1] | controls);
-                self.flip(bits[1], 1 << bits[0]);
+                self.plain(Kind::Not, bits[1], 1 << bits[0]);
+                self.plain(Kind::Not, bits[0], 1 << bits[1] | controls);
+                self.plain(Kind::Not, bits[1], 1 << bits[0]);
             }
             (Rxx, _) => self.pauli_rotation(angles[0], &[Letter::X; 2], &bits, controls),
             (Ryy, _) => self.pauli_rotation(angles[0], &[Letter::Y; 2], &bits, controls),
@@ -153,57 +172,14 @@ impl Writer {
             _ => unreachable!("the others have an argument, or are one of these with controls"),
         }
     }
-
-    /// Keeps the expressions that the instructions need, and numbers them as operands.
-    fn prune(&mut self, weights: u32) -> Expressions {
-        let has_angle = |each: &&mut Instruction| !matches!(each.kind(), Kind::Fixed | Kind::Not);
-        let mut is_needed = vec![false; self.expressions.len()];
-        self.instructions
-            .iter_mut()
-            .filter(has_angle)
-            .for_each(|each| is_needed[each.argument as usize] = true);
-        for (place, expression) in self.expressions.iter().enumerate().rev() {
-            let operands = expression.operands().filter(|_| is_needed[place]);
-            operands.into_iter().flatten().for_each(|operand| is_needed[operand as usize] = true);
-        }
-        let needed = || self.expressions.iter().enumerate().filter(|(place, _)| is_needed[*place]);
-        let leaves = |symbol| needed().filter(move |(_, each)| each.0 == symbol).map(|(_, each)| each.1);
-        let mut read_weights: Vec<_> = leaves(Symbol::Weight).map(|number| number as u32).collect();
-        read_weights.sort_unstable();
-        read_weights.dedup();
-        let features = leaves(Symbol::Feature).map(|number| number as u32 + 1).max().unwrap_or(0);
-        let constants = leaves(Symbol::Constant).collect();
-        let mut kept = Expressions { features, weights, read_weights, constants, nodes: Vec::new() };
-        let (mut operands, mut constants) = (vec![0; is_needed.len()], kept.first_constant()..);
-        for (at, &Expression(symbol, left, right)) in needed() {
-            operands[at] = match symbol {
-                Symbol::Feature => left as u32,
-                Symbol::Weight => {
-                    features + kept.read_weights.partition_point(|&own| own < left as u32) as u32
-                }
-                Symbol::Constant => constants.next().expect("the range has no end"),
-                _ => {
-                    let (left, right) = (operands[left as usize], operands[right as usize]);
-                    let place = kept.nodes.len() as u32;
-                    kept.nodes.push(Node { function: symbol as u32, left, right, place });
-                    kept.first_node() + place
-                }
-            };
-        }
-        self.instructions
-            .iter_mut()
-            .filter(has_angle)
-            .for_each(|each| each.argument = operands[each.argument as usize]);
-        kept
-    }
 }
 
 /// The circuit must have been expanded.
-pub(super) fn decompose(circuit: &Circuit) -> GateList {
+pub(super) fn decompose(circuit: &Circuit) -> Draft {
     let expressions = [&circuit.expressions[..], &[Expression(Symbol::Constant, PI, 0)]].concat();
+    let (qubits, width) = circuit.size();
     let mut writer =
-        Writer { expressions, matrices: Vec::new(), places: HashMap::new(), instructions: Vec::new() };
+        Writer { list: Draft { qubits, width, expressions, ..Draft::default() }, places: HashMap::new() };
     circuit.operations.iter().for_each(|operation| writer.write(circuit, operation));
-    let ((qubits, width), expressions) = (circuit.size(), writer.prune(circuit.weights));
-    GateList { qubits, width, expressions, matrices: writer.matrices, instructions: writer.instructions }
+    writer.list
 }

@@ -1,14 +1,19 @@
 //! Pure functions of circuits, which end in a program that the back ends can run.
 //!
-//! A built-in encoding alone has a [`family`] of kernels. Any other circuit goes through [`expand`], [`restrict`] and
-//! [`decompose`], unless [`recognise`] then finds that its gates spell out a built-in encoding after all.
+//! A built-in encoding alone has a [`family`] of kernels. Any other circuit goes through [`expand`], [`restrict`],
+//! [`decompose`], [`differentiate`] for each order of a derivative, [`prune`] and [`gather`], unless [`recognise`] finds
+//! that its gates spell out a built-in encoding after all.
 
 mod decompose;
+mod differentiate;
 mod expand;
 mod family;
+mod gather;
 pub(crate) mod givens;
+mod prune;
 mod recognise;
 mod restrict;
+mod tangents;
 #[cfg(test)]
 mod tests;
 
@@ -16,10 +21,13 @@ use std::sync::Arc;
 
 use crate::base::error::Result;
 use crate::circuit::encoding::{Pauli, Start};
-use crate::circuit::{Circuit, Measurement, Term};
+use crate::circuit::observable::{self, Term};
+use crate::circuit::{Circuit, Derivative, Measurement};
 use crate::program::Program;
 use crate::program::definition::{DataMap, Definition, Step};
-use crate::program::gates::readout::{Observables, Readout, Word};
+use crate::program::gates::list::GateList;
+use crate::program::gates::operator::Operator;
+use crate::program::gates::readout::{Observables, Readout, Value, Word};
 
 impl Circuit {
     /// The same circuit with its layers, or its basis state, written as gates. With `is_mapped`, they read rows that
@@ -35,35 +43,59 @@ impl Circuit {
         if self.qubits.is_none() {
             return Program::new(family::definition(&self, map));
         }
-        let features = self.features;
+        let features = self.features.filter(|_| self.derivatives.is_empty());
         let circuit = restrict::restrict(expand::expand(self, map.is_some()));
-        let gates = decompose::decompose(&circuit);
-        let is_plain =
-            circuit.readout.is_none() && map.is_none() && matches!(circuit.start, Start::Zero { .. });
+        let (gates, from_zero) = (listed(&circuit), matches!(circuit.start, Start::Zero { .. }));
+        let is_plain = from_zero && circuit.readout.is_none() && map.is_none() && gates.parts == 0;
         if let Some(encoding) = is_plain.then(|| recognise::recognise(&circuit.name, &gates)).flatten() {
             return Program::new(Definition { features, ..family::definition(&encoding, None) });
         }
-        let (steps, start) = (vec![Step::Gates(Arc::new(gates))], family::start(circuit.start));
+        let readout = circuit.readout.as_ref().map(|measurement| in_bits(&circuit, measurement, &gates));
+        let (steps, start) =
+            (vec![Step::Gates(Arc::new(gather::gather(gates, from_zero)))], family::start(circuit.start));
         let program =
             Program::new(Definition { steps, features, map, ..Definition::new(&circuit.name, start) })?;
-        match &circuit.readout {
+        match readout {
             None => Ok(program),
-            Some(measurement) => program.with_readout(in_bits(&circuit, measurement)),
+            Some(readout) => program.with_readout(readout),
         }
     }
 }
 
-fn in_bits(circuit: &Circuit, measurement: &Measurement) -> Readout {
-    let term = |(word, coefficient): &Term| {
+/// The gates of an expanded circuit, or of its derivative.
+fn listed(circuit: &Circuit) -> GateList {
+    let (mut list, mut weights) = (decompose::decompose(circuit), circuit.weights);
+    for &Derivative { by_features, by_weights } in &circuit.derivatives {
+        let (features, keeps_phase) = (by_features.then_some(list.width), circuit.readout.is_none());
+        list = differentiate::differentiate(list, features, by_weights.then_some(weights), keeps_phase);
+        weights <<= u32::from(by_weights);
+    }
+    prune::prune(list, weights)
+}
+
+/// The derivative of ⟨ψ|O|ψ⟩ is the sum over the ways to share its orders between the two sides. That is the
+/// expectation of O times an X on each of the derivative's qubits.
+fn in_bits(circuit: &Circuit, measurement: &Measurement, gates: &GateList) -> Readout {
+    let term = |Term(letters, coefficient, operator): &Term| {
         let mask = |left_out| {
-            word.iter().filter(|factor| factor.1 != left_out).map(|factor| 1 << circuit.bit(factor.0)).sum()
+            let own = letters.iter().filter(|factor| factor.1 != left_out);
+            own.map(|factor| 1 << circuit.bit(factor.0)).sum::<u64>()
         };
-        (Word { flips: mask(Pauli::Z), signs: mask(Pauli::X) }, *coefficient)
+        let word = Word { flips: mask(Pauli::Z) | gates.parts, signs: mask(Pauli::X) };
+        let with_matrix = |own: &observable::Operator| {
+            Value::Operator(Operator::new(
+                own,
+                &Vec::from_iter(own.qubits.iter().map(|&qubit| circuit.bit(qubit))),
+                word,
+                gates.qubits,
+            ))
+        };
+        (operator.as_ref().map_or(Value::Word(word), with_matrix), *coefficient)
     };
     match measurement {
         Measurement::Expectations(sums) => {
             let sums: Vec<_> = sums.iter().map(|terms| terms.iter().map(term).collect()).collect();
-            Readout::Expectations(Observables::new(&sums))
+            Readout::Expectations(Observables::new(sums))
         }
         Measurement::Probabilities(qubits) => {
             Readout::Reduced { bits: circuit.bits(qubits), is_matrix: false }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::f64::consts::PI;
 
-use super::decompose::{HADAMARD, decompose};
+use super::decompose::HADAMARD;
 use super::expand::expand;
+use super::listed;
 use crate::circuit::encoding::{Layer, PairPhases, Pairs, Pauli, Phases, Start};
 use crate::circuit::expression::Symbol;
 use crate::circuit::{BitOrder, Circuit};
@@ -63,10 +64,10 @@ fn phases(gates: &GateList, angles: &[Polynomial]) -> Option<Vec<Phase>> {
     let plain: Vec<u64> = (0..gates.qubits).map(|bit| 1 << bit).collect();
     let (mut masks, mut counts) = (plain.clone(), vec![0; plain.len()]);
     let (mut layers, mut always) = (Vec::<Phase>::new(), Polynomial::new());
-    for each @ &Instruction { controls, zeros, scale, argument, target, .. } in &gates.instructions {
+    for &Instruction { controls, zeros, scale, argument, target, kind, .. } in &gates.instructions {
         let (target, argument) = (usize::from(target), argument as usize);
         let control = controls.trailing_zeros() as usize;
-        match each.kind() {
+        match kind {
             Kind::GlobalPhase => add(&mut always, &angles[argument], scale),
             Kind::Fixed if controls == 0 && gates.matrices[argument] == HADAMARD => {
                 if masks[target] != plain[target]
@@ -80,7 +81,7 @@ fn phases(gates: &GateList, angles: &[Polynomial]) -> Option<Vec<Phase>> {
             Kind::Not if controls.is_power_of_two() && zeros == 0 && counts[control] == counts[target] => {
                 masks[target] ^= masks[control];
             }
-            kind @ (Kind::Phase | Kind::RotateZ) if controls == 0 && counts[target] > 0 => {
+            Kind::Phase | Kind::RotateZ if controls == 0 && counts[target] > 0 => {
                 let turns = if kind == Kind::RotateZ { scale } else { 0.0 };
                 add(
                     layers[counts[target] - 1].entry(masks[target]).or_default(),
@@ -139,7 +140,7 @@ fn candidates(first: &Phase, circuit: &Circuit) -> Vec<Phases> {
 /// If each qubit has just the same rotation by its own feature.
 fn rotations(gates: &GateList, angles: &[Polynomial], circuit: &Circuit) -> Option<Layer> {
     let layer = |each: &Instruction| {
-        let axis = match each.kind() {
+        let axis = match each.kind {
             Kind::RotateX => Pauli::X,
             Kind::RotateY => Pauli::Y,
             Kind::RotateZ => Pauli::Z,
@@ -180,7 +181,7 @@ pub(super) fn recognise(name: &str, gates: &GateList) -> Option<Circuit> {
             let layers =
                 (1..found.len()).flat_map(|_| [Layer::Hadamards, Layer::Phases(layer.clone())]).collect();
             let encoding = Circuit { layers, ..empty.clone() };
-            let spelled = decompose(&expand(encoding.clone(), false));
+            let spelled = listed(&expand(encoding.clone(), false));
             let theirs = phases(&spelled, &polynomials(&spelled)?)?;
             found.iter().zip(&theirs).all(|(a, b)| are_alike(a, b)).then_some(encoding)
         })

@@ -11,7 +11,8 @@ pub(super) fn restrict(mut circuit: Circuit) -> Circuit {
         && circuit
             .operations
             .iter()
-            .all(|Operation(_, qubits, controls, ..)| qubits.len() <= 1 && controls.is_empty());
+            .all(|Operation(_, qubits, controls, ..)| qubits.len() <= 1 && controls.is_empty())
+        && !circuit.operations.iter().any(|each| each.0 == Gate::Unitary && each.4.is_none());
     let count = circuit.size().0 as usize;
     let read = match &mut circuit.readout {
         Some(Measurement::Probabilities(read) | Measurement::DensityMatrix(read))

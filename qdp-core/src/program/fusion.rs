@@ -7,7 +7,7 @@ use num_complex::Complex64;
 use super::definition::{Definition, PairTerms, Phases, Step};
 use super::family::{Family, Layers, Normalise, Product, Terms};
 use super::gates::Gates;
-use super::gates::fusion::Fused;
+use super::gates::fused::Fused;
 use super::gates::list::GateList;
 use super::gates::readout::Readout;
 use crate::base::error::{Error, Result};
@@ -52,7 +52,9 @@ pub(super) fn fuse(definition: &Definition) -> Result<Family> {
 }
 
 fn gates(list: &GateList, start: Start) -> Result<Gates> {
-    list.check()?;
+    if list.expressions.count() + 128 * list.blocks.len() + list.instructions.len() >= 1 << 27 {
+        return Err(Error::invalid("the circuit has too many gates or expressions"));
+    }
     let given = match start {
         Start::Zero { .. } => None,
         Start::Normalise { pad, tolerance } if (1..=1 << list.qubits).contains(&list.width) => {

@@ -82,7 +82,10 @@ impl Plan {
         dtype: Dtype,
         precision: Precision,
     ) -> Result<Self> {
-        let family = program.family.clone();
+        let mut family = program.family.clone();
+        if let Family::Gates(gates) = &mut family {
+            gates.is_real &= !dtype.is_complex();
+        }
         let takes_complex = match &family {
             Family::Gates(gates) => gates.fused.given.is_some() && gates.fused.expressions.features == 0,
             other => matches!(other, Family::Normalise(_)),

@@ -133,6 +133,16 @@ impl<'a> Frame<'a> {
         Ok(arrays)
     }
 
+    /// The same buffer, whose rows are words, as amplitudes. Only a forward pass, whose result it is, writes to it.
+    pub fn as_states(&self, words: &Array, dtype: Dtype) -> Result<Array> {
+        let shape = [words.rows(), words.width() * words.dtype().size() / dtype.size()];
+        // SAFETY: it has no more bytes than the buffer.
+        unsafe {
+            Array::from_raw(words.address(), dtype, row_major(&shape, dtype), self.place, Arc::new(()))
+                .map(|array| array.with_writable(true))
+        }
+    }
+
     /// The rows of a circuit that has no features.
     pub fn without_values(&self, rows: usize, dtype: Dtype) -> Result<Array> {
         // SAFETY: it has no element.

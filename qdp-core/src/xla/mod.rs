@@ -3,7 +3,8 @@
 //!
 //! A call has the attributes `circuit`, `qubits` (0 where the circuit has its own count) and `present`. The
 //! bits of that tell which of the rows, the weights, the result, its gradient, the gradients of the rows and of the
-//! weights, and working space are among the operands and then the results. An array without values is left out.
+//! weights, working space and a read-out's states are among the operands and then the results. An array without values
+//! is left out. The states are words whose contents are the core's own, and its backward pass takes them for the result.
 
 mod abi;
 mod frame;
@@ -53,7 +54,7 @@ fn program(text: &[u8]) -> Result<Arc<Program>> {
 
 fn run(frame: &Frame) -> Result<()> {
     let missing = || Error::invalid("XLA's call lacks an array");
-    let [rows, weights, result, gradient, by_rows, by_weights, space] =
+    let [rows, weights, result, gradient, by_rows, by_weights, space, kept] =
         frame.arrays(frame.number("present")?)?;
     let like = gradient.as_ref().or(result.as_ref()).ok_or_else(missing)?;
     let input = rows.map_or_else(|| frame.without_values(like.rows(), like.dtype().real()), Ok)?;
@@ -61,7 +62,12 @@ fn run(frame: &Frame) -> Result<()> {
     let gpu = if let Device::Cuda(ordinal) = like.place().device { Some(ordinal) } else { None };
     let (engine, qubits) = (Engine::shared(gpu, precision)?, frame.number("qubits")? as u32);
     let allocate = space.map(|space| move |_| Ok(space.clone()));
+    let (kept, result) = match result {
+        Some(own) if own.dtype() == Dtype::U32 => (Some(own), None),
+        _ => (kept, result),
+    };
     let request = Request {
+        states: kept.map(|own| frame.as_states(&own, precision.dtype())).transpose()?,
         allocator: allocate.as_ref().map(|own| own as Allocator),
         qubits: (qubits > 0).then_some(qubits),
         weights,

@@ -25,6 +25,7 @@ if _typing.TYPE_CHECKING:
     from qdp._benchmark import LatencyResult, QdpBenchmark, ThroughputResult
     from qdp._gram.call import fidelity_kernel
     from qdp._loader.loader import QuantumDataLoader
+    from qdp._run.fisher import quantum_fisher
 
     BACKEND: Backend
 
@@ -61,6 +62,7 @@ __all__ = [
     "get_backend",
     "graph_capture",
     "is_cuda_available",
+    "quantum_fisher",
     "readouts",
 ]
 
@@ -70,6 +72,7 @@ _LAZY = {
     "QuantumDataLoader": "_loader.loader",
     "ThroughputResult": "_benchmark",
     "fidelity_kernel": "_gram.call",
+    "quantum_fisher": "_run.fisher",
 }
 
 # Pickles and tracebacks name the public path, so that private modules may move.

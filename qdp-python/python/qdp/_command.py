@@ -327,9 +327,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("qdp: interrupted", file=sys.stderr)
         return 130
     except (qdp.QdpError, OSError, ImportError, MemoryError) as error:
-        flags = " (on the command line, each of CsvFile's options is a flag; see --help)" * (
-            "CsvFile" in str(error)
-        )
-        print("qdp:", *f"{error}{flags}".split(), file=sys.stderr)
+        print("qdp:", *str(error).split(), file=sys.stderr)
         return 1
     return 0

@@ -1,7 +1,7 @@
 """Encodings, circuits and read-outs for JAX, with native forward and backward passes on its own buffers.
 
-They work under `jit`, `vmap`, `grad`, `jacrev` and `lax.scan`. A call never waits for the GPU, and a bad row
-gives NaN. A traced function holds a circuit as it stood then.
+They work under `jit`, `vmap` and `lax.scan`, and have derivatives of any order in both modes. A call never waits
+for the GPU, and a bad row gives NaN. A traced function holds a circuit as it stood then.
 """
 
 from typing import Any
@@ -60,9 +60,7 @@ def _call(
             )
         rows = x if x.dtype.itemsize >= 4 else rows
     weights = jnp.zeros(0, real) if weights is None else weights.astype(real)
-    return primitives.forward.bind(*primitives.varying_alike(rows, weights), executable=executable).reshape(
-        len(x), *executable.shape
-    )
+    return primitives.run(rows, weights, executable).reshape(len(x), *executable.shape)
 
 
 def encode(

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from qdp._arguments import MAX_QUBITS, check_version, integer_in_range
 from qdp._circuit.gate_methods import listed
 from qdp._circuit.measurements import Marginal, Measurement, Observable, Readout, Sums, word_text
-from qdp._circuit.observables import check_width, checked_observable, is_instance, qiskit_width
+from qdp._circuit.observables import as_dict, check_width, checked_observable, is_instance, qiskit_width
 from qdp._errors import InvalidInputError
 
 __all__ = ["BlochVectors", "DensityMatrix", "Expectations", "Probabilities"]
@@ -65,8 +66,9 @@ class Expectations(_Value):
     """Expectation values, of shape `(rows, observables)`. By default, those of Z on each qubit.
 
     A list gives a column for each item, and anything else one column. An observable is a word such as "Z0
-    X2", a dict of words and real coefficients, a Qiskit `Pauli` or `SparsePauliOp`, or a PennyLane operator
-    with a Pauli form. One of Qiskit's must be as wide as the circuit.
+    X2", a dict of words and real coefficients, a Qiskit `Pauli`, `SparsePauliOp` or `SparseObservable`, or a
+    PennyLane observable, such as a `Hermitian`, a `Projector` or a `SparseHamiltonian`. One of Qiskit's must be
+    as wide as the circuit.
     """
 
     _observables: tuple[Observable, ...] | None
@@ -84,9 +86,7 @@ class Expectations(_Value):
         checked = tuple(map(checked_observable, given))
         if not checked:
             raise InvalidInputError("the list of observables is empty; give at least one")
-        self._set(
-            [{word_text(word): value for word, value in each} for each in checked], _observables=checked
-        )
+        self._set([*map(as_dict, checked)], _observables=checked)
         self._require(sorted({*filter(None, map(qiskit_width, given))}))
 
     def _require(self, widths: list[int]) -> None:
@@ -101,8 +101,8 @@ class Expectations(_Value):
         self._require(state.get("widths", []))
 
     @property
-    def observables(self) -> list[dict[str, float]] | None:
-        """Each as a dict of words and coefficients."""
+    def observables(self) -> list[dict[Any, float]] | None:
+        """Each as a dict of words and coefficients. The key of a term with a large matrix is a tuple."""
         return self._arguments[0] and [dict(each) for each in self._arguments[0]]
 
     def _measurement(self, qubits: int) -> Measurement:
@@ -110,13 +110,16 @@ class Expectations(_Value):
             check_width(width, qubits)
         if self._observables is None:
             return _of_each_qubit("Z", qubits)
-        _check_qubits((qubit for each in self._observables for word, _ in each for qubit, _ in word), qubits)
+        for word, _, *matrices in itertools.chain(*self._observables):
+            _check_qubits([*dict(word), *(qubit for own in matrices for qubit in own.qubits)], qubits)
         return Sums(self._observables)
 
     def _names(self, qubits: int) -> list[str]:
         if self._observables is None:
             return [f"Z{qubit}" for qubit in range(qubits)]
-        words = [word_text(each[0][0]) for each in self._observables if len(each) == 1 and each[0][1] == 1]
+        words = [
+            word_text(each[0][0]) for each in self._observables if len(each) == 1 and each[0][1:] == (1,)
+        ]
         count = len(self._observables)
         return words if len({*words}) == count else [f"observable{place}" for place in range(count)]
 

@@ -63,7 +63,8 @@ def encode(
     """The states of one sample or a 2-D batch, on the device of `x`. Flat basis indices are a batch.
 
     They are complex128 if `x` or `weights` is double, and otherwise complex64. They come from PyTorch's
-    allocator and are made on its current stream. First derivatives by `x` and `weights` work.
+    allocator and are made on its current stream. They have derivatives of any order, in both
+    modes, by `x` and `weights`.
 
     Args:
         weights: A circuit's, of shape `(num_weights,)` or `(rows, num_weights)`.

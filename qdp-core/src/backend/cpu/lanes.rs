@@ -73,18 +73,18 @@ impl<T: Copy + Default + Neg<Output = T>> Neg for Lanes<T> {
 /// Arithmetic in whole vectors. Adding −0 and multiplying by −1 take no instruction.
 impl<T: Real> Lanes<T> {
     #[inline(always)]
-    fn product(self, fma: Fma, other: Self) -> Self {
+    pub fn product(self, fma: Fma, other: Self) -> Self {
         Self::all(T::neg_zero()).plus_product(fma, self, other)
     }
 
     /// self + a × b.
     #[inline(always)]
-    fn plus_product(self, fma: Fma, a: Self, b: Self) -> Self {
+    pub fn plus_product(self, fma: Fma, a: Self, b: Self) -> Self {
         Self(fma.of_lanes(a.0, b.0, self.0))
     }
 
     #[inline(always)]
-    fn minus_product(self, fma: Fma, a: Self, b: Self) -> Self {
+    pub fn minus_product(self, fma: Fma, a: Self, b: Self) -> Self {
         self.plus_product(fma, a.product(fma, Self::all(-T::one())), b)
     }
 }
@@ -184,64 +184,6 @@ impl<T: Real> Pairs<T> {
         }
         z
     }
-}
-
-/// A 2 × 2 matrix in each lane, row by row.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Matrices<T>(pub [Pairs<T>; 4]);
-
-impl<T: Real> Matrices<T> {
-    #[inline(always)]
-    pub fn apply(&self, fma: Fma, x: Pairs<T>, y: Pairs<T>) -> (Pairs<T>, Pairs<T>) {
-        let [a, b, c, d] = self.0;
-        (a.product(fma, x).plus_product(fma, b, y), c.product(fma, x).plus_product(fma, d, y))
-    }
-
-    #[inline(always)]
-    pub fn times(&self, fma: Fma, other: &Self) -> Self {
-        let ((a, c), (b, d)) =
-            (self.apply(fma, other.0[0], other.0[2]), self.apply(fma, other.0[1], other.0[3]));
-        Self([a, b, c, d])
-    }
-
-    #[inline(always)]
-    pub fn adjoint(&self) -> Self {
-        let [a, b, c, d] = self.0;
-        Self([a.conj(), c.conj(), b.conj(), d.conj()])
-    }
-
-    /// With zero and one exchanged in these lanes.
-    #[inline(always)]
-    pub fn flipped(&self, lanes: u32) -> Self {
-        let [a, b, c, d] = self.0;
-        Self([a.or_where(lanes, d), b.or_where(lanes, c), c.or_where(lanes, b), d.or_where(lanes, a)])
-    }
-}
-
-/// What a gate's gradient is made from: Im ⟨gradient|σ|state⟩ after it, for σ = |0⟩⟨0|, |1⟩⟨1|, X and Y.
-pub(super) type Overlaps<T> = [Lanes<T>; 4];
-
-/// Adds those of one pair of amplitudes and their gradient.
-#[inline(always)]
-pub(super) fn add_overlaps<T: Real>(
-    fma: Fma,
-    sums: &mut Overlaps<T>,
-    (x, y): (Pairs<T>, Pairs<T>),
-    (g, h): (Pairs<T>, Pairs<T>),
-) {
-    let [zero, one, across, around] = *sums;
-    // No sum waits for more than two products in a row.
-    let (real, imaginary) = (
-        h.re.product(fma, x.re).plus_product(fma, h.im, x.im).minus_product(fma, g.re, y.re),
-        h.re.product(fma, x.im).minus_product(fma, h.im, x.re).plus_product(fma, g.re, y.im),
-    );
-    let unit = Lanes::all(T::one());
-    *sums = [
-        zero.plus_product(fma, g.re, x.im).minus_product(fma, g.im, x.re),
-        one.plus_product(fma, h.re, y.im).minus_product(fma, h.im, y.re),
-        across.minus_product(fma, g.im, y.re).plus_product(fma, imaginary, unit),
-        around.minus_product(fma, g.im, y.im).plus_product(fma, real, unit),
-    ];
 }
 
 /// The Walsh-Hadamard transform along the slots from `first` on.

@@ -113,7 +113,12 @@ impl Backend for Cpu {
             let [out, weights_out] =
                 [out, weights_out].map(|bytes| try_cast_slice_mut(bytes).unwrap_or_default());
             let kept = task.states.and_then(Array::bytes).map_or(&[][..], cast_slice);
-            circuit(task, gates, rows).backward::<T>(cast_slice(given), kept, out, weights_out)
+            circuit(task, gates, rows, task.rows.len()).backward::<T>(
+                cast_slice(given),
+                kept,
+                out,
+                weights_out,
+            )
         }
 
         let [values, given, states] =
@@ -143,7 +148,7 @@ impl Backend for Cpu {
     }
 }
 
-fn circuit<'a>(task: &'a Task, gates: &'a Gates, rows: &'a Rows) -> Circuit<'a> {
+fn circuit<'a>(task: &'a Task, gates: &'a Gates, rows: &'a Rows, count: usize) -> Circuit<'a> {
     let weights = match task.weights {
         Some(own) => Weights::new(
             &gates.fused,
@@ -153,7 +158,7 @@ fn circuit<'a>(task: &'a Task, gates: &'a Gates, rows: &'a Rows) -> Circuit<'a> 
         ),
         None => Weights::new(&gates.fused, gates.weights.as_deref().map_or(&[], cast_slice), true, 0),
     };
-    Circuit { gates, rows, weights }
+    Circuit { gates, rows, weights, count }
 }
 
 struct CpuJob<'a> {
@@ -172,7 +177,7 @@ fn encode(task: &Task, rows: Range<usize>, dtype: Dtype, values: &[u8], out: &mu
             Family::Product(family) => product::encode::<T>(rows, family, cast_slice_mut(out)),
             Family::OneHot { .. } => one_hot::encode::<T>(rows, cast_slice_mut(out)),
             Family::Layers(family) => layers::encode::<T>(rows, family, cast_slice_mut(out)),
-            Family::Gates(gates) => circuit(task, gates, rows)
+            Family::Gates(gates) => circuit(task, gates, rows, out.len() / rows.plan.result_bytes())
                 .forward::<T>(cast_slice_mut(out), try_cast_slice_mut(kept).unwrap_or_default()),
         }
     }

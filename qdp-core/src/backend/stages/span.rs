@@ -45,6 +45,16 @@ impl Span {
         fits
     }
 
+    /// The same for all of these, or none of them.
+    pub fn admit_all(&mut self, vectors: impl Iterator<Item = u64> + Clone, dimension: u32) -> bool {
+        let outside = vectors.clone().filter(|&vector| self.reduced(vector) != 0).count();
+        let fits = self.0.len() + outside <= dimension as usize;
+        if fits && outside > 0 {
+            vectors.for_each(|vector| _ = self.insert(vector));
+        }
+        fits
+    }
+
     /// Whether every vector has an even overlap with the mask.
     pub fn is_orthogonal(&self, mask: u64) -> bool {
         !self.0.iter().any(|own| is_odd(own & mask))

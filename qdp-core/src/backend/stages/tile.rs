@@ -3,7 +3,7 @@
 use qdp_kernels::gates::{NONE, SLOTS, Stage};
 
 use super::span::Span;
-use crate::program::gates::fusion::Qubit;
+use crate::program::gates::fused::Qubit;
 use crate::program::gates::list::{bits, is_odd};
 
 /// The sizes that suit a back end.
@@ -13,7 +13,7 @@ pub(crate) struct Geometry {
     pub tile_bits: u32,
     /// It is made of runs of 2 to this power neighbours in memory.
     pub run_bits: u32,
-    /// Amplitudes whose addresses differ in these low bits, three or four, are in different banks or cache sets.
+    /// Amplitudes whose addresses differ in these low bits, three to five, are in different banks or cache sets.
     pub bank_bits: u32,
 }
 
@@ -45,8 +45,9 @@ impl Tile {
     /// fall in one bank. It is its own inverse.
     fn swizzled(&self, coordinates: u64) -> u64 {
         let banks = self.geometry.bank_bits;
-        let powers = std::iter::successors(Some(3), |power| {
-            Some((power << 1) ^ ((power >> (banks - 1)) * (1 << banks | 3)))
+        let first = if banks == 5 { 0b101 } else { 0b11 };
+        let powers = std::iter::successors(Some(first), |power| {
+            Some((power << 1) ^ ((power >> (banks - 1)) * (1 << banks | first)))
         });
         powers
             .zip(banks..self.geometry.tile_bits)
@@ -86,7 +87,7 @@ impl Tile {
         let spare = threads.split_off(own.len() - SLOTS);
         threads.extend(rows.iter().map(|&row| self.address(row)));
 
-        let mut stage = Stage { kind, sums: [NONE; SLOTS], ..Stage::default() };
+        let mut stage = Stage { kind, sums: [NONE; SLOTS], sign_table: NONE, ..Stage::default() };
         let directions = qubits.iter().map(|qubit| self.address(qubit.direction)).chain(spare);
         stage.directions.iter_mut().zip(directions).for_each(|(slot, address)| *slot = address as u16);
         for (table, vectors) in stage.threads.iter_mut().zip(threads.chunks(4)) {

@@ -2,16 +2,15 @@
 
 use qdp_kernels::gates::Node;
 
-use crate::base::error::{Error, Result};
 use crate::circuit::expression::Symbol;
 
 /// A node's function has the kernels' number. One of a single operand is given it on both sides.
 impl Symbol {
-    pub const FUNCTIONS: [Self; 18] = {
+    pub const FUNCTIONS: [Self; 19] = {
         use Symbol::*;
         [
             Add, Subtract, Multiply, Divide, Power, Sin, Cos, Tan, Arcsin, Arccos, Arctan, Exp, Log, Sqrt,
-            Tanh, Abs, Index, Bit,
+            Tanh, Abs, Index, Bit, Sign,
         ]
     };
 
@@ -42,6 +41,7 @@ impl Symbol {
             Self::Sqrt => x.sqrt(),
             Self::Tanh => x.tanh(),
             Self::Abs => x.abs(),
+            Self::Sign => f64::from(i8::from(x > 0.0) - i8::from(x < 0.0)),
             Self::Index if (0.0..=y).contains(&x) && x.fract() == 0.0 => x,
             Self::Bit if !x.is_nan() => ((x as u64).wrapping_shr(y as u32) & 1) as f64,
             _ => f64::NAN,
@@ -71,7 +71,7 @@ impl Symbol {
             Self::Log => x.recip(),
             Self::Sqrt => 0.5 / value,
             Self::Tanh => 1.0 - value * value,
-            Self::Abs => f64::from(i8::from(x > 0.0) - i8::from(x < 0.0)),
+            Self::Abs => Self::Sign.value(x, x),
             _ => 0.0,
         };
         [alone, 0.0]
@@ -129,24 +129,6 @@ impl Expressions {
         match limit {
             Some(limit) => format!("a basis state's bits or index must be a whole number from 0 to {limit}, and every angle finite"),
             None => "an angle is NaN or infinite; check the weights, and that the circuit's expressions are defined for this row".into(),
-        }
-    }
-
-    pub(crate) fn check(&self) -> Result<()> {
-        let count = self.features as usize + self.weights as usize + self.constants.len() + self.nodes.len();
-        let is_sound = |(place, node): (u32, &Node)| {
-            node.place == place
-                && (node.function as usize) < Symbol::FUNCTIONS.len()
-                && node.left.max(node.right) < self.first_node() + place
-        };
-        match count < 1 << 30
-            && self.read_weights.is_sorted_by(|a, b| a < b)
-            && self.read_weights.last().is_none_or(|&last| last < self.weights)
-            && (0..).zip(&self.nodes).all(is_sound)
-            && self.constants.iter().all(|x| x.is_finite())
-        {
-            true => Ok(()),
-            false => Err(Error::invalid("the circuit's expressions are too many, or malformed")),
         }
     }
 }

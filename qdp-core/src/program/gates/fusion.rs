@@ -1,105 +1,31 @@
 //! Fusion of a list of gates. Neighbours on a qubit merge, leading ones make a product start, diagonal ones
-//! become phase terms, and CNOTs vanish into a frame.
-//!
-//! In a frame, a qubit's value is the parity of some bits of an amplitude's index (its mask), and flipping it flips
-//! some bits (its direction). A CNOT only changes those. The first frame is chosen so that the last is the plain one.
+//! become signs and phase terms, and CNOTs vanish into [a frame](super::fused).
 
 use std::collections::HashMap;
 
 use num_complex::Complex64;
-use qdp_kernels::gates::{Factor, SLOTS, factor};
+use qdp_kernels::gates::{self as tables, Factor, NONE, SLOTS, factor};
 
-use super::expressions::Expressions;
+use super::blocks;
+use super::fused::{Fused, Operation, Qubit, Role};
 use super::list::{GateList, Instruction, Kind, Matrix, bits, is_odd};
 use super::readout::grouped;
 use crate::program::family::Normalise;
 
 /// A diagonal gate with more controls has too many phase terms, and stays a gate.
-const MAX_TERM_CONTROLS: u32 = 2;
+pub(crate) const MAX_TERM_CONTROLS: u32 = 2;
 /// A tile of a large state works a gate's matrix out for itself, so that must not take long.
-const MAX_FACTORS: usize = 64;
+pub(crate) const MAX_FACTORS: usize = 64;
+/// A shear looks at so many of those before it for one to join.
+const NEAR_SHEARS: usize = 16;
 
 const IDENTITY: Matrix = [Complex64::ONE, Complex64::ZERO, Complex64::ZERO, Complex64::ONE];
-const NOT: Matrix = [Complex64::ZERO, Complex64::ONE, Complex64::ONE, Complex64::ZERO];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Qubit {
-    pub mask: u64,
-    pub direction: u64,
-}
-
-/// A fused gate or, if its direction is zero, a phase term e^(±iθ) whose sign is its mask's parity.
-#[derive(Clone, Debug)]
-pub(crate) struct Operation {
-    pub qubit: Qubit,
-    /// Masks, and the parity that each must have.
-    pub controls: Box<[(u64, bool)]>,
-    /// Its place among the gates and then the terms.
-    pub entry: u32,
-}
-
-impl Operation {
-    pub fn is_term(&self) -> bool {
-        self.qubit.direction == 0
-    }
-}
-
-pub(crate) struct Fused {
-    pub qubits: u32,
-    pub width: usize,
-    /// The gates act on the row's own amplitudes, and not on |0…0⟩.
-    pub given: Option<Normalise>,
-    pub expressions: Expressions,
-    /// Each qubit's first gate, in the first frame. Idle qubits fill up a thread's slots.
-    pub start: Vec<Operation>,
-    pub operations: Vec<Operation>,
-    /// Of each entry, in the order in which they act.
-    pub factors: Vec<Factor>,
-    pub factor_starts: Vec<u32>,
-    pub matrices: Vec<Matrix>,
-    /// The gates are sorted. These are the ends of the constant ones, of those that only have weights, and of all.
-    pub gate_ends: [u32; 3],
-    /// The weights and nodes that are angles.
-    pub checked: Vec<u32>,
-}
 
 impl Fused {
     pub fn new(list: &GateList, given: Option<Normalise>) -> Self {
         let mut builder = Builder::new(list, given.is_none());
         list.instructions.iter().for_each(|instruction| builder.add(instruction));
         builder.finish(given)
-    }
-
-    pub fn gate_count(&self) -> u32 {
-        self.gate_ends[2]
-    }
-
-    pub fn entry_count(&self) -> u32 {
-        self.factor_starts.len() as u32 - 1
-    }
-
-    pub fn factors(&self, entry: u32) -> &[Factor] {
-        &self.factors
-            [self.factor_starts[entry as usize] as usize..self.factor_starts[entry as usize + 1] as usize]
-    }
-
-    /// Whether it depends on a row or on the weights.
-    pub fn varies(&self, entry: u32) -> bool {
-        let is_constant =
-            |each: &Factor| each.kind == factor::FIXED || self.expressions.constant(each.argument).is_some();
-        !self.factors(entry).iter().all(is_constant)
-    }
-
-    /// Whether the start gates make the state, up to a phase.
-    pub fn is_product(&self) -> bool {
-        self.given.is_none()
-            && self.start.iter().enumerate().all(|(bit, gate)| gate.qubit.mask == 1 << bit)
-            && self.operations.iter().all(|operation| operation.qubit.mask == 0)
-    }
-
-    /// The qubits of a state as back ends hold it.
-    pub fn held_qubits(&self) -> u32 {
-        self.start.len() as u32
     }
 }
 
@@ -110,8 +36,8 @@ struct Line {
     last: Option<usize>,
     /// Nothing has depended on the qubit's value since.
     is_untouched: bool,
-    /// Diagonal factors that wait for a gate, and else become terms.
-    waiting: Vec<Factor>,
+    /// Diagonal gates that wait for another, and else become signs and terms.
+    waiting: Vec<Instruction>,
 }
 
 struct Builder<'a> {
@@ -124,64 +50,92 @@ struct Builder<'a> {
     terms: HashMap<u64, usize>,
 }
 
-/// The control and the target, if it is a plain CNOT.
-fn cnot(each: &Instruction) -> Option<(usize, usize)> {
-    (each.kind() == Kind::Not && each.controls.is_power_of_two() && each.zeros == 0)
-        .then(|| (each.controls.trailing_zeros() as usize, each.target.into()))
-}
-
 fn turn(frame: &mut [Qubit], (control, target): (usize, usize)) {
     frame[target].mask ^= frame[control].mask;
     frame[control].direction ^= frame[target].direction;
 }
 
-fn rotation(kind: u32, angle: f64) -> Matrix {
-    let (sine, cosine) = angle.sin_cos();
-    let (z, zero) = (Complex64::new, Complex64::ZERO);
-    match kind {
-        factor::X => [z(cosine, 0.0), z(0.0, -sine), z(0.0, -sine), z(cosine, 0.0)],
-        factor::Y => [z(cosine, 0.0), z(-sine, 0.0), z(sine, 0.0), z(cosine, 0.0)],
-        factor::Z => [z(cosine, -sine), zero, zero, z(cosine, sine)],
-        _ => [Complex64::ONE, zero, zero, z(cosine, sine)],
-    }
+fn factor_of(each: &Instruction) -> Factor {
+    Factor { scale: each.scale, kind: each.kind as u8, argument: each.argument, ..Factor::default() }
+}
+
+fn alone(role: Role, qubit: Qubit) -> Operation {
+    Operation { role, qubits: [qubit].into(), controls: Box::default(), parts: 0, entry: NONE }
 }
 
 impl<'a> Builder<'a> {
     fn new(list: &'a GateList, from_zero: bool) -> Self {
         let count = SLOTS.max(list.qubits as usize);
         let mut frame: Vec<_> = (0..count).map(|bit| Qubit { mask: 1 << bit, direction: 1 << bit }).collect();
-        list.instructions.iter().rev().filter_map(cnot).for_each(|pair| turn(&mut frame, pair));
+        list.instructions.iter().rev().filter_map(Instruction::cnot).for_each(|pair| turn(&mut frame, pair));
         let line = |bit| Line { last: from_zero.then_some(bit), is_untouched: true, waiting: Vec::new() };
-        let start = |&qubit| (Operation { qubit, controls: Box::default(), entry: 0 }, Vec::new());
+        let start = |&qubit| (alone(Role::Gate, qubit), Vec::new());
         let (lines, operations) = ((0..count).map(line).collect(), frame.iter().map(start).collect());
         Self { list, frame, lines, operations, matrices: Vec::new(), terms: HashMap::new() }
     }
 
     fn add(&mut self, each: &Instruction) {
-        let (kind, target) = (each.kind(), usize::from(each.target));
-        let own = Factor { scale: each.scale, kind: each.kind.into(), argument: each.argument };
-        let is_diagonal = matches!(kind, Kind::RotateZ | Kind::Phase);
-        if let Some(pair) = cnot(each) {
+        let target = usize::from(each.target);
+        if let Some(pair) = each.cnot() {
             self.touch(each.controls);
             self.close(target);
             turn(&mut self.frame, pair);
-        } else if kind == Kind::GlobalPhase {
-            self.add_term(0, own);
-        } else if is_diagonal && each.controls == 0 {
+        } else if each.parts != 0 {
+            self.add_shear(each);
+        } else if each.kind == Kind::Block {
+            let block = &self.list.blocks[each.argument as usize];
+            let factors = blocks::factors(self.list, block, &mut self.matrices);
+            self.push(self.operation(Role::Block, &block.bits, each), factors, each);
+        } else if each.kind == Kind::GlobalPhase {
+            self.add_term(0, factor_of(each));
+        } else if each.is_diagonal() && each.controls == 0 {
             match self.lines[target].last.filter(|&gate| self.has_room(gate)) {
-                Some(gate) => self.add_factor(gate, own),
-                None => self.lines[target].waiting.push(own),
+                Some(gate) => self.add_factor(gate, each),
+                None => self.lines[target].waiting.push(*each),
             }
-        } else if is_diagonal && each.controls.count_ones() <= MAX_TERM_CONTROLS {
+        } else if each.is_diagonal()
+            && (each.kind == Kind::Sign || each.controls.count_ones() <= MAX_TERM_CONTROLS)
+        {
             self.touch(each.controls | 1 << target);
-            self.add_terms(target, each.controls, each.zeros, own);
+            self.add_diagonal(each);
         } else {
-            let gate = self.gate_for(target, each.controls, each.zeros);
-            match kind {
-                Kind::Not => self.add_matrix(gate, NOT),
-                Kind::Fixed => self.add_matrix(gate, self.list.matrices[each.argument as usize]),
-                _ => self.add_factor(gate, own),
-            }
+            let gate = self.gate_for(each);
+            self.add_factor(gate, each);
+        }
+    }
+
+    /// On these qubits as the frame now has them, with the instruction's controls.
+    fn operation(&self, role: Role, qubits: &[u32], each: &Instruction) -> Operation {
+        let control = |qubit: usize| (self.frame[qubit].mask, each.zeros >> qubit & 1 == 0);
+        let qubits = qubits.iter().map(|&qubit| self.frame[qubit as usize]).collect();
+        Operation {
+            role,
+            qubits,
+            controls: bits(each.controls).map(control).collect(),
+            parts: each.parts,
+            entry: NONE,
+        }
+    }
+
+    /// Adds an operation that nothing on its qubits can pass.
+    fn push(&mut self, operation: Operation, factors: Vec<Factor>, each: &Instruction) {
+        self.touch(each.controls);
+        bits(self.list.support(each) & !each.controls).for_each(|qubit| self.close(qubit));
+        self.operations.push((operation, factors));
+        self.terms.clear();
+    }
+
+    /// Shears that share a part commute, and those of the same parts and qubit add up.
+    fn add_shear(&mut self, each: &Instruction) {
+        let own = self.operation(Role::Shear, &[each.target.into()], each);
+        let near = self.operations.iter_mut().rev().take(NEAR_SHEARS);
+        let alike = near.take_while(|(other, _)| other.parts & own.parts != 0).find(|(other, factors)| {
+            (other.parts, &other.qubits, &other.controls) == (own.parts, &own.qubits, &own.controls)
+                && factors.len() < MAX_FACTORS
+        });
+        match alike.filter(|_| self.lines[usize::from(each.target)].waiting.is_empty()) {
+            Some((_, factors)) => factors.push(factor_of(each)),
+            None => self.push(own, vec![factor_of(each)], each),
         }
     }
 
@@ -195,88 +149,74 @@ impl<'a> Builder<'a> {
 
     /// The qubit is about to change in a way that no later factor can pass.
     fn close(&mut self, qubit: usize) {
-        for waiting in std::mem::take(&mut self.lines[qubit]).waiting {
-            self.add_terms(qubit, 0, 0, waiting);
-        }
+        std::mem::take(&mut self.lines[qubit]).waiting.iter().for_each(|each| self.add_diagonal(each));
     }
 
-    /// The gate that the next factor on `target` belongs to.
-    fn gate_for(&mut self, target: usize, controls: u64, zeros: u64) -> usize {
+    /// The gate that this instruction belongs to.
+    fn gate_for(&mut self, each: &Instruction) -> usize {
+        let (target, controls) = (usize::from(each.target), each.controls);
         let line = &self.lines[target];
         if let Some(gate) =
             line.last.filter(|&gate| controls == 0 && line.is_untouched && self.has_room(gate))
         {
             return gate;
         }
-        let control = |qubit: usize| (self.frame[qubit].mask, zeros >> qubit & 1 == 0);
-        let operation = Operation {
-            qubit: self.frame[target],
-            controls: bits(controls).map(control).collect(),
-            entry: 0,
-        };
+        let operation = self.operation(Role::Gate, &[each.target.into()], each);
         let is_last = matches!(self.operations[self.frame.len()..].last(), Some((last, factors))
             if controls != 0 && line.waiting.is_empty() && factors.len() < MAX_FACTORS
-                && (last.qubit, &last.controls) == (operation.qubit, &operation.controls));
+                && (last.role, &last.qubits, &last.controls) == (Role::Gate, &operation.qubits, &operation.controls));
         if is_last {
             return self.operations.len() - 1;
         }
-        if controls != 0 || line.waiting.len() > MAX_FACTORS {
-            self.touch(controls);
-            self.close(target);
-        }
-        let gate = self.operations.len();
-        self.operations.push((operation, Vec::new()));
-        self.terms.clear();
-        let fresh = Line { last: (controls == 0).then_some(gate), is_untouched: true, waiting: Vec::new() };
-        for waiting in std::mem::replace(&mut self.lines[target], fresh).waiting {
-            self.add_factor(gate, waiting);
-        }
+        let takes_waiting = controls == 0 && line.waiting.len() <= MAX_FACTORS;
+        let waiting =
+            if takes_waiting { std::mem::take(&mut self.lines[target].waiting) } else { Vec::new() };
+        self.push(operation, Vec::new(), each);
+        let gate = self.operations.len() - 1;
+        self.lines[target] =
+            Line { last: (controls == 0).then_some(gate), is_untouched: true, waiting: Vec::new() };
+        waiting.iter().for_each(|own| self.add_factor(gate, own));
         gate
     }
 
-    fn add_factor(&mut self, gate: usize, own: Factor) {
-        match self.list.expressions.constant(own.argument) {
-            Some(value) => self.add_matrix(gate, rotation(own.kind, own.scale * value)),
-            None => self.operations[gate].1.push(own),
-        }
-    }
-
-    fn add_matrix(&mut self, gate: usize, [a, b, c, d]: Matrix) {
+    fn add_factor(&mut self, gate: usize, each: &Instruction) {
         let factors = &mut self.operations[gate].1;
+        let Some(value) = self.list.constant(each) else { return factors.push(factor_of(each)) };
         let place = factors
             .pop_if(|last| last.kind == factor::FIXED)
             .map_or(self.matrices.len(), |last| last.argument as usize);
         self.matrices.resize(self.matrices.len().max(place + 1), IDENTITY);
-        let [e, f, g, h] = self.matrices[place];
+        let ([a, b, c, d], [e, f, g, h]) = (self.list.matrix(each, value), self.matrices[place]);
         self.matrices[place] = [a * e + b * g, a * f + b * h, c * e + d * g, c * f + d * h];
         if self.matrices[place].iter().zip(IDENTITY).any(|(entry, same)| (entry - same).l1_norm() > 5e-16) {
-            factors.push(Factor { scale: 0.0, kind: factor::FIXED, argument: place as u32 });
+            factors.push(Factor { kind: factor::FIXED, argument: place as u32, ..Factor::default() });
         }
     }
 
     /// A control lets a phase act where (1 ∓ Z) / 2 is one, so each subset of the controls gives a term.
-    fn add_terms(&mut self, target: usize, controls: u64, zeros: u64, own: Factor) {
-        let (controls, always, scale) = match own.kind {
-            factor::Z => (controls, self.frame[target].mask, -own.scale),
-            _ => (controls | 1 << target, 0, own.scale),
+    fn add_diagonal(&mut self, each: &Instruction) {
+        let with_target = each.controls | 1 << each.target;
+        let (controls, always, scale) = match each.kind {
+            Kind::Sign => {
+                let sign = self.operation(Role::Sign, &[], &Instruction { controls: with_target, ..*each });
+                return self.operations.push((sign, Vec::new()));
+            }
+            Kind::RotateZ => (each.controls, self.frame[usize::from(each.target)].mask, -each.scale),
+            _ => (with_target, 0, each.scale),
         };
         let scale = scale / f64::from(1 << controls.count_ones());
         for subset in std::iter::successors(Some(controls), |&subset| Some(subset.checked_sub(1)? & controls))
         {
             let mask = bits(subset).fold(always, |mask, qubit| mask ^ self.frame[qubit].mask);
-            self.add_term(
-                mask,
-                Factor { scale: if is_odd(subset & !zeros) { -scale } else { scale }, ..own },
-            );
+            let scale = if is_odd(subset & !each.zeros) { -scale } else { scale };
+            self.add_term(mask, Factor { scale, ..factor_of(each) });
         }
     }
 
     fn add_term(&mut self, mask: u64, part: Factor) {
         let term = *self.terms.entry(mask).or_insert(self.operations.len());
         if term == self.operations.len() {
-            let operation =
-                Operation { qubit: Qubit { mask, direction: 0 }, controls: Box::default(), entry: 0 };
-            self.operations.push((operation, Vec::new()));
+            self.operations.push((alone(Role::Term, Qubit { mask, direction: 0 }), Vec::new()));
         }
         self.operations[term].1.push(Factor { kind: factor::PHASE, ..part });
     }
@@ -286,20 +226,38 @@ impl<'a> Builder<'a> {
         let Self { list, frame, mut operations, matrices, .. } = self;
         let expressions = list.expressions.clone();
         let mut place = 0..;
-        operations.retain(|(_, factors)| place.next() < Some(frame.len()) || !factors.is_empty());
-        let class = |(operation, factors): &(Operation, Vec<Factor>)| {
-            let of = |each: &Factor| match each.kind {
-                factor::FIXED => 0,
-                _ => 2 - usize::from(expressions.is_weight(each.argument)),
+        operations.retain(|(own, factors)| {
+            place.next() < Some(frame.len()) || own.role == Role::Sign || !factors.is_empty()
+        });
+        let class = |(place, (operation, factors)): (usize, &(Operation, Vec<Factor>))| {
+            let of = |each: &Factor| match each.kind == factor::FIXED
+                || expressions.constant(each.argument).is_some()
+            {
+                true => 0,
+                false => 2 - usize::from(expressions.is_weight(each.argument)),
             };
-            if operation.is_term() { 3 } else { factors.iter().map(of).max().unwrap_or(0) }
+            match operation.role {
+                Role::Sign => None,
+                Role::Term => Some((3, place)),
+                _ => Some((factors.iter().map(of).max().unwrap_or(0), place)),
+            }
         };
-        let (class_starts, order) = grouped(4, operations.iter().map(class).zip(0..operations.len()));
-        let (mut factors, mut factor_starts) = (Vec::new(), vec![0]);
-        for (entry, place) in (0..).zip(order) {
-            operations[place].0.entry = entry;
-            factors.append(&mut operations[place].1);
-            factor_starts.push(factors.len() as u32);
+        let (class_starts, order) = grouped(4, operations.iter().enumerate().filter_map(class));
+        let (mut factors, mut factor_starts, mut roles) = (Vec::new(), vec![0], Vec::new());
+        let (mut blocks, mut entries) = (<[Vec<_>; SLOTS]>::default(), vec![0]);
+        for place in order {
+            let (operation, own) = &mut operations[place];
+            let (entry, mut count) = (roles.len() as u32, 1 << (2 * operation.qubits.len() - 2));
+            if operation.role == Role::Block {
+                let extra = if own[0].kind == factor::NUMBER { count } else { 0 };
+                blocks[operation.qubits.len() - 1].push(tables::Block { entry, undo_entry: entry + extra });
+                count += extra;
+            }
+            operation.entry = entry;
+            factors.append(own);
+            roles.resize((entry + count) as usize, operation.role);
+            factor_starts.resize(roles.len() + 1, factors.len() as u32);
+            entries.push(entry + count);
         }
         let angles = factors.iter().filter(|each| each.kind != factor::FIXED).map(|each| each.argument);
         let mut checked: Vec<_> =
@@ -307,20 +265,20 @@ impl<'a> Builder<'a> {
         checked.sort_unstable();
         checked.dedup();
         let mut start: Vec<_> = operations.into_iter().map(|(operation, _)| operation).collect();
-        let operations = start.split_off(frame.len());
-        let (qubits, width, gate_ends) =
-            (list.qubits, list.width, [1, 2, 3].map(|class| class_starts[class]));
         Fused {
-            qubits,
-            width,
+            qubits: list.qubits,
+            parts: list.parts,
+            width: list.width,
             given,
             expressions,
+            operations: start.split_off(frame.len()),
             start,
-            operations,
             factors,
             factor_starts,
+            roles,
+            blocks,
             matrices,
-            gate_ends,
+            gate_ends: [1, 2, 3].map(|class| entries[class_starts[class] as usize]),
             checked,
         }
     }

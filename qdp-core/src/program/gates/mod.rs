@@ -1,15 +1,18 @@
 //! Circuits of any gates: their expressions, their fusion and their read-outs.
 
+mod blocks;
 pub(crate) mod expressions;
+pub(crate) mod fused;
 pub(crate) mod fusion;
 pub(crate) mod list;
+pub(crate) mod operator;
 pub(crate) mod readout;
 
 use std::any::Any;
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 
-use self::fusion::Fused;
+use self::fused::{Fused, Operation};
 use self::readout::Readout;
 use crate::base::error::Result;
 use crate::base::sync::BriefMutex;
@@ -19,13 +22,15 @@ use crate::base::sync::BriefMutex;
 pub(crate) struct Gates {
     pub fused: Arc<Fused>,
     pub readout: Arc<Readout>,
+    /// The amplitudes are real, and back ends work on no imaginary parts.
+    pub is_real: bool,
     /// The weights, if they have been bound.
     pub weights: Option<Arc<[f64]>>,
     /// What back ends have made of the circuit and the read-out, whatever the weights.
     cache: Arc<BriefMutex<Vec<Cached>>>,
 }
 
-type Cached = ([u32; 3], Arc<dyn Any + Send + Sync>);
+type Cached = (([u32; 3], bool), Arc<dyn Any + Send + Sync>);
 
 impl Debug for Gates {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -35,7 +40,24 @@ impl Debug for Gates {
 
 impl Gates {
     pub fn new(fused: Arc<Fused>, readout: Readout) -> Self {
-        Self { fused, readout: Arc::new(readout), weights: None, cache: Arc::default() }
+        let mut gates =
+            Self { fused, readout: Arc::new(readout), is_real: false, weights: None, cache: Arc::default() };
+        let fused = &gates.fused;
+        gates.is_real = !gates.has_closed_form()
+            && fused.given.is_none_or(|start| start.pad.im == 0.0)
+            && fused.start.iter().chain(gates.operations()).all(|each| fused.is_real(each));
+        gates
+    }
+
+    /// Those after the start that bear on the result. A global phase shows only in the states.
+    pub fn operations(&self) -> impl Iterator<Item = &Operation> {
+        let keeps_phase = matches!(*self.readout, Readout::States);
+        self.fused.operations.iter().filter(move |each| keeps_phase || !each.is_global_phase())
+    }
+
+    /// Whether states in memory have no imaginary parts either. That takes a real circuit whose stages alone see them.
+    pub fn is_packed(&self) -> bool {
+        self.is_real && self.fused.given.is_none() && self.readout.has_only_words()
     }
 
     pub fn with_weights(self, weights: Option<Arc<[f64]>>) -> Self {
@@ -44,7 +66,7 @@ impl Gates {
 
     /// Whether each value is a product over the qubits, and needs no state.
     pub fn has_closed_form(&self) -> bool {
-        matches!(*self.readout, Readout::Expectations(_)) && self.fused.is_product()
+        self.readout.has_only_words() && self.fused.is_product()
     }
 
     /// What `make` gave the first time that this type was asked for under this key.
@@ -53,6 +75,7 @@ impl Gates {
         key: [u32; 3],
         make: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
+        let key = (key, self.is_real);
         let find = |cache: &[Cached]| {
             cache.iter().filter(|entry| entry.0 == key).find_map(|entry| entry.1.clone().downcast().ok())
         };

@@ -1,7 +1,10 @@
 //! What is read from a circuit's states.
 
+use std::collections::HashMap;
+
 use qdp_kernels::gates::Entry;
 
+use super::operator::Operator;
 use crate::base::error::{Error, Result};
 
 /// The most qubits of a density matrix.
@@ -10,7 +13,7 @@ const MAX_MATRIX_QUBITS: usize = 6;
 /// A product of Pauli matrices: X on the bits that only `flips` has, Z on those that only `signs` has, and Y on
 /// those of both.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable)]
 pub struct Word {
     pub flips: u64,
     pub signs: u64,
@@ -48,33 +51,57 @@ impl Sparse {
 pub(crate) fn grouped<T>(groups: usize, items: impl Iterator<Item = (usize, T)>) -> (Vec<u32>, Vec<T>) {
     let mut items: Vec<_> = items.collect();
     items.sort_by_key(|item| item.0);
-    let starts = (0..=groups).map(|group| items.partition_point(|item| item.0 < group) as u32).collect();
+    let mut starts = vec![0; groups + 1];
+    items.iter().for_each(|item| starts[item.0 + 1] += 1);
+    (0..groups).for_each(|group| starts[group + 1] += starts[group]);
     (starts, items.into_iter().map(|item| item.1).collect())
 }
 
-/// Real sums of Pauli words.
+/// What a term of an observable multiplies by its coefficient.
+pub(crate) enum Value {
+    Word(Word),
+    Operator(Operator),
+}
+
+/// Real sums of values, which are the expectations of the words and then of the operators.
 #[derive(Debug)]
 pub struct Observables {
-    /// Sorted and distinct.
+    /// Distinct, and sorted by their flips.
     pub(crate) words: Vec<Word>,
-    /// From the words' values to the observables', and its transpose.
+    pub(crate) operators: Vec<Operator>,
+    /// From the values to the observables', and its transpose.
     pub(crate) forward: Sparse,
     pub(crate) backward: Sparse,
+    /// Each observable is the value in the same place.
+    pub(crate) are_values: bool,
 }
 
 impl Observables {
-    pub fn new(observables: &[Vec<(Word, f64)>]) -> Self {
-        let mut words: Vec<_> = observables.iter().flatten().map(|term| term.0).collect();
-        words.sort_unstable();
-        words.dedup();
-        let entries = observables.iter().enumerate().flat_map(|(observable, terms)| {
-            let place = |word| words.binary_search(word).expect("every word is listed");
-            terms.iter().map(move |(word, coefficient)| (observable, place(word), coefficient * word.sign()))
-        });
-        let forward = Sparse::new(observables.len(), entries.clone());
+    pub(crate) fn new(observables: Vec<Vec<(Value, f64)>>) -> Self {
+        let (mut places, mut words, mut operators) = (HashMap::new(), Vec::new(), Vec::new());
+        for (value, _) in observables.iter().flatten() {
+            if let Value::Word(word) = value {
+                words.extend(places.insert(*word, 0).is_none().then_some(word));
+            }
+        }
+        words.sort_by_key(|word: &Word| word.flips);
+        places.extend(words.iter().copied().zip(0..));
+        let (count, mut entries) = (observables.len(), Vec::new());
+        for (observable, terms) in observables.into_iter().enumerate() {
+            entries.extend(terms.into_iter().map(|(value, coefficient)| match value {
+                Value::Word(word) => (observable, places[&word], coefficient * word.sign()),
+                Value::Operator(own) => {
+                    operators.push(own);
+                    (observable, words.len() + operators.len() - 1, coefficient)
+                }
+            }));
+        }
+        let values = words.len() + operators.len();
+        let are_values = entries.iter().copied().eq((0..count).map(|at| (at, at, 1.0)));
+        let forward = Sparse::new(count, entries.iter().copied());
         let backward =
-            Sparse::new(words.len(), entries.map(|(observable, word, value)| (word, observable, value)));
-        Self { words, forward, backward }
+            Sparse::new(values, entries.into_iter().map(|(observable, at, value)| (at, observable, value)));
+        Self { words, operators, forward, backward, are_values }
     }
 }
 
@@ -116,5 +143,18 @@ impl Readout {
 
     pub(crate) fn words(&self) -> &[Word] {
         if let Self::Expectations(observables) = self { &observables.words } else { &[] }
+    }
+
+    pub(crate) fn operators(&self) -> &[Operator] {
+        if let Self::Expectations(observables) = self { &observables.operators } else { &[] }
+    }
+
+    /// The words and the operators.
+    pub(crate) fn value_count(&self) -> usize {
+        self.words().len() + self.operators().len()
+    }
+
+    pub(crate) fn has_only_words(&self) -> bool {
+        !self.words().is_empty() && self.operators().is_empty()
     }
 }

@@ -2,16 +2,47 @@
 
 from __future__ import annotations
 
+import base64
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from qdp._errors import InvalidInputError
 
 #: Qubits in rising order, each with "X", "Y" or "Z".
 Word: TypeAlias = tuple[tuple[int, str], ...]
-#: A real sum of words, with their coefficients.
-Observable: TypeAlias = tuple[tuple[Word, float], ...]
+#: The stored form of a matrix's elements.
+ELEMENT = np.dtype([("line", "<u8"), ("column", "<u8"), ("value", "<c16")])
+
+
+class Matrix(NamedTuple):
+    """A sparse Hermitian matrix. The first qubit is the least significant bit of its indices."""
+
+    qubits: tuple[int, ...]
+    #: The elements are those of a column vector, and the matrix is that times its adjoint.
+    is_projector: bool
+    #: In Base64.
+    elements: str
+
+    @classmethod
+    def of(cls, qubits: Iterable[int], lines: Any, columns: Any, values: Any) -> Matrix:
+        """Without columns, it is the projector on a vector."""
+        elements = np.zeros(len(lines), ELEMENT)
+        elements["line"], elements["value"] = lines, values
+        elements["column"] = 0 if columns is None else columns
+        return cls(tuple(map(int, qubits)), columns is None, base64.b64encode(elements.tobytes()).decode())
+
+    def decoded(self) -> Any:
+        return np.frombuffer(base64.b64decode(self.elements), ELEMENT)
+
+
+#: A word, its coefficient, and any matrix on other qubits that it is multiplied by.
+Term: TypeAlias = tuple[Word, float, *tuple[Matrix, ...]]
+#: A real sum.
+Observable: TypeAlias = tuple[Term, ...]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -71,7 +72,8 @@ class Operation(NamedTuple):
     controls: tuple[int, ...] = ()
     #: Their places among the circuit's expressions.
     angles: tuple[int, ...] = ()
-    #: A Pauli rotation's letters, or the bytes of a unitary's matrix.
+    #: A Pauli rotation's letters, or the bytes of a unitary's matrix. A unitary without them has the real and
+    #: the imaginary part of each element for its angles.
     argument: Any = None
 
     def moved(self, places: Mapping[int, int] | Sequence[int]) -> Operation:
@@ -93,6 +95,11 @@ class Operation(NamedTuple):
 
     def inverted(self, graph: Graph) -> Operation:
         name, qubits, controls, angles, argument = self
+        if name == "unitary" and angles:
+            real, imaginary = np.reshape(angles, (1 << len(qubits), -1, 2)).T.reshape(2, -1).tolist()
+            return self._replace(
+                angles=tuple(itertools.chain(*zip(real, map(graph.negated, imaginary), strict=True)))
+            )
         angles = (angles[0], angles[2], angles[1]) if name == "u" else angles
         argument = matrix_of(argument).conj().T.tobytes() if name == "unitary" else argument
         return Operation(
@@ -108,12 +115,12 @@ class Operation(NamedTuple):
     def matrix(self) -> np.ndarray[Any, Any] | None:
         """Of its base, if that is constant."""
         if self.name == "unitary":
-            return matrix_of(self.argument)
+            return None if self.angles else matrix_of(self.argument)
         flat = BASES[self.as_base().name].matrix
         return None if flat is None else np.array(flat, complex).reshape(math.isqrt(len(flat)), -1)
 
     @property
     def is_real(self) -> bool:
         if self.name == "unitary":
-            return not matrix_of(self.argument).imag.any()
+            return not (self.angles or matrix_of(self.argument).imag.any())
         return self.as_base().name in ("h", "x", "z", "ry", "swap")

@@ -10,7 +10,7 @@ import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar, assert_never
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, assert_never
 
 from qdp._arguments import MAX_QUBITS
 from qdp._circuit.expressions import Entry, Graph, pruned
@@ -37,6 +37,14 @@ T = TypeVar("T")
 _CACHED, _CACHED_GATES = (32, 1024), 1 << 20
 
 
+class Derivative(NamedTuple):
+    """One order of a directional derivative. It doubles the row, the weights or both: the second half is the
+    direction."""
+
+    by_features: bool
+    by_weights: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     #: What messages call it.
@@ -57,6 +65,9 @@ class Program:
     #: The expressions that the operations need, in the order of their first use.
     entries: tuple[Entry, ...] = ()
     operations: tuple[Operation, ...] = ()
+    #: With any, it gives the derivative of its read-out, or a state and then that of the state. Its counts
+    #: of qubits, features and weights stay those of the circuit itself.
+    derivatives: tuple[Derivative, ...] = ()
     #: The same program without weights, and their values.
     bound: tuple[Program, NDArray[Any]] | None = None
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from qdp._arguments import check_version
 from qdp._circuit import version_1
-from qdp._circuit.measurements import Marginal, Measurement, Sums
+from qdp._circuit.measurements import Marginal, Matrix, Measurement, Sums, Term
 from qdp._circuit.operations import Operation
-from qdp._circuit.program import Program
+from qdp._circuit.program import Derivative, Program
 from qdp._circuit.steps import Hadamards, Normalise, OneHot, Pairs, Phases, Rotations, Start, Step, Zero
 
 VERSION = 2
@@ -73,15 +73,25 @@ def _operation(fields: tuple[Any, ...]) -> Operation:
     return Operation(*fields[:4])._replace(argument=own)
 
 
+def _term_fields(term: Term) -> tuple[Any, ...]:
+    return *term[:2], *(matrix._asdict() for matrix in term[2:])
+
+
+def _term(fields: tuple[Any, ...]) -> Term:
+    return *fields[:2], *(Matrix(**own) for own in fields[2:])
+
+
 def _measurement_fields(measurement: Measurement) -> dict[str, Any]:
     if isinstance(measurement, Sums):
-        return {"expectations": measurement.observables}
+        return {"expectations": [[*map(_term_fields, each)] for each in measurement.observables]}
     return {"density_matrix" if measurement.is_matrix else "probabilities": measurement.qubits}
 
 
 def _measurement(fields: dict[str, Any]) -> Measurement:
     [(kind, own)] = fields.items()
-    return Sums(own) if kind == "expectations" else Marginal(own, kind == "density_matrix")
+    if kind == "expectations":
+        return Sums(tuple(tuple(map(_term, each)) for each in own))
+    return Marginal(own, kind == "density_matrix")
 
 
 def written(program: Program, measurement: Measurement | None = None) -> str:
@@ -101,6 +111,8 @@ def written(program: Program, measurement: Measurement | None = None) -> str:
         ],
         "readout": measurement and _measurement_fields(measurement),
     }
+    if program.derivatives:
+        fields["derivatives"] = [each._asdict() for each in program.derivatives]
     return json.dumps(fields, separators=(",", ":"), check_circular=False)
 
 
@@ -128,5 +140,6 @@ def read(text: str) -> tuple[Program, Measurement | None]:
             for name, left, right in own["expressions"]
         ),
         operations=tuple(map(_operation, own["operations"])),
+        derivatives=tuple(Derivative(**each) for each in own.get("derivatives", ())),
     )
     return program, own["readout"] and _measurement(own["readout"])

@@ -120,21 +120,26 @@ def borrow_values(tensor: Tensor) -> native.Array:
     return borrow_own(tensor.resolve_conj().resolve_neg() if tensor.is_neg() or tensor.is_conj() else tensor)
 
 
+def is_usual(tensor: Tensor) -> bool:
+    """Whether it is dense, of a plain kind, and within its storage. The general checks would be a fifth of a small
+    call, and they name the cause where it is not."""
+    try:
+        storage = tensor.untyped_storage()
+        return (
+            (type(tensor) in PLAIN or not is_wrapper(tensor))
+            and tensor.is_contiguous()
+            and tensor.nbytes + tensor.storage_offset() * tensor.itemsize <= storage.nbytes()
+            and storage.data_ptr() != 0
+            and not (tensor.is_neg() or tensor.is_conj())
+        )
+    except Exception:
+        return False
+
+
 def borrow(tensor: Tensor, *_: object) -> native.Array:
     if tensor.requires_grad:
         refuse_gradient(tensor)
-    elif (kind := type(tensor)) in PLAIN:
-        # The usual tensor fills its storage. The general checks would be a fifth of a small call.
-        try:
-            storage = tensor.untyped_storage()
-            is_usual = tensor.is_contiguous() and tensor.nbytes <= storage.nbytes() and storage.data_ptr()
-            if is_usual and not (tensor.storage_offset() or tensor.is_neg() or tensor.is_conj()):
-                return native.Array.from_exchange(tensor, kind.__dlpack_c_exchange_api__) or borrow_own(
-                    tensor
-                )
-        except Exception:  # They name the cause.
-            pass
-    return borrow_values(tensor)
+    return borrow_own(tensor) if is_usual(tensor) else borrow_values(tensor)
 
 
 def span(tensor: Tensor) -> tuple[int, int]:

@@ -12,11 +12,11 @@ import numpy as np
 
 from qdp._capture import watch_pytorch
 from qdp._extension import native
-from qdp._run.executable import Executable
+from qdp._run.executable import KEPT_BYTES, Executable
 
 #: Exported functions hold these names. So a call that takes other arguments, or more space, needs a new one.
 _PLAIN, _REPLAYED = "qdp_run_v1", "qdp_replay_v1"
-_ROWS, _WEIGHTS, _RESULT, _GRADIENT, _BY_ROWS, _BY_WEIGHTS, _SPACE = range(7)
+_ROWS, _WEIGHTS, _RESULT, _GRADIENT, _BY_ROWS, _BY_WEIGHTS, _SPACE, _STATES = range(8)
 
 for (_name, _platform), _handler in zip(
     [(_PLAIN, "cpu"), (_PLAIN, "CUDA"), (_REPLAYED, "CUDA")], native.xla_handlers(), strict=True
@@ -36,7 +36,7 @@ def result_dtype(x: Any, executable: Executable) -> np.dtype[Any]:
 
 def _space(executable: Executable, operands: dict[int, Any]) -> dict[int, Any]:
     """On a GPU, a call that takes its working space from XLA can be in XLA's graphs."""
-    x, core = operands[_ROWS], executable.with_constants.core
+    x, core = operands[_ROWS], (executable.with_constants if executable.bound else executable).core
     if not isinstance(x.shape[0], int) or not x.size:
         return {}
     size = core.gpu_space(
@@ -52,7 +52,7 @@ def _call(
     crashes on them under `shard_map`."""
     watch_pytorch()
     given, wanted = ({at: each for at, each in own.items() if each.size} for own in (operands, results))
-    wanted |= _space(executable, operands) if on_gpu else {}
+    wanted = dict(sorted((wanted | (_space(executable, operands) if on_gpu else {})).items()))
     present = sum(1 << at for at in given | wanted)
     made = jax.ffi.ffi_call(_REPLAYED if _SPACE in wanted else _PLAIN, [*wanted.values()])(
         *given.values(),
@@ -67,9 +67,26 @@ def _call(
     ]
 
 
-def forward(x: Any, weights: Any, *, executable: Executable, on_gpu: bool = False) -> Any:
-    result = jax.ShapeDtypeStruct((x.shape[0], executable.values), result_dtype(x, executable))
-    return _call(executable, on_gpu, {_ROWS: x, _WEIGHTS: weights}, {_RESULT: result})[0]
+def can_keep(x: Any, executable: Executable) -> bool:
+    """Whether its states are worth keeping for the backward pass."""
+    is_small = (
+        isinstance(x.shape[0], int) and x.shape[0] * 8 << is_double(x) << executable.qubits <= KEPT_BYTES
+    )
+    return executable.gains_from_states and is_small
+
+
+def result_shapes(x: Any, executable: Executable, keeps: bool) -> list[tuple[tuple[int, ...], Any]]:
+    """The result, and the states that are kept. Those are words, so that JAX never looks at their values."""
+    words = 2 * keeps << is_double(x) << executable.qubits
+    return [
+        ((x.shape[0], executable.values), result_dtype(x, executable)),
+        ((x.shape[0], words), np.dtype("uint32")),
+    ]
+
+
+def forward(x: Any, weights: Any, *, executable: Executable, keeps: bool, on_gpu: bool = False) -> Any:
+    result, states = (jax.ShapeDtypeStruct(*each) for each in result_shapes(x, executable, keeps))
+    return _call(executable, on_gpu, {_ROWS: x, _WEIGHTS: weights}, {_RESULT: result, _STATES: states})
 
 
 def gradient_shapes(x: Any, weights: Any, wanted: tuple[bool, bool]) -> list[tuple[tuple[int, ...], Any]]:
@@ -90,12 +107,7 @@ def backward(
     wanted: tuple[bool, bool],
     on_gpu: bool = False,
 ) -> Any:
+    """A complex gradient is ∂/∂Re + i ∂/∂Im."""
     by_x, by_weights = (jax.ShapeDtypeStruct(*each) for each in gradient_shapes(x, weights, wanted))
-    # JAX's cotangents are the conjugates of PyTorch's gradients, which the core follows.
-    operands = {_ROWS: x, _WEIGHTS: weights, _RESULT: states, _GRADIENT: gradient.conj()}
-    of_x, of_weights = _call(executable, on_gpu, operands, {_BY_ROWS: by_x, _BY_WEIGHTS: by_weights})
-    return of_x.conj(), of_weights
-
-
-eager_forward = jax.jit(forward, static_argnames="executable")
-eager_backward = jax.jit(backward, static_argnames=("executable", "wanted"))
+    operands = {_ROWS: x, _WEIGHTS: weights, _RESULT: states, _GRADIENT: gradient}
+    return _call(executable, on_gpu, operands, {_BY_ROWS: by_x, _BY_WEIGHTS: by_weights})

@@ -1,14 +1,15 @@
-"""Three primitives: the forward pass, its linear map of tangents, and the transpose of that, the backward
-pass.
+"""Four primitives: the forward pass, the backward pass, and the derivative of each along a direction.
 
-The linear map is never run. Reverse mode only transposes it, and forward mode, which would run it, is
-refused.
+All take the rows, the weights and, but for the first, what the backward pass starts from. An array without values
+stands for one that is absent. The derivatives are primitives only so that JAX can transpose them: they run
+`qdp._run.derivatives`. JAX's cotangents are the conjugates of the gradients that are used here.
 """
 
 from __future__ import annotations
 
 import functools
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,33 +19,62 @@ from jax.interpreters import ad, batching, mlir
 
 from qdp._errors import InvalidInputError
 from qdp._jax import kernels
+from qdp._run.derivatives import Point, Rules
 from qdp._run.executable import Executable
 
-forward, _linear, _backward = map(Primitive, ("qdp_forward", "qdp_linear", "qdp_backward"))
-_backward.multiple_results = True
+_forward, _backward, _tangent, _curvature = (
+    Primitive(f"qdp_{name}") for name in ("forward", "backward", "tangent", "curvature")
+)
 
 
-def _refuse(*_: Any, **__: Any) -> NoReturn:
-    raise NotImplementedError(
-        "qdp.jax has no second or forward-mode derivatives; use qdp.torch_ref.encode(..., weights=) for "
-        "them, or max_diff=2 in a QNode"
-    )
+def _or_empty(array: Any, like: Any) -> Any:
+    return jnp.zeros(0, like.dtype) if array is None else array
 
 
-def varying_alike(*arrays: Any) -> Any:
+def _point(*both: Any) -> Point:
+    return Point(*(each if each.shape[-1] else None for each in both))
+
+
+def run(x: Any, weights: Any, executable: Executable) -> Any:
     """Under `shard_map`, a replicated array's gradient is summed over the devices only if it is cast so."""
+    arrays = (
+        x,
+        jnp.zeros(0, jnp.finfo(kernels.result_dtype(x, executable)).dtype) if weights is None else weights,
+    )
     axes = [jax.typeof(array).manual_axis_type.varying for array in arrays]
     every = frozenset().union(*axes)
-    return [
+    alike = [
         array if own == every else jax.lax.pcast(array, tuple(every - own), to="varying")
         for array, own in zip(arrays, axes, strict=True)
     ]
+    return _forward.bind(*alike, executable=executable, keeps=False)[0]
 
 
-def _result(x: Any, *_: Any, executable: Executable, **__: Any) -> Any:
-    return x.update(
-        shape=(x.shape[0], executable.values), dtype=kernels.result_dtype(x, executable), weak_type=False
+def _undo(gradient: Any, x: Any, weights: Any, executable: Executable, *wanted: bool) -> Any:
+    return _backward.bind(
+        x, _or_empty(weights, gradient.real), x[:, :0], gradient, executable=executable, wanted=wanted
     )
+
+
+_RULES = Rules(jnp, run, _undo, jax.lax.stop_gradient)
+
+
+def _run_tangent(x: Any, weights: Any, _: Any, *along: Any, executable: Executable) -> Any:
+    return [_RULES.tangent(executable, Point(x, _point(x, weights).weights), _point(*along))]
+
+
+def _run_curvature(
+    x: Any, weights: Any, _: Any, gradient: Any, *along: Any, executable: Executable, wanted: Any
+) -> Any:
+    both = _RULES.curvature(
+        executable, gradient, Point(x, _point(x, weights).weights), _point(*along), *wanted
+    )
+    return [*map(_or_empty, both, (x, weights))]
+
+
+def _results(x: Any, *_: Any, executable: Executable, keeps: bool | None = None) -> Any:
+    shapes = kernels.result_shapes(x, executable, bool(keeps))[: 1 if keeps is None else 2]
+    return [x.update(shape=shape, dtype=dtype, weak_type=False) for shape, dtype in shapes]
 
 
 def _gradients(x: Any, weights: Any, *_: Any, executable: Executable, wanted: tuple[bool, bool]) -> Any:
@@ -55,41 +85,88 @@ def _gradients(x: Any, weights: Any, *_: Any, executable: Executable, wanted: tu
     ]
 
 
-def _differentiated(inputs: Any, tangents: Any, *, executable: Executable) -> Any:
-    wanted = tuple(not isinstance(tangent, ad.Zero) and tangent.size > 0 for tangent in tangents)
-    if wanted[0] and executable.is_discrete:
+def _is_live(tangent: Any) -> bool:
+    return not isinstance(tangent, ad.Zero) and tangent.shape[-1] > 0
+
+
+def _zero(array: Any) -> Any:
+    return ad.Zero(jax.typeof(array).to_tangent_aval())
+
+
+def _direction(tangents: Any, x: Any, weights: Any) -> list[Any]:
+    return [
+        _or_empty(each if _is_live(each) else None, like)
+        for each, like in zip(tangents, (x, weights), strict=False)
+    ]
+
+
+def _forward_jvp(inputs: Any, tangents: Any, *, executable: Executable, keeps: bool) -> Any:
+    if _is_live(tangents[0]) and executable.is_discrete:
         raise InvalidInputError(
             "a basis state cannot be differentiated by its index; use jax.lax.stop_gradient on x"
         )
-    result = forward.bind(*inputs, executable=executable)
-    if not any(wanted):
-        return result, jnp.zeros_like(result)
-    states, given = (
-        result if executable.backward_needs_states else result[:, :0],
-        [each for each, own in zip(tangents, wanted, strict=True) if own],
+    result, kept = _forward.bind(
+        *inputs, executable=executable, keeps=keeps or kernels.can_keep(inputs[0], executable)
     )
-    return result, _linear.bind(*inputs, states, *given, executable=executable, wanted=wanted)
+    states, tangent = result if executable.backward_needs_states else kept, _zero(result)
+    if any(map(_is_live, tangents)):
+        [tangent] = _tangent.bind(*inputs, states, *_direction(tangents, *inputs), executable=executable)
+    kept = kept if keeps else kept[:, :0]
+    return [result, kept], [tangent, _zero(kept)]
 
 
-def _transposed(
-    cotangent: Any,
-    x: Any,
-    weights: Any,
-    states: Any,
-    *_: Any,
-    executable: Executable,
-    wanted: tuple[bool, bool],
+def _backward_jvp(inputs: Any, tangents: Any, **options: Any) -> Any:
+    """The states follow from the rows and the weights, so their own tangent is not needed."""
+    both, parts = _backward.bind(*inputs, **options), []
+    if _is_live(tangents[3]):
+        parts.append(_backward.bind(*inputs[:3], tangents[3], **options))
+    if any(map(_is_live, tangents[:2])):
+        parts.append(_curvature.bind(*inputs, *_direction(tangents, *inputs[:2]), **options))
+    return both, [functools.reduce(jnp.add, each) for each in zip(*parts, strict=True)] or [*map(_zero, both)]
+
+
+def _jvp_through(work: Callable[..., Any], inputs: Any, tangents: Any, **options: Any) -> Any:
+    live = [at for at, each in enumerate(tangents) if _is_live(each) and at != 2]
+
+    def of_live(*own: Any) -> Any:
+        return work(*(dict(enumerate(inputs)) | dict(zip(live, own, strict=True))).values(), **options)
+
+    return jax.jvp(of_live, *([each[at] for at in live] for each in (inputs, tangents)))
+
+
+def _linear_in(along: Any) -> tuple[bool, ...]:
+    return tuple(map(ad.is_undefined_primal, along))
+
+
+def _cotangents(both: Any, wanted: Any) -> list[Any]:
+    return [each.conj() if is_wanted else None for each, is_wanted in zip(both, wanted, strict=True)]
+
+
+def _tangent_transposed(
+    cotangents: Any, x: Any, weights: Any, states: Any, *along: Any, executable: Executable
 ) -> Any:
-    both = _backward.bind(
-        x, weights, states, ad.instantiate_zeros(cotangent), executable=executable, wanted=wanted
+    gradient, wanted = ad.instantiate_zeros(cotangents[0]).conj(), _linear_in(along)
+    return [None] * 3 + _cotangents(
+        _backward.bind(x, weights, states, gradient, executable=executable, wanted=wanted), wanted
     )
-    return [None, None, None, *(each for each, own in zip(both, wanted, strict=True) if own)]
 
 
-def _sizes(arrays: Any, axes: Any) -> tuple[int, int]:
-    """Of the mapped axis, and of the rows."""
-    count = next(array.shape[axis] for array, axis in zip(arrays, axes, strict=True) if axis is not None)
-    return count, arrays[0].shape[axes[0] == 0]
+def _backward_transposed(
+    cotangents: Any, x: Any, weights: Any, states: Any, _: Any, *, executable: Executable, wanted: Any
+) -> Any:
+    if not any(map(_is_live, cotangents)):
+        return [None] * 4
+    along = map(jnp.conj, _direction(cotangents, x, weights))
+    return [None] * 3 + [_tangent.bind(x, weights, states, *along, executable=executable)[0].conj()]
+
+
+def _curvature_transposed(cotangents: Any, *inputs: Any, executable: Executable, wanted: Any) -> Any:
+    if not any(map(_is_live, cotangents)):
+        return [None] * 6
+    along, wanted = map(jnp.conj, _direction(cotangents, *inputs[:2])), _linear_in(inputs[4:])
+    return [None] * 4 + _cotangents(
+        _curvature.bind(*inputs[:4], *along, executable=executable, wanted=wanted), wanted
+    )
 
 
 def _as_rows(array: Any, axis: int | None, count: int, rows: int) -> Any:
@@ -101,36 +178,47 @@ def _as_rows(array: Any, axis: int | None, count: int, rows: int) -> Any:
     )
 
 
-def _mapped_forward(arrays: Any, axes: Any, *, executable: Executable) -> Any:
-    (x, weights), sizes = arrays, _sizes(arrays, axes)
-    if axes[1] is not None or weights.ndim == 2:
-        weights = _as_rows(weights, axes[1], *sizes)
-    return forward.bind(_as_rows(x, axes[0], *sizes), weights, executable=executable).reshape(
-        *sizes, executable.values
-    ), 0
-
-
-def _mapped_backward(arrays: Any, axes: Any, *, executable: Executable, wanted: tuple[bool, bool]) -> Any:
-    sizes = _sizes(arrays, axes)
-    flat = [_as_rows(array, axis, *sizes) for array, axis in zip(arrays, axes, strict=True)]
-    both = [
-        each.reshape(*sizes, -1) if own else each
-        for each, own in zip(_backward.bind(*flat, executable=executable, wanted=wanted), wanted, strict=True)
+def _mapped(primitive: Primitive, arrays: Any, axes: Any, *, executable: Executable, **options: Any) -> Any:
+    """So many rows' states might not fit, so none are kept or used."""
+    count = next(array.shape[axis] for array, axis in zip(arrays, axes, strict=True) if axis is not None)
+    rows, wanted = arrays[0].shape[axes[0] == 0], options.get("wanted", (True, False))
+    given = [*zip(arrays, axes, strict=True)]
+    if primitive is not _forward and not executable.backward_needs_states:
+        given[2] = jnp.zeros(0, arrays[2].dtype), None
+    of_weights = [1, len(given) - 1] if primitive in (_tangent, _curvature) else [1]
+    are_shared = not wanted[1] and all(axes[at] is None and arrays[at].ndim == 1 for at in of_weights)
+    flat = [
+        each[0] if are_shared and at in of_weights else _as_rows(*each, count, rows)
+        for at, each in enumerate(given)
     ]
-    if wanted[1] and arrays[1].ndim - (axes[1] is not None) == 1:
-        both[1] = both[1].sum(1)
-    return both, [0 if own else None for own in wanted]
+    made = primitive.bind(
+        *flat, executable=executable, **options | ({"keeps": False} if "keeps" in options else {})
+    )
+    made = [
+        each.reshape(count, rows, each.shape[1]) if own else each
+        for each, own in zip(made, wanted, strict=False)
+    ]
+    if primitive is _forward:
+        like = jax.ShapeDtypeStruct((rows, 0), flat[0].dtype)
+        made[1] = jnp.zeros(*kernels.result_shapes(like, executable, options["keeps"])[1])
+    elif wanted[1] and arrays[1].ndim - (axes[1] is not None) == 1:
+        made[1] = made[1].sum(1)
+    return made, [0 if own else None for own in wanted[: len(made)]]
 
 
-for _primitive, _abstract, _eager, _lowered, _mapped, _jvp in (
-    (forward, _result, kernels.eager_forward, kernels.forward, _mapped_forward, _differentiated),
-    (_linear, _result, _refuse, _refuse, _refuse, _refuse),
-    (_backward, _gradients, kernels.eager_backward, kernels.backward, _mapped_backward, _refuse),
+for _primitive, _work, _abstract, _static, _jvp, _transposed in (
+    (_forward, kernels.forward, _results, ["keeps"], _forward_jvp, None),
+    (_backward, kernels.backward, _gradients, ["wanted"], _backward_jvp, _backward_transposed),
+    (_tangent, _run_tangent, _results, [], None, _tangent_transposed),
+    (_curvature, _run_curvature, _gradients, ["wanted"], None, _curvature_transposed),
 ):
+    _primitive.multiple_results = True
     _primitive.def_abstract_eval(_abstract)
-    _primitive.def_impl(_eager)
-    for _platform in (None, "cuda"):
-        _own = functools.partial(_lowered, on_gpu=_platform is not None)
-        mlir.register_lowering(_primitive, mlir.lower_fun(_own, _primitive.multiple_results), _platform)
-    batching.primitive_batchers[_primitive], ad.primitive_jvps[_primitive] = _mapped, _jvp
-ad.primitive_transposes[_linear] = _transposed
+    _primitive.def_impl(jax.jit(_work, static_argnames=["executable", *_static]))
+    mlir.register_lowering(_primitive, mlir.lower_fun(_work))
+    if _jvp is not None:
+        mlir.register_lowering(_primitive, mlir.lower_fun(functools.partial(_work, on_gpu=True)), "cuda")
+    batching.primitive_batchers[_primitive] = functools.partial(_mapped, _primitive)
+    ad.primitive_jvps[_primitive] = _jvp or functools.partial(_jvp_through, _work)
+    if _transposed is not None:
+        ad.primitive_transposes[_primitive] = _transposed

@@ -3,17 +3,16 @@ met."""
 
 from __future__ import annotations
 
-import functools
 import importlib
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from qdp._circuit.measurements import Readout
 from qdp._circuit.program import Program
 from qdp._run import arrays as passes
-from qdp._run.executable import Executable, executable_for
+from qdp._run.executable import executable_for
 
 _COMPLEX = {"float32": "complex64", "float64": "complex128"}
 
@@ -47,46 +46,15 @@ class Framework:
         )
 
 
-@functools.cache
-def _autograd_primitive() -> Any:
-    extend = importlib.import_module("autograd.extend")
-
-    @extend.primitive  # type: ignore[untyped-decorator]
-    def forward(x: Any, weights: Any, executable: Executable, backend: str) -> Any:
-        return passes.forward(executable, x, weights, backend, False)
-
-    @extend.primitive  # type: ignore[untyped-decorator]
-    def backward(
-        gradient: Any, wanted: Sequence[int], x: Any, weights: Any, executable: Executable, backend: str
-    ) -> Any:
-        """Autograd's complex gradients are the conjugates of the core's."""
-        real = x.real.dtype.name
-        given = np.asarray(
-            np.conj(gradient) if executable.is_complex else np.real(gradient),
-            _COMPLEX[real] if executable.is_complex else real,
-        )
-        both = passes.backward(executable, x, weights, given, backend, 0 in wanted, 1 in wanted)
-        return [both[which].conj() for which in wanted]
-
-    def refuse(*_: Any) -> NoReturn:
-        raise NotImplementedError("qdp.qubit has second derivatives only in a QNode with max_diff=2")
-
-    extend.defvjp_argnums(
-        forward, lambda wanted, _, arguments, __: lambda given: backward(given, wanted, *arguments)
-    )
-    extend.defvjp_argnums(backward, refuse)
-    return forward
-
-
 class _Autograd(Framework):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.xp = importlib.import_module("autograd.numpy")
 
     def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
-        result = _autograd_primitive()(
-            x, weights, executable_for(program, readout, x.shape[1], None), self.backend
-        )
+        from qdp._pennylane.autograd import forward
+
+        result = forward(x, weights, executable_for(program, readout, x.shape[1], None), self.backend)
         return (
             importlib.import_module("pennylane.numpy").tensor(result)
             if type(result) is np.ndarray

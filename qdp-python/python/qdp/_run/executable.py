@@ -11,18 +11,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qdp import _methods
+from qdp._arguments import MAX_QUBITS
 from qdp._cached import cached_property
 from qdp._circuit import text
 from qdp._circuit.data_maps import host_angles
 from qdp._circuit.expressions import is_partial
 from qdp._circuit.measurements import Marginal, Measurement, Readout, Sums
-from qdp._circuit.program import Program
+from qdp._circuit.program import Derivative, Program
 from qdp._circuit.steps import Hadamards, Normalise, Zero
 from qdp._errors import InvalidInputError, UnsupportedTypeError
 from qdp._extension import native
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+
+#: The most that a call keeps of its states for the backward pass.
+KEPT_BYTES = 256 << 20
 
 
 def _compiled(program: Program, measurement: Measurement | None) -> native.Program:
@@ -52,6 +57,7 @@ class Executable:
     #: It has no qubit count if it is a built-in encoding that runs on kernels of its own.
     program: Program
     width: int
+    #: A derivative has one more for each order.
     qubits: int
     #: Without one, the results are the states.
     measurement: Measurement | None = None
@@ -95,6 +101,46 @@ class Executable:
         program = text.read(native.Program.expanded(text.written(self.program), True))[0]
         return dataclasses.replace(self, program=program, width=program.features or 0)
 
+    def derivative(self, by_features: bool, by_weights: bool) -> Executable:
+        """The rows and the weights of this one go on with the direction, as far as it has one."""
+        own, key = self.with_constants if self.bound else self, Derivative(by_features, by_weights)
+        if key not in own._derivatives:
+            if own.qubits == MAX_QUBITS:
+                raise InvalidInputError(
+                    f"each order of a derivative takes a qubit, and {MAX_QUBITS} are the most"
+                )
+            size = {} if own.stated is None else {"qubits": own.qubits, "features": own.width}
+            program = dataclasses.replace(own.program, derivatives=(*own.program.derivatives, key), **size)  # type: ignore[arg-type]
+            own._derivatives[key] = Executable(
+                program, own.width << by_features, own.qubits + 1, own.measurement
+            )
+        return own._derivatives[key]
+
+    @cached_property
+    def _derivatives(self) -> dict[Derivative, Executable]:
+        return {}
+
+    @cached_property
+    def on_amplitudes(self) -> tuple[Executable, int]:
+        """Of one that starts from amplitudes, the same for rows that are its first state. So many of the
+        features follow its weights, for the gates that read them."""
+        own = self.with_constants.program if self.bound else self.program
+        read = max((number + 1 for name, number, _ in own.entries if name == "feature"), default=0)
+        entries = [
+            ("weight", own.weight_count + each[1], 0) if each[0] == "feature" else each
+            for each in own.entries
+        ]
+        qubits = self.qubits - len(own.derivatives)
+        program = dataclasses.replace(
+            own,
+            start=Normalise(None, math.inf),
+            qubits=qubits,
+            features=1 << qubits,
+            weight_count=own.weight_count + read,
+            entries=tuple(entries),
+        )
+        return Executable(program, 1 << self.qubits, self.qubits, self.measurement), read
+
     @property
     def name(self) -> str:
         return self.program.name
@@ -113,7 +159,11 @@ class Executable:
     @cached_property
     def weights(self) -> int:
         """How many a call must give."""
-        return 0 if self.bound else self.program.weight_count
+        return (
+            0
+            if self.bound
+            else self.program.weight_count << sum(each.by_weights for each in self.program.derivatives)
+        )
 
     @cached_property
     def is_complex(self) -> bool:
@@ -145,9 +195,15 @@ class Executable:
         own = self.program
         return not (
             isinstance(own.start, Normalise)
+            or own.derivatives
             or any(layer.scale and layer.pairs and layer.pairs.listed(self.qubits) for layer in own.layers)
             or any(len(each.qubits) > 1 or each.controls for each in own.operations)
         )
+
+    @cached_property
+    def gains_from_states(self) -> bool:
+        """Whether it has a read-out whose backward pass saves a fifth of a step if its states are kept."""
+        return self.measurement is not None and not self.is_product
 
     @cached_property
     def is_real(self) -> bool:
@@ -220,4 +276,6 @@ def from_text(stored: str, width: int, qubits: int | None) -> Executable:
     if not stored.startswith("{"):
         return executable_for(_methods.program_of(_methods.from_stamp(stored)), None, width, qubits)
     program, measurement = text.read(stored)
+    if program.derivatives:
+        return Executable(program, width, (program.qubits or 0) + len(program.derivatives), measurement)
     return Executable(program, width, program.fit_qubits(width, qubits), measurement)

@@ -43,7 +43,12 @@ def sampled(readout: Readout, shots: int, seed: int | None) -> tuple[Readout, Ca
         return readout, frequencies
     if not isinstance(readout, Expectations) or readout._observables is None:
         return readout, means
-    terms = [term for each in readout._observables for term in each]
+    terms = [term[:2] for each in readout._observables for term in each]
+    if any(term[2:] for each in readout._observables for term in each):
+        raise InvalidInputError(
+            "a sparse matrix, or one on more than 6 qubits, cannot be estimated from shots; write it as Pauli "
+            "words, or leave shots out"
+        )
     words = {word: place for place, word in enumerate(sorted(dict(terms)))}
     places, coefficients = [words[word] for word, _ in terms], np.array([value for _, value in terms])
     starts = np.cumsum([0, *map(len, readout._observables[:-1])])

@@ -93,6 +93,12 @@ def _in_pytorch(x: Tensor, weights: Tensor | None, executable: Executable, valid
     return result
 
 
+def is_native(x: Tensor) -> bool:
+    """Whether the core takes it, and not the PyTorch back end."""
+    has_kernels = x.is_cpu or (x.is_cuda and not torch.version.hip) or x.is_meta
+    return has_kernels and not _backend.wants_pytorch() and operators.can_run()
+
+
 def call(
     x: Tensor,
     weights: Tensor | None,
@@ -103,8 +109,7 @@ def call(
 ) -> Tensor:
     """The states, unless there is a read-out."""
     x, weights, executable = prepared(x, weights, qubits, method, readout)
-    is_native = x.is_cpu or x.is_meta or (x.is_cuda and not torch.version.hip)
-    if _backend.wants_pytorch() or not (is_native and operators.can_run()):
+    if not is_native(x):
         result = _in_pytorch(x, weights, executable, validate)
     elif not tensors.is_wrapper(x):
         result = _natively(x, weights, executable, validate)

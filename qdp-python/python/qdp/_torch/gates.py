@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from qdp._circuit.expressions import evaluated
-from qdp._circuit.measurements import Measurement, Sums
+from qdp._circuit.measurements import Matrix, Measurement, Sums
 from qdp._circuit.operations import Operation
 from qdp._circuit.program import Program
 
@@ -54,11 +54,11 @@ class _Indices:
     def mask(self, qubits: Iterable[int]) -> int:
         return sum(1 << self.bits[qubit] for qubit in qubits)
 
-    def by_values(self, qubits: Sequence[int]) -> Tensor:
-        """With a row for each value of these qubits."""
-        own = [self.bits[qubit] for qubit in qubits[:: self._order]]
-        order = [*(bit for bit in sorted(self.bits) if bit not in own), *own]
-        moved = torch.stack([(self.all >> place & 1) << bit for place, bit in enumerate(order)])
+    def by_values(self, qubits: Sequence[int], order: int = 0) -> Tensor:
+        """With a row for each value of these qubits. With an `order` of one, the first is the lowest bit."""
+        own = [self.bits[qubit] for qubit in qubits[:: order or self._order]]
+        every = [*(bit for bit in sorted(self.bits) if bit not in own), *own]
+        moved = torch.stack([(self.all >> place & 1) << bit for place, bit in enumerate(every)])
         return moved.sum(0).view(1 << len(own), -1)
 
     def times_word(self, word: Iterable[tuple[int, str]], state: Tensor) -> Tensor:
@@ -89,7 +89,14 @@ def _entries(gate: Operation, angles: list[Tensor]) -> Sequence[Any]:
     return (cos, -sin, sin, cos) if gate.word == "Y" else (cos, -1j * sin, -1j * sin, cos)
 
 
+def _times(matrix: Tensor, source: Tensor, state: Tensor) -> Tensor:
+    return (matrix @ state[:, source]).flatten(1)[:, source.flatten().argsort()]
+
+
 def _without_controls(gate: Operation, angles: list[Tensor], state: Tensor, indices: _Indices) -> Tensor:
+    if gate.name == "unitary" and angles:
+        parts = torch.cat(torch.broadcast_tensors(*angles), 1).unflatten(1, (1 << len(gate.qubits), -1))
+        return _times(torch.complex(parts[..., ::2], parts[..., 1::2]), indices.by_values(gate.qubits), state)
     if len(gate.qubits) == 1:
         zero, one = state.reshape(len(state), -1, 2, indices.mask(gate.qubits)).unbind(2)
         if gate.name == "x":
@@ -102,8 +109,7 @@ def _without_controls(gate: Operation, angles: list[Tensor], state: Tensor, indi
         return turned
     if (matrix := gate.matrix) is None:
         return _turn(angles[0]) * state
-    source = indices.by_values(gate.qubits)
-    return (state.new_tensor(matrix.tolist()) @ state[:, source]).flatten(1)[:, source.flatten().argsort()]
+    return _times(state.new_tensor(matrix.tolist()), indices.by_values(gate.qubits), state)
 
 
 def applied(program: Program, angles: list[Tensor], state: Tensor) -> Tensor:
@@ -115,13 +121,28 @@ def applied(program: Program, angles: list[Tensor], state: Tensor) -> Tensor:
     return state
 
 
+def _overlap(state: Tensor, image: Tensor, indices: _Indices, matrix: Matrix | None = None) -> Tensor:
+    """The real part of ⟨state|matrix|image⟩."""
+    if matrix is None:
+        return (state.conj() * image).real.sum(1)
+    source, elements = indices.by_values(matrix.qubits, 1), matrix.decoded()
+    lines, columns = (source[source.new_tensor(elements[name].astype(int))] for name in ("line", "column"))
+    values = state.new_tensor(elements["value"].copy())[:, None]
+    left = state[:, lines].conj() * values
+    if matrix.is_projector:
+        return (left.sum(1) * (image[:, lines] * values.conj()).sum(1)).real.sum(1)
+    return (left * image[:, columns]).real.sum((1, 2))
+
+
 def measured(program: Program, measurement: Measurement, state: Tensor) -> Tensor:
     """Flat for each row."""
     indices = _Indices(program, state)
     if isinstance(measurement, Sums):
-        value = functools.cache(lambda word: (state.conj() * indices.times_word(word, state)).real.sum(1))
+        value = functools.cache(
+            lambda word, *own: _overlap(state, indices.times_word(word, state), indices, *own)
+        )
         columns = [
-            torch.stack([factor * value(word) for word, factor in each]).sum(0)
+            torch.stack([factor * value(word, *own) for word, factor, *own in each]).sum(0)
             for each in measurement.observables
         ]
         return torch.stack(columns, 1)

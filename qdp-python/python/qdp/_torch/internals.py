@@ -55,6 +55,12 @@ def has_tangents() -> bool:
     return torch.autograd.forward_ad._current_level >= 0
 
 
+def with_outer_tangents() -> AbstractContextManager[None]:
+    """PyTorch turns forward mode off inside a function's own rule for it, and an outer level would then get zeros."""
+    guard: AbstractContextManager[None] = torch.autograd.forward_ad._set_fwd_grad_enabled(True)
+    return guard
+
+
 def below_autograd() -> AbstractContextManager[None]:
     """Inside an autograd kernel, this sends the same operator on to its device's kernel."""
     guard: AbstractContextManager[None] = torch._C._AutoDispatchBelowAutograd()

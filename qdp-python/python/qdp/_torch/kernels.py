@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from qdp._extension import native
-from qdp._inputs.tensors import borrow_own, borrow_values, check_storage
+from qdp._inputs.tensors import borrow_own, borrow_values, check_storage, is_usual
 from qdp._run.engines import core_for
-from qdp._run.executable import Executable
+from qdp._run.executable import KEPT_BYTES, Executable
 
-_KEPT_BYTES = 256 << 20
 _DOUBLES = (torch.float64, torch.complex128)
 _DTYPES = ((torch.float32, torch.complex64), _DOUBLES)
 
@@ -26,34 +25,36 @@ def empty_result(x: Tensor, executable: Executable) -> Tensor:
 
 
 def room_for_states(x: Tensor, executable: Executable) -> Tensor | None:
-    """Where a read-out's states are worth keeping, which saves a fifth of a step."""
-    size = x.shape[0] * (16 if x.dtype in _DOUBLES else 8) << executable.qubits
-    if size <= _KEPT_BYTES and executable.measurement is not None and not executable.is_product:
-        return x.new_empty((x.shape[0], 1 << executable.qubits), dtype=_DTYPES[x.dtype in _DOUBLES][True])
+    """Where they are worth keeping."""
+    rows, dtype = x.shape[0], _DTYPES[x.dtype in _DOUBLES][True]
+    if executable.gains_from_states and rows * dtype.itemsize << executable.qubits <= KEPT_BYTES:
+        return x.new_empty((rows, 1 << executable.qubits), dtype=dtype)
     return None
+
+
+def _like(tensor: Tensor | None, is_wanted: bool, x: Tensor) -> Tensor:
+    return (
+        torch.empty_like(tensor, memory_format=torch.contiguous_format)
+        if is_wanted and tensor is not None
+        else x.new_empty(0)
+    )
 
 
 def empty_gradients(x: Tensor, weights: Tensor | None, by_x: bool, by_weights: bool) -> tuple[Tensor, Tensor]:
     """One that is not wanted has no values."""
-
-    def like(tensor: Tensor | None) -> Tensor:
-        return (
-            x.new_empty(0)
-            if tensor is None
-            else torch.empty_like(tensor, memory_format=torch.contiguous_format)
-        )
-
-    return like(x if by_x else None), like(weights if by_weights else None)
+    return _like(x, by_x, x), _like(weights, by_weights, x)
 
 
 @functools.cache
-def _on(device: torch.device, double: bool) -> tuple[native.Engine, Callable[[int], native.Array] | None]:
-    """The core, and what gives it working space. That must be PyTorch's for a CUDA graph to hold it."""
-    if device.type != "cuda":
-        return core_for(None, double), None
-    return core_for(device.index, double), lambda size: borrow_own(
-        torch.empty(size, dtype=torch.uint8, device=device)
-    )
+def _on(
+    gpu: int, double: bool
+) -> tuple[native.Engine, tuple[Callable[[Tensor], native.Array], Callable[[int], Tensor] | None]]:
+    """The core, what borrows a tensor for it, and what gives it working space. That must be PyTorch's for a CUDA
+    graph to hold it."""
+    if gpu < 0:
+        return core_for(None, double), (borrow_own, None)
+    allocate = functools.partial(torch.empty, dtype=torch.uint8, device=torch.device("cuda", gpu))
+    return core_for(gpu, double), (borrow_own, allocate)
 
 
 def _options(executable: Executable, x: Tensor) -> tuple[native.Program, int | None, None]:
@@ -62,9 +63,9 @@ def _options(executable: Executable, x: Tensor) -> tuple[native.Program, int | N
     return executable.options
 
 
-def _dense(tensor: Tensor | None) -> native.Array | None:
-    if tensor is None or tensor.is_contiguous():
-        return None if tensor is None else borrow_values(tensor)
+def _dense(tensor: Tensor | None) -> Tensor | native.Array | None:
+    if tensor is None or is_usual(tensor):
+        return tensor
     check_storage(tensor)
     return borrow_values(tensor.contiguous())
 
@@ -72,9 +73,9 @@ def _dense(tensor: Tensor | None) -> native.Array | None:
 def forward(
     x: Tensor, weights: Tensor | None, executable: Executable, validate: bool, kept: Tensor | None = None
 ) -> Tensor:
-    result, (core, allocate) = empty_result(x, executable), _on(x.device, x.dtype in _DOUBLES)
-    arrays = borrow_values(x), borrow_own(result), _dense(weights), None if kept is None else borrow_own(kept)
-    core.forward(_options(executable, x), arrays, validate, allocate)
+    result, (core, lender) = empty_result(x, executable), _on(x.get_device(), x.dtype in _DOUBLES)
+    arrays = x if is_usual(x) else borrow_values(x), result, _dense(weights), kept
+    core.forward(_options(executable, x), arrays, validate, lender)
     return result
 
 
@@ -87,13 +88,12 @@ def backward(
     by_x: bool,
     by_weights: bool,
 ) -> tuple[Tensor, Tensor]:
-    (of_x, of_weights), (core, allocate) = (
-        empty_gradients(x, weights, by_x, by_weights),
-        _on(x.device, x.dtype in _DOUBLES),
-    )
+    of_x, of_weights = empty_gradients(x, weights, by_x, by_weights)
+    core, lender = _on(x.get_device(), x.dtype in _DOUBLES)
     rows = x if x.is_floating_point() or x.is_complex() else x.double()
-    result, kept = (states, None) if executable.measurement is None else (None, states)
-    arrays = _dense(rows), _dense(result), _dense(weights), _dense(gradient), _dense(kept)
-    outs = borrow_own(of_x) if by_x else None, borrow_own(of_weights) if by_weights else None
-    core.backward(_options(executable, x), arrays, outs, allocate)
+    result, kept = (_dense(states), None) if executable.measurement is None else (None, _dense(states))
+    arrays = _dense(rows), result, _dense(weights), _dense(gradient), kept
+    core.backward(
+        _options(executable, x), arrays, (of_x if by_x else None, of_weights if by_weights else None), lender
+    )
     return of_x, of_weights

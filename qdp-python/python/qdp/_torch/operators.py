@@ -5,11 +5,12 @@ An operator's arguments must be plain values, so an executable travels as its te
 
 import functools
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from qdp._run.derivatives import Point, Rules
 from qdp._run.executable import Executable, from_text
 from qdp._torch import kernels
 from qdp._torch.bad_rows import refuse_finite
@@ -20,9 +21,8 @@ from qdp._torch.internals import (
     has_tangents,
     is_transformed,
     is_unobserved,
+    with_outer_tangents,
 )
-
-_HINT = "use qdp.torch_ref.encode(..., weights=) for them, or max_diff=2 in a QNode"
 
 # `torch.library.custom_op` would wrap each call in ten times as much Python as the call itself has.
 _library = torch.library.Library("qdp", "DEF")
@@ -35,8 +35,6 @@ _library.define(
     "bool by_x, bool by_weights) -> (Tensor, Tensor)",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
-# A compiler traces a backward pass that may never run, so the refusal must be an operator.
-_library.define("second_derivative(Tensor gradient, Tensor like) -> Tensor")
 _FORWARD = {True: torch.ops.qdp.encode.default, False: torch.ops.qdp.encode_unchecked.default}
 _BACKWARD = torch.ops.qdp.encode_backward.default
 
@@ -75,6 +73,27 @@ def _backward(
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     x, weights, ctx.executable, _ = inputs
     ctx.save_for_backward(x, output if ctx.executable.backward_needs_states else None, weights)
+    _save_for_tangents(ctx, x, weights)
+
+
+def _save_for_tangents(ctx: Any, *tensors: Tensor | None) -> None:
+    """A direction or a gradient of zero then stays None, and costs nothing."""
+    ctx.save_for_forward(*tensors)
+    ctx.set_materialize_grads(False)
+
+
+def _primals(ctx: Any) -> list[Any]:
+    """The saved tensors, without the tangents of the level whose rule is running."""
+    return [
+        None if each is None else torch.autograd.forward_ad.unpack_dual(each).primal
+        for each in ctx.saved_tensors
+    ]
+
+
+def _undo(*arguments: Any) -> Any:
+    """The backward pass, which autograd can follow where it has to."""
+    is_followed = torch.is_grad_enabled() or is_transformed() or has_tangents()
+    return (_Undo.apply if is_followed else _backward)(*arguments)
 
 
 def _as_rows(count: int, tensor: Any, axis: int | None, rows: int) -> Any:
@@ -109,22 +128,22 @@ class _Run(torch.autograd.Function):
         )
         result = kernels.forward(x, weights, executable, validate, kept)
         ctx.save_for_backward(x, result if executable.backward_needs_states else kept, weights)
+        if has_tangents():
+            _save_for_tangents(ctx, x, weights)
         return result
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        by_x, by_weights = ctx.needs_input_grad[:2]
-        undo = _Undo.apply if torch.is_grad_enabled() or is_transformed() or has_tangents() else _backward
-        of_x, of_weights = undo(gradient, *ctx.saved_tensors, ctx.executable, by_x, by_weights)
-        return (
-            of_x if by_x else None,
-            of_weights if by_weights else None,
-            *[None] * (len(ctx.needs_input_grad) - 2),
-        )
+    def backward(ctx: Any, gradient: Tensor | None) -> Any:
+        by_x, by_weights, *others = ctx.needs_input_grad
+        if gradient is None:
+            return (None,) * (2 + len(others))
+        of_x, of_weights = _undo(gradient, *ctx.saved_tensors, ctx.executable, by_x, by_weights)
+        return of_x if by_x else None, of_weights if by_weights else None, *[None] * len(others)
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        raise NotImplementedError(f"qdp.torch has no forward-mode derivatives; {_HINT}")
+    def jvp(ctx: Any, of_x: Tensor | None, of_weights: Tensor | None, *_: None) -> Any:
+        with with_outer_tangents():
+            return RULES.tangent(ctx.executable, Point(*_primals(ctx)), Point(of_x, of_weights)).contiguous()
 
 
 class _TransformedRun(_Run):
@@ -142,10 +161,6 @@ class _TransformedRun(_Run):
         ), 0
 
 
-def _refuse(*_: Any) -> NoReturn:
-    raise NotImplementedError(f"qdp.torch has no second derivatives; {_HINT}")
-
-
 class _Undo(torch.autograd.Function):
     @staticmethod
     def forward(*inputs: Any) -> Any:
@@ -153,18 +168,48 @@ class _Undo(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.save_for_backward(*inputs[:4])
+        ctx.executable, *ctx.wanted = inputs[4:]
+        ctx.save_for_backward(inputs[0], inputs[1], inputs[3])
+        _save_for_tangents(ctx, *inputs[:4])
 
     @staticmethod
-    def backward(ctx: Any, of_x: Tensor, of_weights: Tensor) -> Any:
-        given = of_x if of_x.numel() else of_weights
-        refusals = (
-            torch.ops.qdp.second_derivative(given, like) if is_wanted else None
-            for like, is_wanted in zip(ctx.saved_tensors, ctx.needs_input_grad, strict=False)
+    def backward(ctx: Any, *given: Tensor | None) -> Any:
+        """The states follow from the rows and the weights, so they need no gradient of their own."""
+        (gradient, *at), (by_gradient, by_x, _, by_weights, *_) = ctx.saved_tensors, ctx.needs_input_grad
+        along = Point(
+            *(each if is_wanted else None for each, is_wanted in zip(given, ctx.wanted, strict=True))
         )
-        return *refusals, None, None, None
+        of_gradient, second = None, Point(None, None)
+        if along.x is not None or along.weights is not None:
+            if by_gradient:
+                of_gradient = RULES.tangent(ctx.executable, Point(*at), along)
+            if by_x or by_weights:
+                second = RULES.curvature(ctx.executable, gradient, Point(*at), along, by_x, by_weights)
+        return of_gradient, second.x, None, second.weights, None, None, None
 
-    jvp = staticmethod(_refuse)  # type: ignore[assignment]
+    @staticmethod
+    def jvp(
+        ctx: Any,
+        of_gradient: Tensor | None,
+        of_x: Tensor | None,
+        _: Any,
+        of_weights: Tensor | None,
+        *__: None,
+    ) -> Any:
+        with with_outer_tangents():
+            (gradient, x, states, weights), parts = _primals(ctx), []
+            if of_gradient is not None:
+                parts.append(_undo(of_gradient, x, states, weights, ctx.executable, *ctx.wanted))
+            if of_x is not None or of_weights is not None:
+                parts.append(
+                    RULES.curvature(
+                        ctx.executable, gradient, Point(x, weights), Point(of_x, of_weights), *ctx.wanted
+                    )
+                )
+            return tuple(
+                sum(part[at] for part in parts) if is_wanted else x.new_empty(0)
+                for at, is_wanted in enumerate(ctx.wanted)
+            )
 
     @staticmethod
     def vmap(info: Any, axes: Any, *inputs: Any) -> Any:
@@ -201,6 +246,14 @@ def run(x: Tensor, weights: Tensor | None, executable: Executable, validate: boo
     else:
         result = kernels.forward(x, weights, executable, bool(validate))
     return _checked(result, x, weights, executable, validate)
+
+
+RULES = Rules(
+    torch,
+    lambda x, weights, executable: run(x, weights, executable, False),
+    lambda gradient, x, *others: _undo(gradient, x, None, *others),
+    Tensor.detach,
+)
 
 
 def _forward_operator(
@@ -241,5 +294,3 @@ _register(
     lambda _, x, __, weights, executable, *wanted: kernels.empty_gradients(x, weights, *wanted),
     _Undo,
 )
-_library.impl("second_derivative", _refuse, "CompositeExplicitAutograd")
-torch.library.register_fake("qdp::second_derivative", lambda _, like: torch.empty_like(like), lib=_library)

@@ -8,14 +8,15 @@ use bytemuck::cast_slice;
 use num_complex::Complex64;
 use qdp_kernels::gates::{Factor, factor};
 
-use crate::backend::cpu::lanes::{LANES, Lanes, Matrices, Overlaps, Pairs, turns};
+use super::amplitude::{Amplitude, Exact, Matrices};
+use crate::backend::cpu::lanes::{LANES, Lanes, Pairs, turns};
 use crate::backend::cpu::real::Real;
 use crate::backend::cpu::rows::Rows;
 use crate::base::dtype::Dtype;
 use crate::base::simd::{Fma, turn_by_turn, vectorised};
 use crate::circuit::expression::Symbol;
 use crate::program::family::Fault;
-use crate::program::gates::fusion::Fused;
+use crate::program::gates::fused::{Fused, Role};
 
 pub(super) type Wide = Lanes<f64>;
 
@@ -74,6 +75,39 @@ fn numbers(bytes: &[u8], is_double: bool, at: Lanes<usize>) -> Wide {
     }
 }
 
+#[inline(always)]
+pub(super) fn in_all_lanes(z: Complex64) -> Pairs<f64> {
+    Pairs::new(Wide::all(z.re), Wide::all(z.im))
+}
+
+/// Of a factor with this cosine and sine. `one` is what a phase gate has for |0⟩.
+#[inline(always)]
+pub(super) fn rotation(kind: u8, turn: Pairs<f64>, one: f64) -> Exact {
+    let (none, nothing) = (Wide::default(), Pairs::default());
+    let (cosine, sine) = (Pairs::new(turn.re, none), turn.im);
+    Matrices(match kind {
+        factor::X => [cosine, Pairs::new(none, -sine), Pairs::new(none, -sine), cosine],
+        factor::Y => [cosine, Pairs::new(-sine, none), Pairs::new(sine, none), cosine],
+        factor::Z => [turn.conj(), nothing, nothing, turn],
+        _ => [Pairs::new(Wide::all(one), none), nothing, nothing, turn],
+    })
+}
+
+/// −i u σ, or i u |1⟩⟨1|.
+#[inline(always)]
+pub(super) fn generator(kind: u8, u: Wide) -> Exact {
+    rotation(kind, Pairs::new(Wide::default(), u), 0.0)
+}
+
+/// Rounded up or down in proportion, by the entry's number, so that the errors of a repeated gate do not pile up.
+#[inline(always)]
+pub(super) fn narrowed<A: Amplitude>(z: Pairs<f64>, entry: u32) -> A {
+    let dropped = if size_of::<A::Real>() == 4 { (1 << 29) - 1 } else { 0 };
+    let dither = u64::from(entry.wrapping_mul(0x9e37_79b9).wrapping_add(1 << 31) >> 3) & dropped;
+    let narrowed = |x: f64| A::Real::of(f64::from_bits(x.to_bits().wrapping_add(dither) & !dropped));
+    A::of(Pairs::new(z.re.map(narrowed), z.im.map(narrowed)))
+}
+
 impl<'a> Angles<'a> {
     /// Also gives the first of these rows that is bad. Lanes beyond them repeat the last.
     pub fn new(
@@ -111,7 +145,7 @@ impl<'a> Angles<'a> {
     }
 
     #[inline(always)]
-    fn value(&self, id: u32) -> Wide {
+    pub fn value(&self, id: u32) -> Wide {
         let (expressions, &Weights { bytes, is_double, stride, .. }) =
             (&self.fused.expressions, self.weights);
         if id < expressions.features {
@@ -130,32 +164,40 @@ impl<'a> Angles<'a> {
         turns::<f64>(self.value(own.argument) * Wide::all(own.scale))
     }
 
+    /// The cosine and the sine of a factor of an entry.
     #[inline(always)]
-    fn factor(&self, gate: u32, at: usize) -> Matrices<f64> {
-        let place = self.fused.factor_starts[gate as usize] as usize + at;
-        let (own, none, nothing) = (&self.fused.factors[place], Wide::default(), Pairs::default());
-        if own.kind == factor::FIXED {
-            let all = |z: Complex64| Pairs::new(Wide::all(z.re), Wide::all(z.im));
-            let [a, b, c, d] = self.fused.matrices[own.argument as usize];
-            return Matrices([all(a), all(b), all(c), all(d)]);
+    pub fn turn(&self, entry: u32, at: usize) -> Pairs<f64> {
+        let place = self.fused.factor_starts[entry as usize] as usize + at;
+        let own = &self.fused.factors[place];
+        if self.weights.shared(self.fused, own.argument).is_none() {
+            return Pairs::rotation(self.turns(own));
         }
-        let turn = if self.weights.shared(self.fused, own.argument).is_some() {
-            let Pairs { re, im } = &self.weights.rotations[place / LANES];
-            Pairs::new(Wide::all(re.0[place % LANES]), Wide::all(im.0[place % LANES]))
-        } else {
-            Pairs::rotation(self.turns(own))
-        };
-        let (cosine, sine) = (Pairs::new(turn.re, none), turn.im);
-        Matrices(match own.kind {
-            factor::X => [cosine, Pairs::new(none, -sine), Pairs::new(none, -sine), cosine],
-            factor::Y => [cosine, Pairs::new(-sine, none), Pairs::new(sine, none), cosine],
-            factor::Z => [turn.conj(), nothing, nothing, turn],
-            _ => [Pairs::new(Wide::all(1.0), none), nothing, nothing, turn],
-        })
+        let Pairs { re, im } = &self.weights.rotations[place / LANES];
+        Pairs::new(Wide::all(re.0[place % LANES]), Wide::all(im.0[place % LANES]))
     }
 
     #[inline(always)]
-    fn product(&self, fma: Fma, gate: u32) -> Matrices<f64> {
+    fn factor(&self, gate: u32, at: usize) -> Exact {
+        let own = &self.fused.factors(gate)[at];
+        if own.kind != factor::FIXED {
+            return rotation(own.kind, self.turn(gate, at), 1.0);
+        }
+        let [a, b, c, d] = self.fused.matrices[own.argument as usize];
+        Matrices([in_all_lanes(a), in_all_lanes(b), in_all_lanes(c), in_all_lanes(d)])
+    }
+
+    #[inline(always)]
+    fn shear(&self, gate: u32) -> Exact {
+        let mut sum = Exact::default();
+        for own in self.fused.factors(gate) {
+            let part = generator(own.kind, self.value(own.argument) * Wide::all(own.scale));
+            sum.0.iter_mut().zip(part.0).for_each(|(sum, part)| *sum = sum.plus(part));
+        }
+        sum
+    }
+
+    #[inline(always)]
+    fn product(&self, fma: Fma, gate: u32) -> Exact {
         let one = Pairs::new(Wide::all(1.0), Wide::default());
         let mut product = Matrices([one, Pairs::default(), Pairs::default(), one]);
         for (at, own) in self.fused.factors(gate).iter().enumerate() {
@@ -176,19 +218,18 @@ impl<'a> Angles<'a> {
     }
 
     #[inline(never)]
-    pub fn wide_matrices(&self, gate: u32) -> Matrices<f64> {
-        vectorised!(|fma| self.product(fma, gate))
+    pub fn wide_matrices(&self, gate: u32) -> Exact {
+        match self.fused.roles[gate as usize] {
+            Role::Shear => vectorised!(self.shear(gate)),
+            _ => vectorised!(|fma| self.product(fma, gate)),
+        }
     }
 
-    /// Rounded up or down in proportion, by the gate's number, so that the errors of a repeated gate do not pile up.
     #[inline(always)]
-    pub fn matrices<T: Real>(&self, gate: u32) -> Matrices<T> {
-        let dropped = if size_of::<T>() == 4 { (1 << 29) - 1 } else { 0 };
-        let dither = u64::from(gate.wrapping_mul(0x9e37_79b9).wrapping_add(1 << 31) >> 3) & dropped;
-        let narrowed = |x: f64| T::of(f64::from_bits(x.to_bits().wrapping_add(dither) & !dropped));
+    pub fn matrices<A: Amplitude>(&self, gate: u32) -> Matrices<A> {
         let mut matrices = Matrices::default();
         for (to, from) in matrices.0.iter_mut().zip(self.wide_matrices(gate).0) {
-            *to = Pairs::new(from.re.map(narrowed), from.im.map(narrowed));
+            *to = narrowed(from, gate);
             turn_by_turn();
         }
         matrices
@@ -213,21 +254,30 @@ impl Adjoints {
     }
 
     #[inline(always)]
-    fn add(&mut self, id: u32, slope: Wide) {
+    pub fn add(&mut self, id: u32, slope: Wide) {
         self.0[id as usize] = self.0[id as usize] + slope;
     }
 
-    /// Takes a term's sum, or a gate's overlaps, which go back through its factors.
-    pub fn add_entry(&mut self, angles: &Angles, entry: u32, sums: &Overlaps<f64>) {
-        let factors = angles.fused.factors(entry);
-        if entry >= angles.fused.gate_count() {
-            return factors.iter().for_each(|part| self.add(part.argument, sums[0] * Wide::all(part.scale)));
+    /// Takes a term's sum, the gradient of a block's matrix, or a gate's overlaps. A real gate has only the last of those.
+    pub fn add_entry(&mut self, angles: &Angles, entry: u32, sums: &[Wide]) {
+        match angles.fused.roles[entry as usize] {
+            Role::Block => self.add_block(angles, entry, sums),
+            Role::Term => angles
+                .fused
+                .factors(entry)
+                .iter()
+                .for_each(|part| self.add(part.argument, sums[0] * Wide::all(part.scale))),
+            role => {
+                let mut overlaps = [Wide::default(); 4];
+                overlaps[4 - sums.len()..].copy_from_slice(sums);
+                vectorised!(|fma| self.add_gate(fma, angles, entry, &overlaps, role == Role::Gate));
+            }
         }
-        vectorised!(|fma| self.add_gate(fma, angles, entry, sums));
     }
 
+    /// The overlaps of a product go back through its factors.
     #[inline(always)]
-    fn add_gate(&mut self, fma: Fma, angles: &Angles, gate: u32, sums: &Overlaps<f64>) {
+    fn add_gate(&mut self, fma: Fma, angles: &Angles, gate: u32, sums: &[Wide; 4], is_product: bool) {
         let (trace, mut x, mut y, mut z) = (sums[0] + sums[1], sums[2], sums[3], sums[0] - sums[1]);
         for (at, own) in angles.fused.factors(gate).iter().enumerate().rev() {
             let slope = match own.kind {
@@ -240,7 +290,7 @@ impl Adjoints {
             if let Some(slope) = slope {
                 self.add(own.argument, slope * Wide::all(own.scale));
             }
-            if at > 0 {
+            if at > 0 && is_product {
                 let (matrix, none) = (angles.factor(gate, at), Wide::default());
                 let after = Matrices([
                     Pairs::new(z, none),

@@ -2,11 +2,14 @@
 //! on them and on their gradient together.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use num_complex::Complex;
 
+use super::amplitude::Amplitude;
 use super::angles::{Adjoints, Wide};
-use super::readouts::{Marginal, ProductState};
+use super::readouts::{ProductState, multiply};
 use super::{Circuit, Group, Space, parts, room};
 use crate::backend::cpu::gradient;
+use crate::backend::cpu::lanes::{Lanes, Pairs};
 use crate::backend::cpu::real::Real;
 use crate::backend::stages::Purpose;
 use crate::base::error::Result;
@@ -16,6 +19,21 @@ use crate::program::gates::readout::Readout;
 impl Circuit<'_> {
     /// `by_rows` and `by_weights` have the shapes of the input and the weights, or are empty if not wanted.
     pub fn backward<T: Real>(
+        &self,
+        given: &[T],
+        kept: &[T],
+        by_rows: &mut [T],
+        by_weights: &mut [T],
+    ) -> Result<()> {
+        let run = if self.gates.is_real {
+            Self::backward_in::<T, Lanes<T>>
+        } else {
+            Self::backward_in::<T, Pairs<T>>
+        };
+        run(self, given, kept, by_rows, by_weights)
+    }
+
+    fn backward_in<T: Real, A: Amplitude<Real = T>>(
         &self,
         given: &[T],
         kept: &[T],
@@ -37,7 +55,8 @@ impl Circuit<'_> {
             is_shared,
             totals.iter_mut().zip(outputs),
             |task, (totals, (by_rows, by_weights))| {
-                let (mut space, own) = (Space::default(), task * task_rows..rows.min((task + 1) * task_rows));
+                let (mut space, own) =
+                    (Space::<A>::default(), task * task_rows..rows.min((task + 1) * task_rows));
                 let outputs = parts(by_rows, step * row_floats).zip(parts(by_weights, step * weights));
                 for (rows, (by_rows, by_weights)) in pieces(own, step).zip(outputs) {
                     let group = self.group::<T>(rows.clone(), &mut space.given)?;
@@ -80,10 +99,10 @@ impl Circuit<'_> {
     }
 
     /// Also leaves the gradient of a given start in its place.
-    fn backward_group<T: Real>(
+    fn backward_group<T: Real, A: Amplitude<Real = T>>(
         &self,
         group: &Group,
-        space: &mut Space<T>,
+        space: &mut Space<A>,
         is_shared: bool,
         given: &[T],
         kept: Option<&[T]>,
@@ -109,7 +128,7 @@ impl Circuit<'_> {
                 adjoints.add_entry(angles, *gate, &overlaps.map(|sum| sum * angles.scale));
             }
         } else {
-            let is_stored = !self.is_whole::<T>() || word_gradients.is_empty() || kept.is_some();
+            let is_stored = !self.is_whole::<T>() || !readout.has_only_words() || kept.is_some();
             let floats = if is_stored { rows * self.floats() } else { 0 };
             let (states, gradients) = (room(&mut space.states, floats)?, room(&mut space.gradients, floats)?);
             let start: &mut [T] = cast_slice_mut(&mut space.given);
@@ -126,14 +145,27 @@ impl Circuit<'_> {
             }
             match readout {
                 Readout::States => gradients.copy_from_slice(given),
-                Readout::Expectations(_) => {}
+                Readout::Expectations(own) if own.operators.is_empty() => {}
+                Readout::Expectations(own) => {
+                    gradients.fill(T::zero());
+                    for (operator, factors) in own.operators.iter().zip(&word_gradients[own.words.len()..]) {
+                        let each = states.chunks(self.floats()).zip(gradients.chunks_mut(self.floats()));
+                        for ((state, out), factor) in each.zip(factors.0) {
+                            let out: &mut [Complex<T>] = cast_slice_mut(out);
+                            multiply::<T>(operator, cast_slice(state), self.rows.cancel, |index, z| {
+                                out[index] +=
+                                    Complex::new(T::of(2.0 * factor * z.re), T::of(2.0 * factor * z.im));
+                            })?;
+                        }
+                    }
+                }
                 &Readout::Reduced { ref bits, is_matrix } => {
                     let each = states
                         .chunks(self.floats())
                         .zip(given.chunks(width))
                         .zip(gradients.chunks_mut(self.floats()));
                     for ((state, given), out) in each {
-                        Marginal { kept: bits, is_matrix, cancel: self.rows.cancel }.write_gradient(
+                        self.marginal(bits, is_matrix).write_gradient(
                             cast_slice(state),
                             given,
                             cast_slice_mut(out),

@@ -1,22 +1,29 @@
 //! Circuits of gates on the CPU. Threads take groups of rows, or the tiles of one very large state.
 
+mod amplitude;
 pub(super) mod angles;
 mod backward;
+mod blocks;
+mod dense;
 mod mover;
 mod passes;
 mod readouts;
+mod shears;
 mod stage;
+mod walk;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use qdp_kernels::gates::SLOTS;
 
+use self::amplitude::{Amplitude, Exact};
 use self::angles::{Angles, Weights, Wide};
 use self::passes::{Memory, Passes, geometry};
-use self::readouts::{Marginal, ProductState};
-use self::stage::{Context, Tiles};
-use super::lanes::{LANES, Matrices};
+use self::readouts::{Marginal, ProductState, multiply};
+use self::walk::{Context, Tiles};
+use super::lanes::{LANES, Lanes, Pairs};
 use super::normalise;
 use super::real::Real;
 use super::rows::Rows;
@@ -38,19 +45,28 @@ const OWN_STATE_BYTES: usize = 4 << 20;
 /// About the bytes whose filling takes as long as a row does.
 pub(super) fn work(gates: &Gates) -> usize {
     let amplitudes = if gates.has_closed_form() { 0 } else { 1 << gates.fused.held_qubits() };
-    (gates.fused.entry_count() as usize + gates.readout.words().len() / 4).saturating_mul(amplitudes / 2 + 50)
+    let operators = gates
+        .readout
+        .operators()
+        .iter()
+        .map(|own| 16 + 8 * own.outer.elements.len() / own.outer.starts.len());
+    let steps =
+        gates.fused.entry_count() as usize + gates.readout.words().len() / 4 + operators.sum::<usize>();
+    steps.saturating_mul(amplitudes / 2 + 50)
 }
 
 pub(super) struct Circuit<'a> {
     pub gates: &'a Gates,
     pub rows: &'a Rows<'a>,
     pub weights: Weights<'a>,
+    /// The number of rows.
+    pub count: usize,
 }
 
 /// What a thread keeps from one group of rows to the next.
 #[derive(Default)]
-struct Space<T> {
-    tiles: Tiles<T>,
+struct Space<A: Amplitude> {
+    tiles: Tiles<A>,
     given: Vec<u128>,
     states: Vec<u128>,
     gradients: Vec<u128>,
@@ -73,7 +89,7 @@ fn parts<T>(values: &mut [T], length: usize) -> impl Iterator<Item = &mut [T]> {
 struct Group<'a> {
     rows: Range<usize>,
     angles: Angles<'a>,
-    start: Vec<(u32, Matrices<f64>)>,
+    start: Vec<(u32, Exact)>,
 }
 
 impl Circuit<'_> {
@@ -82,8 +98,17 @@ impl Circuit<'_> {
             || geometry::<T>(&self.gates.fused).tile_bits == self.gates.fused.held_qubits()
     }
 
+    /// Whether the rows are so few that each is faster with the lanes to itself, although its groups must be gathered.
+    fn spreads_rows<T: Real>(&self) -> bool {
+        // Making a stage's matrices takes about as long as three groups do.
+        let groups = 1 << self.gates.fused.held_qubits() >> SLOTS;
+        self.is_whole::<T>()
+            && !self.gates.has_closed_form()
+            && self.count * (3 * (groups / LANES).max(1) + 3) < groups + 3
+    }
+
     fn group_rows<T: Real>(&self) -> usize {
-        if self.is_whole::<T>() { LANES } else { 1 }
+        if self.is_whole::<T>() && !self.spreads_rows::<T>() { LANES } else { 1 }
     }
 
     /// The floats of a state.
@@ -152,11 +177,18 @@ impl Circuit<'_> {
             context: Context { angles: &group.angles, schedule, start: &group.start, word_gradients: &[] },
             memory: Memory { given, states, gradients },
             rows: group.rows.len(),
+            is_row: self.spreads_rows::<T>(),
+            is_packed: self.gates.is_packed(),
             is_backward: false,
+            loads_gradients: !self.gates.readout.has_only_words(),
             keeps_states: false,
             is_parallel,
             cancel: self.rows.cancel,
         }
+    }
+
+    fn marginal<'m>(&'m self, kept: &'m [u32], is_matrix: bool) -> Marginal<'m> {
+        Marginal { kept, is_matrix, parts: self.gates.fused.parts as usize, cancel: self.rows.cancel }
     }
 
     /// Runs `task` on each of `items`: side by side, unless the threads share each state.
@@ -174,6 +206,15 @@ impl Circuit<'_> {
 
     /// `kept` takes the states of a read-out, unless it is empty.
     pub fn forward<T: Real>(&self, out: &mut [T], kept: &mut [T]) -> Result<()> {
+        let run = if self.gates.is_real {
+            Self::forward_in::<T, Lanes<T>>
+        } else {
+            Self::forward_in::<T, Pairs<T>>
+        };
+        run(self, out, kept)
+    }
+
+    fn forward_in<T: Real, A: Amplitude<Real = T>>(&self, out: &mut [T], kept: &mut [T]) -> Result<()> {
         let width = self.rows.plan.result_bytes() / size_of::<T>();
         let (rows, step) = (out.len() / width, self.group_rows::<T>());
         let (task_rows, is_shared) = (self.task_rows::<T>(rows), self.shares_states::<T>(rows));
@@ -181,7 +222,7 @@ impl Circuit<'_> {
             out.chunks_mut(task_rows * width).zip(parts(kept, task_rows.saturating_mul(self.floats())));
         Self::each_task(is_shared, tasks, |task, (out, kept)| {
             let (mut space, groups) =
-                (Space::default(), out.chunks_mut(step * width).zip(parts(kept, step * self.floats())));
+                (Space::<A>::default(), out.chunks_mut(step * width).zip(parts(kept, step * self.floats())));
             groups.enumerate().try_for_each(|(index, (out, kept))| {
                 let first = task * task_rows + index * step;
                 let group = self.group::<T>(first..first + out.len() / width, &mut space.given)?;
@@ -190,10 +231,10 @@ impl Circuit<'_> {
         })
     }
 
-    fn forward_group<T: Real>(
+    fn forward_group<T: Real, A: Amplitude<Real = T>>(
         &self,
         group: &Group,
-        space: &mut Space<T>,
+        space: &mut Space<A>,
         is_shared: bool,
         out: &mut [T],
         kept: &mut [T],
@@ -214,7 +255,7 @@ impl Circuit<'_> {
             &Readout::Reduced { ref bits, is_matrix } => {
                 let (states, marginal) = (
                     if kept.is_empty() { room(&mut space.states, floats)? } else { kept },
-                    Marginal { kept: bits, is_matrix, cancel: self.rows.cancel },
+                    self.marginal(bits, is_matrix),
                 );
                 write_states(given, states)?;
                 for (state, out) in states.chunks(self.floats()).zip(out.chunks_mut(width)) {
@@ -222,7 +263,7 @@ impl Circuit<'_> {
                 }
             }
             Readout::Expectations(observables) => {
-                let mut words = vec![Wide::default(); observables.words.len()];
+                let mut words = vec![Wide::default(); self.gates.readout.value_count()];
                 if self.gates.has_closed_form() {
                     let state = ProductState::new(&group.start);
                     words
@@ -231,14 +272,23 @@ impl Circuit<'_> {
                         .for_each(|(value, word)| *value = state.word(word, 0) * group.angles.scale);
                 } else {
                     let schedule = self.schedule::<T>(Purpose::Words)?;
-                    let (keeps_states, floats) =
-                        (!kept.is_empty(), if schedule.passes.len() > 1 { floats } else { 0 });
-                    let states = if keeps_states { kept } else { room(&mut space.states, floats)? };
+                    let keeps_states = !(kept.is_empty() && observables.operators.is_empty());
+                    let floats = if keeps_states || schedule.passes.len() > 1 { floats } else { 0 };
+                    let states = if kept.is_empty() { room(&mut space.states, floats)? } else { kept };
                     Passes {
                         keeps_states,
                         ..self.passes(group, &schedule, [given, states, &mut []], is_shared)
                     }
                     .run(tiles, &mut |word, sums| words[word as usize] = sums[0])?;
+                    for (operator, value) in
+                        observables.operators.iter().zip(&mut words[observables.words.len()..])
+                    {
+                        for (state, value) in states.chunks(self.floats()).map(cast_slice).zip(&mut value.0) {
+                            multiply::<T>(operator, state, self.rows.cancel, |index, z| {
+                                *value += state[index].re.wide() * z.re + state[index].im.wide() * z.im;
+                            })?;
+                        }
+                    }
                 }
                 for (column, entries) in observables.forward.rows().enumerate() {
                     let sum = entries.iter().fold(Wide::default(), |sum, entry| {

@@ -1,23 +1,31 @@
 //! Takes the states of a group of rows through a schedule's passes. Up to sixteen small states are in the lanes
-//! from start to end. A large one is alone in its group, and its tiles take turns in the lanes.
+//! from start to end, unless the call has so few that each takes all lanes. A large one is alone in its group, and
+//! its tiles take turns in the lanes.
 
+use super::amplitude::Amplitude;
 use super::angles::Wide;
 use super::mover::Mover;
-use super::stage::{Context, Emit, Tiles};
-use crate::backend::cpu::lanes::{LANES, Lanes, Overlaps, Pairs};
+use super::walk::{Context, Emit, Tiles};
+use crate::backend::cpu::lanes::{LANES, Lanes, Pairs};
 use crate::backend::cpu::real::Real;
 use crate::backend::stages::Pass;
 use crate::backend::stages::tile::Geometry;
 use crate::base::error::Result;
 use crate::base::workers::{Cancel, collect};
-use crate::program::gates::fusion::Fused;
+use crate::program::gates::fused::Fused;
 
 /// Tiles of this many bytes in all stay in the second-level cache.
 const TILE_BYTES: usize = 512 << 10;
+/// From so many qubits on, one state has tiles for two threads.
+const TWO_THREADS: u32 = 14;
 
 pub(super) fn geometry<T: Real>(fused: &Fused) -> Geometry {
     let (qubits, most) = (fused.held_qubits(), (TILE_BYTES / size_of::<Pairs<T>>()).ilog2());
-    let tile_bits = if qubits <= most { qubits } else { most.min(qubits - LANES.ilog2()) };
+    let tile_bits = if qubits <= most {
+        qubits
+    } else {
+        most.min(qubits - LANES.ilog2() - u32::from(qubits >= TWO_THREADS))
+    };
     Geometry { tile_bits, run_bits: 4, bank_bits: 4 }
 }
 
@@ -33,7 +41,13 @@ pub(super) struct Passes<'a, T: Real> {
     pub context: Context<'a>,
     pub memory: Memory<'a, T>,
     pub rows: usize,
+    /// The one row has the lanes to itself.
+    pub is_row: bool,
+    /// The states in memory have no imaginary parts.
+    pub is_packed: bool,
     pub is_backward: bool,
+    /// The gradient starts from the one in memory, and not from the words alone.
+    pub loads_gradients: bool,
     /// The last states are in memory, even where sums alone are wanted or a tile holds them whole.
     pub keeps_states: bool,
     /// The tiles of a large state are spread over the threads.
@@ -43,7 +57,7 @@ pub(super) struct Passes<'a, T: Real> {
 
 impl<T: Real> Passes<'_, T> {
     /// `tiles` is working space, which may be kept from one call to the next.
-    pub fn run(&self, tiles: &mut Tiles<T>, emit: Emit) -> Result<()> {
+    pub fn run<A: Amplitude<Real = T>>(&self, tiles: &mut Tiles<A>, emit: Emit) -> Result<()> {
         let (fused, passes) = (self.context.angles.fused, &self.context.schedule.passes);
         let spare_bits = fused.held_qubits() - geometry::<T>(fused).tile_bits;
         if spare_bits == 0 {
@@ -51,10 +65,10 @@ impl<T: Real> Passes<'_, T> {
         }
         for step in 0..passes.len() {
             let pass = if self.is_backward { passes.len() - 1 - step } else { step };
-            let sums_of = |turn: usize, tiles: &mut Tiles<T>| {
+            let sums_of = |turn: usize, tiles: &mut Tiles<A>| {
                 let mut sums = Vec::new();
-                let mut keep = |index, values: &Overlaps<f64>| {
-                    sums.push((index, values.map(|lanes| lanes.0.iter().sum::<f64>())))
+                let mut keep = |index, values: &[Wide]| {
+                    sums.extend(values.iter().map(|lanes| (index, lanes.0.iter().sum::<f64>())))
                 };
                 self.run_tiles(pass, turn * LANES, tiles, &mut keep).map(|()| sums)
             };
@@ -63,17 +77,21 @@ impl<T: Real> Passes<'_, T> {
                 true => collect(turns, |turn| sums_of(turn, &mut Tiles::default()))?,
                 false => (0..turns).map(|turn| sums_of(turn, tiles)).collect::<Result<_>>()?,
             };
-            for (at, &(index, _)) in parts[0].iter().enumerate() {
-                emit(
-                    index,
-                    &std::array::from_fn(|k| Wide::all(parts.iter().map(|part| part[at].1[k]).sum())),
-                );
+            let total = |at: usize| (parts[0][at].0, parts.iter().map(|part| part[at].1).sum::<f64>());
+            for own in (0..parts[0].len()).map(total).collect::<Vec<_>>().chunk_by(|a, b| a.0 == b.0) {
+                emit(own[0].0, &own.iter().map(|each| Wide::all(each.1)).collect::<Vec<_>>());
             }
         }
         Ok(())
     }
 
-    fn run_tiles(&self, number: usize, first_tile: usize, tiles: &mut Tiles<T>, emit: Emit) -> Result<()> {
+    fn run_tiles<A: Amplitude<Real = T>>(
+        &self,
+        number: usize,
+        first_tile: usize,
+        tiles: &mut Tiles<A>,
+        emit: Emit,
+    ) -> Result<()> {
         let (Context { angles, schedule, .. }, Memory { given, states, gradients }) =
             (&self.context, &self.memory);
         let (pass, tile_bits): (&Pass, _) = (&schedule.passes[number], geometry::<T>(angles.fused).tile_bits);
@@ -81,21 +99,24 @@ impl<T: Real> Passes<'_, T> {
         let is_whole = tile_bits == angles.fused.held_qubits();
         tiles.positions =
             Lanes::from_fn(|lane| if is_whole { 0 } else { ((first_tile + lane) as u64) << tile_bits });
-        tiles.states.resize(1 << tile_bits, Pairs::default());
-        tiles.gradients.clear();
-        let (own, of_given) = (self.mover(&pass.columns, tiles), self.mover(&schedule.given_columns, tiles));
+        tiles.states.resize(1 << tile_bits, self.is_row);
+        tiles.gradients.resize(0, false);
+        let [own, of_given] = [&pass.columns, &schedule.given_columns].map(|columns| match is_whole {
+            true => Mover::of_rows(columns, angles.fused.qubits, self.rows, self.is_packed),
+            false => Mover::of_tiles(columns, angles.fused.qubits, tiles.positions, self.is_packed),
+        });
         let mut stages = schedule.stages[pass.stages.clone()].iter();
 
         if self.is_backward {
-            tiles.gradients.resize(1 << tile_bits, Pairs::default());
+            tiles.gradients.resize(1 << tile_bits, self.is_row);
             // A small state that has just been made is still in the tile. Memory has no idle qubits.
             if self.keeps_states && angles.fused.qubits < tile_bits {
-                tiles.states.fill(Pairs::default());
+                tiles.states.lanes.fill(A::default());
             }
             if !is_whole || self.keeps_states {
                 own.load(states, &mut tiles.states);
             }
-            if !is_last || self.context.word_gradients.is_empty() {
+            if !is_last || self.loads_gradients {
                 own.load(gradients, &mut tiles.gradients);
             }
             stages
@@ -112,23 +133,16 @@ impl<T: Real> Passes<'_, T> {
         if !is_first {
             own.load(states, &mut tiles.states);
         } else if angles.fused.given.is_some() {
-            tiles.states.fill(Pairs::default());
+            tiles.states.lanes.fill(A::default());
             of_given.load(given, &mut tiles.states);
             let scale = angles.scale.map(T::of);
-            tiles.states.iter_mut().for_each(|z| *z = z.scaled(scale));
+            tiles.states.lanes.iter_mut().for_each(|z| *z = z.scaled(scale));
+            tiles.states.row.as_flattened_mut().iter_mut().for_each(|part| *part *= scale.0[0]);
         }
         stages.try_for_each(|stage| self.cancel.check().map(|()| tiles.run(&self.context, stage, emit)))?;
         if pass.changes_states && (self.keeps_states || !(is_last && schedule.sum_count > 0)) {
             own.store(&tiles.states, states);
         }
         Ok(())
-    }
-
-    fn mover<'c>(&self, columns: &'c [u64], tiles: &Tiles<T>) -> Mover<'c> {
-        let fused = self.context.angles.fused;
-        match tiles.states.len() >> fused.held_qubits() == 1 {
-            true => Mover::of_rows(columns, fused.qubits, self.rows),
-            false => Mover::of_tiles(columns, fused.qubits, tiles.positions),
-        }
     }
 }

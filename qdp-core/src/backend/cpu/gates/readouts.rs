@@ -1,15 +1,18 @@
-//! The read-outs that are no sums of a stage: those of product states, and density matrices.
+//! The read-outs that are no sums of a stage: those of product states, operators and density matrices.
 
 use bytemuck::cast_slice_mut;
 use num_complex::{Complex, Complex64};
 
+use super::amplitude::{Amplitude, Exact, Overlaps};
 use super::angles::Wide;
-use crate::backend::cpu::lanes::{Matrices, Overlaps, Pairs, add_overlaps};
+use crate::backend::cpu::lanes::Pairs;
 use crate::backend::cpu::real::Real;
 use crate::base::error::Result;
 use crate::base::simd::Fma;
 use crate::base::workers::Cancel;
-use crate::program::gates::list::bits;
+use crate::memory::host::zeroed;
+use crate::program::gates::list::{bits, is_odd};
+use crate::program::gates::operator::{Operator, Product};
 use crate::program::gates::readout::Word;
 
 /// A few milliseconds of work on the largest density matrix.
@@ -24,7 +27,7 @@ fn axis(word: &Word, qubit: usize) -> usize {
 }
 
 impl ProductState {
-    pub fn new(start: &[(u32, Matrices<f64>)]) -> Self {
+    pub fn new(start: &[(u32, Exact)]) -> Self {
         Self(start.iter().map(|(_, gate)| (gate.0[0], gate.0[2])).collect())
     }
 
@@ -49,7 +52,7 @@ impl ProductState {
         self.0.iter().zip(slopes).map(|(&(x, y), [by_x, by_y, by_z])| {
             let (mut sums, across) = (Overlaps::default(), Pairs::new(by_x, by_y));
             let gradient = (x.scaled(by_z).plus(across.overlap(y)), across.times(x).plus(y.scaled(-by_z)));
-            add_overlaps(Fma::BASELINE, &mut sums, (x, y), gradient);
+            Pairs::add_overlaps(Fma::BASELINE, &mut sums, (x, y), gradient);
             sums
         })
     }
@@ -59,11 +62,60 @@ impl ProductState {
 pub(super) struct Marginal<'a> {
     pub kept: &'a [u32],
     pub is_matrix: bool,
+    /// For a derivative, an amplitude meets the one that differs in these bits.
+    pub parts: usize,
     pub cancel: &'a Cancel,
 }
 
 fn wide<T: Real>(z: Complex<T>) -> Complex64 {
     Complex::new(z.re.wide(), z.im.wide())
+}
+
+/// Each number that has only bits of the mask, in rising order.
+fn subsets(mask: usize) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(0), move |&last: &usize| {
+        Some(last.wrapping_sub(mask) & mask).filter(|&next| next != 0)
+    })
+}
+
+fn each_product(
+    product: &Product,
+    mask: usize,
+    cancel: &Cancel,
+    input: impl Fn(usize) -> Complex64,
+    mut visit: impl FnMut(usize, Complex64),
+) -> Result<()> {
+    for rest in subsets(product.written as usize & !mask) {
+        for (line, ends) in subsets(mask).zip(product.starts.windows(2)) {
+            cancel.check()?;
+            let terms = product.elements[ends[0] as usize..ends[1] as usize].iter().map(|own| {
+                let source = rest as u64 ^ own.column;
+                let term = Complex64::new(own.value[0], own.value[1]) * input(source as usize);
+                if is_odd(source & product.signs) { -term } else { term }
+            });
+            visit(line | rest, terms.sum());
+        }
+    }
+    Ok(())
+}
+
+/// Gives `visit` each amplitude of the operator times the state, with its index.
+pub(super) fn multiply<T: Real>(
+    operator: &Operator,
+    state: &[Complex<T>],
+    cancel: &Cancel,
+    visit: impl FnMut(usize, Complex64),
+) -> Result<()> {
+    let (mask, of_state) = (operator.mask as usize, |index: usize| wide(state[index]));
+    let Some(inner) = &operator.inner else {
+        return each_product(&operator.outer, mask, cancel, of_state, visit);
+    };
+    let mut projected = zeroed(size_of_val(state))?;
+    let projected: &mut [Complex<T>] = cast_slice_mut(&mut projected);
+    each_product(inner, mask, cancel, of_state, |index, z| {
+        projected[index] = Complex::new(T::of(z.re), T::of(z.im))
+    })?;
+    each_product(&operator.outer, mask, cancel, |index| wide(projected[index]), visit)
 }
 
 impl Marginal<'_> {
@@ -97,15 +149,19 @@ impl Marginal<'_> {
         if !self.is_matrix {
             return self.lines().zip(out).try_for_each(|(line, out)| {
                 let mut sum = 0.0;
-                self.each_rest(state.len(), |rest| sum += wide(state[line | rest]).norm_sqr())
-                    .map(|()| *out = T::of(sum))
+                self.each_rest(state.len(), |rest| {
+                    sum += (wide(state[line | rest]) * wide(state[line | rest ^ self.parts]).conj()).re
+                })
+                .map(|()| *out = T::of(sum))
             });
         }
         let lines: Vec<_> = self.lines().collect();
         let (mut sums, mut own) = (vec![Complex64::ZERO; lines.len().pow(2)], Vec::new());
         self.each_rest(state.len(), |rest| {
-            own.splice(.., lines.iter().map(|line| wide(state[line | rest])));
-            for (sums, x) in sums.chunks_exact_mut(own.len()).zip(&own) {
+            own.splice(.., lines.iter().map(|line| wide(state[line | rest ^ self.parts])));
+            for (sums, x) in
+                sums.chunks_exact_mut(own.len()).zip(lines.iter().map(|line| wide(state[line | rest])))
+            {
                 sums.iter_mut().zip(&own).for_each(|(sum, y)| *sum += x * y.conj());
             }
         })?;
@@ -123,15 +179,20 @@ impl Marginal<'_> {
     ) -> Result<()> {
         if !self.is_matrix {
             return self.lines().zip(given).try_for_each(|(line, &given)| {
-                self.each_rest(state.len(), |rest| out[line | rest] = state[line | rest] * (given + given))
+                self.each_rest(state.len(), |rest| {
+                    out[line | rest] = state[line | rest ^ self.parts] * (given + given)
+                })
             });
         }
         let (lines, given): (Vec<_>, &[Complex<T>]) = (self.lines().collect(), bytemuck::cast_slice(given));
         let entry = |a: usize, b: usize| given[a * lines.len() + b] + given[b * lines.len() + a].conj();
         self.each_rest(state.len(), |rest| {
             for (a, line) in lines.iter().enumerate() {
-                out[line | rest] =
-                    lines.iter().enumerate().map(|(b, other)| entry(a, b) * state[other | rest]).sum();
+                out[line | rest] = lines
+                    .iter()
+                    .enumerate()
+                    .map(|(b, other)| entry(a, b) * state[other | rest ^ self.parts])
+                    .sum();
             }
         })
     }

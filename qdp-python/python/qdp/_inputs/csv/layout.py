@@ -9,8 +9,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from qdp._errors import FileFormatError
-from qdp._inputs.csv.records import stripped
+from qdp._inputs.csv.records import is_plain, numbers, stripped
 from qdp._inputs.paths import CsvFile
 from qdp._inputs.selection import Name
 
@@ -80,10 +82,10 @@ class _Split(NamedTuple):
 
 def _split(lines: list[str], delimiter: str) -> _Split:
     records = stripped(lines, delimiter)
-    numbers = collections.Counter(dict.fromkeys((len(record) for _, record in reversed(records)), 0))
-    for _, record in records if len(numbers) > 1 else ():
-        numbers[len(record)] += _numbers(record)
-    return _Split(delimiter, numbers.most_common(1)[0][0] if records else 1, records)
+    counts = collections.Counter(dict.fromkeys((len(record) for _, record in reversed(records)), 0))
+    for _, record in records if len(counts) > 1 else ():
+        counts[len(record)] += _numbers(record)
+    return _Split(delimiter, counts.most_common(1)[0][0] if records else 1, records)
 
 
 def _best_split(lines: list[str], options: CsvFile) -> _Split:
@@ -95,6 +97,17 @@ def _best_split(lines: list[str], options: CsvFile) -> _Split:
     if several := [split for split in splits if split.width > 1]:
         return max(several, key=lambda split: sum(split.numbers())) if several[1:] else several[0]
     return _split(lines, options.delimiter or ("\t" if options.decimal == "," else ","))
+
+
+def _telling(lines: list[str]) -> list[str]:
+    """Where all but the first are rows of plain numbers, a few tell as much as all, once they outweigh the first."""
+    rest, marks = "".join(lines[1:]), [mark for mark in "\t;|," if mark in lines[-1]] if lines else []
+    if len(marks) != 1 or not is_plain(rest, marks[0]):
+        return lines
+    width = lines[-1].count(marks[0]) + 1
+    parts = numbers(rest, marks[0], width, [*range(width)])
+    are_finite = parts and all(np.isfinite(each).all() for each in parts)
+    return lines[: 4 + len(lines[0]) // width] if are_finite else lines
 
 
 def _is_header(first: Record, kinds: list[str], names: list[Name]) -> bool:
@@ -174,7 +187,7 @@ def find(lines: list[str], options: CsvFile, names: list[Name]) -> Layout:
     """`names` are the columns that the caller mentions."""
     if lines and re.fullmatch(r"sep=.\s*", lines[0]):  # Excel's note of the delimiter is no record.
         lines = ["\n", *lines[1:]]
-    delimiter, width, found = _best_split(lines, options)
+    delimiter, width, found = _best_split(_telling(lines), options)
     if not found:
         raise FileFormatError("the file is empty, so it has no rows")
     records = [record for _, record in found]

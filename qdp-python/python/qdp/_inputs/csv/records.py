@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,9 @@ MAX_LINE, _BLOCK = 1 << 24, 1 << 21
 #: The parser takes one byte for the delimiter, so this stands for a longer one.
 _SEPARATOR = "\x1f"
 _RECORDS = pa.list_(pa.string())
+
+#: Many records, of which a blank line is a null; or plain text, whose cells are taken straight from it if they can be.
+Block: TypeAlias = "pa.ListArray | str"
 
 
 def read_line(file: TextIO) -> str:
@@ -70,10 +73,30 @@ def stripped(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
     return [(end, cells[start:stop]) for end, (start, stop) in found if stop > start]
 
 
-def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[pa.ListArray]:
-    """The records of `head` and of the rest of the file, many at a time. A blank line is a null."""
+def is_plain(text: str, delimiter: str) -> bool:
+    """Whether it has no quotes, and ends with a line of several cells that are not all empty."""
+    last = text[text.rfind("\n", 0, -1) + 1 :]
+    is_filled = (
+        last.endswith("\n")
+        and "\r" not in last[:-2]
+        and delimiter in last
+        and last.replace(delimiter, "").strip()
+    )
+    return bool(is_filled) and delimiter.isascii() and delimiter != " " and '"' not in text
+
+
+def parsed(block: Block, delimiter: str) -> pa.ListArray:
+    return _parsed(block, delimiter).records() if isinstance(block, str) else block
+
+
+def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[Block]:
+    """The records of `head` and of the rest of the file, many at a time."""
     left = "".join(head)
     while text := left + (more := file.read(_BLOCK) + read_line(file)):
+        if is_plain(text, delimiter):
+            left = ""
+            yield text
+            continue
         for attempt in range(2):
             # Spark writes a quote inside quotes as \", which RFC 4180 rules out.
             own = _parsed(text.replace('\\"', '""') if attempt else text, delimiter)
@@ -89,13 +112,17 @@ def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[pa.ListArr
             yield records
 
 
-def numbers(block: pa.ListArray, width: int, places: list[int]) -> Any:
-    """These columns of records of one width, one after another. None unless each cell is a plain number."""
-    _, ends, cells = block.values.buffers()
-    first = block.offsets[0].as_py() + block.values.offset
-    own = ends.slice(4 * first, 4 * (len(block) * width + 1))
-    raw = native.csv_numbers(cells.to_pybytes(), own.to_pybytes(), width, places)
-    return None if raw is None else np.frombuffer(raw)
+def numbers(text: str, delimiter: str, width: int, places: list[int]) -> list[Any]:
+    """These columns of plain text, one after another, for each of some parts of its rows. There are none unless each
+    line has so many cells, and each of these is a plain number."""
+    return [*map(np.frombuffer, native.csv_numbers(text, ord(delimiter), width, places) or ())]
+
+
+def column(text: str, delimiter: str, width: int, place: int) -> list[pa.StringArray]:
+    """The same for the cells of one column, whatever they hold."""
+    if (own := native.csv_column(text, ord(delimiter), width, place)) is None:
+        return []
+    return [pa.StringArray.from_buffers(len(own[1]) // 4 - 1, pa.py_buffer(own[1]), pa.py_buffer(own[0]))]
 
 
 def _filled_length(block: pa.ListArray) -> int:
@@ -107,11 +134,11 @@ def _filled_length(block: pa.ListArray) -> int:
     return max((each[-1].as_py() + 1 for each in (filled, single) if len(each)), default=0)
 
 
-def without_blank_end(blocks: Iterator[pa.ListArray]) -> Iterator[pa.ListArray]:
+def without_blank_end(blocks: Iterator[Block]) -> Iterator[Block]:
     """A spreadsheet writes the empty rows below a table as records of delimiters alone."""
     held: list[pa.ListArray] = []
     for block in blocks:
-        if length := _filled_length(block):
+        if length := len(block) if isinstance(block, str) else _filled_length(block):
             yield from held
             yield block[:length]
             held = []

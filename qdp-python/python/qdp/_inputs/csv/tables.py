@@ -17,6 +17,10 @@ from qdp._inputs.selection import Selection
 _KEPT_BYTES = 64 << 20
 
 
+def _size(batch: pa.RecordBatch) -> int:
+    return int((8 * len(batch) + COLUMN_BYTES) * batch.num_columns)
+
+
 class Tables:
     """The core notices if a file changes."""
 
@@ -50,6 +54,18 @@ class Tables:
             with contextlib.suppress(BadRow):  # It is raised again when its turn comes.
                 types, *rest = read()
                 self._kept[key] = kept = rest if rest and rest[0].schema == types.schema else [types, *rest]
-                self._room -= sum((8 * len(batch) + COLUMN_BYTES) * batch.num_columns for batch in kept)
+                self._room -= sum(map(_size, kept))
                 return iter(kept)
-        return read()
+        return self._keeping(key, read()) if table.is_moderate else read()
+
+    def _keeping(
+        self, key: tuple[object, ...], batches: Iterator[pa.RecordBatch]
+    ) -> Iterator[pa.RecordBatch]:
+        """A loader counts the rows before it reads them. They are kept after a whole pass, if there is room."""
+        kept, size = list[pa.RecordBatch](), 0
+        for batch in batches:
+            size += _size(batch)
+            kept = [*kept, batch] if size <= self._room else []
+            yield batch
+        if size <= self._room:
+            self._kept[key], self._room = kept, self._room - size

@@ -23,7 +23,7 @@ from qdp._inputs.selection import INDEX_PREFIXES, Selection
 
 #: The layout is found in at least this many lines and this many characters.
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 50, 1 << 16
-_SMALL_BYTES, _LABEL_BYTES = 1 << 20, 8 << 20
+_SMALL_BYTES, _MODERATE_BYTES, _LABEL_BYTES = 1 << 20, 48 << 20, 8 << 20
 #: About what a column takes beside its values.
 COLUMN_BYTES = 512
 _CODECS = {".gz": "gzip", ".zst": "zstd"}
@@ -58,6 +58,8 @@ class Table:
             is_sampled = sum(map(len, head)) <= _SAMPLE_CHARACTERS or len(head) <= _SAMPLE_LINES
             #: Its records are kept.
             self.is_small = is_sampled or (not self._codec and os.path.getsize(path) <= _SMALL_BYTES)
+            #: What is made of its records is worth keeping.
+            self.is_moderate = self.is_small or (not self._codec and os.path.getsize(path) <= _MODERATE_BYTES)
             self._kept = [*self._blocks_of(file, head)] if self.is_small else []
         self._labels: list[pa.Array] | None = None
         self._width = width = len(self._layout.kinds)
@@ -76,7 +78,11 @@ class Table:
     def kept_bytes(self) -> int:
         """At most, once its labels have been read."""
         labels = 0 if self.is_small or self._selection.label is None else _LABEL_BYTES
-        return sum(block.nbytes for block in self._kept) + labels + COLUMN_BYTES * self._width
+        return (
+            sum(getattr(block, "nbytes", len(block)) for block in self._kept)
+            + labels
+            + COLUMN_BYTES * self._width
+        )
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, list[str]]]:
@@ -84,11 +90,13 @@ class Table:
         try:
             stream = pa.input_stream(self._path, self._codec) if self._codec else open(self._path, "rb")  # noqa: SIM115
             with io.TextIOWrapper(stream, self._options.text_encoding, newline="") as file:
-                lines, head, size = iter(lambda: records.read_line(file), ""), list[str](), 0
-                for line in itertools.islice(lines, self._options.skip_rows or 0, None):
-                    head.append(line if head else line.removeprefix("\ufeff"))
-                    if (size := size + len(line)) > _SAMPLE_CHARACTERS and len(head) > _SAMPLE_LINES:
-                        break
+                lines = iter(lambda: records.read_line(file), "")
+                sample = "".join(
+                    itertools.islice(lines, skipped := self._options.skip_rows or 0, skipped + 1)
+                )
+                sample = sample.removeprefix("\ufeff") + file.read(max(_SAMPLE_CHARACTERS - len(sample), 0))
+                head = io.StringIO(sample + next(lines, ""), newline="").readlines()
+                head += itertools.islice(lines, max(_SAMPLE_LINES + 1 - len(head), 0))
                 if head and head[0].count("\0") > len(head[0]) // 4:
                     raise UnicodeError("it is full of zero bytes")
                 yield file, head
@@ -104,12 +112,12 @@ class Table:
                 raise
             raise FileFormatError(f"{self._path}: the file is damaged or incomplete ({error})") from None
 
-    def _blocks_of(self, file: Any, head: list[str]) -> Iterator[pa.ListArray]:
+    def _blocks_of(self, file: Any, head: list[str]) -> Iterator[records.Block]:
         return records.without_blank_end(
             records.blocks(file, head[self._layout.top :], self._layout.delimiter)
         )
 
-    def _blocks(self) -> Iterator[pa.ListArray]:
+    def _blocks(self) -> Iterator[records.Block]:
         with self._opened() as (file, head):
             yield from self._blocks_of(file, head)
 
@@ -119,16 +127,22 @@ class Table:
         """These columns, one after another, for many rows at a time. With `as_numbers`, those that hold
         nothing else come as a NumPy array of them."""
         width, done, blanks = self._width, 0, 0
-        for block in self._kept if self.is_small else self._blocks():
+        delimiter = self._layout.delimiter
+        for own in self._kept if self.is_small else self._blocks():
+            if isinstance(own, str) and width > 1 and (as_numbers or len(places) == 1):
+                parts = (
+                    records.numbers(own, delimiter, width, places)
+                    if as_numbers
+                    else records.column(own, delimiter, width, *places)
+                )
+                done += sum(map(len, parts)) // len(places)
+                yield from parts
+                if parts:
+                    continue
+            block = records.parsed(own, delimiter)
             if width > 1 and not block.null_count and (np.diff(block.offsets.to_numpy()) == width).all():
-                numbers = records.numbers(block, width, places) if as_numbers else None
-                if numbers is None:
-                    first = block.offsets[0].as_py()
-                    yield block.values.take(
-                        np.add.outer(places, first + np.arange(len(block)) * width).ravel()
-                    )
-                else:
-                    yield numbers
+                first = block.offsets[0].as_py()
+                yield block.values.take(np.add.outer(places, first + np.arange(len(block)) * width).ravel())
                 done += len(block)
                 continue
             # The last cell is an empty one, for rows that lack a cell.

@@ -2,7 +2,7 @@
 //! on them and on their gradient together.
 
 use qdp_kernels::GatesKernel;
-use qdp_kernels::gates::{Slopes, Totals, Words};
+use qdp_kernels::gates::{Blocks, Product, Slopes, Totals, Words};
 use qdp_kernels::params::Batch;
 
 use super::{Call, Chunk};
@@ -15,6 +15,9 @@ use crate::driver::status::cuda;
 use crate::memory::array::Array;
 use crate::program::gates::Gates;
 use crate::program::gates::readout::Readout;
+
+/// With no more entries, a warp works out all slopes of a row in one launch.
+const FEW_ENTRIES: u32 = 128;
 
 impl Launcher<'_> {
     /// The batch's output takes the gradient of its rows, unless it is null.
@@ -58,19 +61,21 @@ impl Launcher<'_> {
                     },
                     sum_count,
                     adds_to_features: gates.fused.given.is_some().into(),
+                    takes_factors: (gates.fused.entry_count() <= FEW_ENTRIES).into(),
+                    unused: 0,
                 };
-                chunk.run(
-                    GatesKernel::FactorSlopes,
-                    rows.len() * gates.fused.entry_count() as usize,
-                    &chunk.angles,
-                    &slopes,
-                )?;
-                chunk.run(
-                    GatesKernel::OperandSlopes,
-                    rows.len() << chunk.angles.lane_bits,
-                    &chunk.angles,
-                    &slopes,
-                )?;
+                let (blocks, constant) = (
+                    Blocks { sums: slopes.sums, sum_of_entry, sum_count, ..Blocks::default() },
+                    gates.fused.gate_ends[0],
+                );
+                chunk.run_on_blocks(GatesKernel::BlockSlopes, blocks, constant, constant)?;
+                let mut lanes = 32;
+                if slopes.takes_factors == 0 {
+                    let entries = rows.len() * gates.fused.entry_count() as usize;
+                    chunk.run(GatesKernel::FactorSlopes, entries, &chunk.angles, &slopes)?;
+                    lanes = 1 << chunk.angles.lane_bits;
+                }
+                chunk.run(GatesKernel::OperandSlopes, rows.len() * lanes, &chunk.angles, &slopes)?;
                 let Some(output) = output.filter(|_| !is_each_own).map(Array::address) else { return Ok(()) };
                 let (count, accumulate) = (rows.len(), (rows.start > 0).into());
                 chunk.add_up(Totals {
@@ -97,10 +102,12 @@ impl Chunk<'_> {
     unsafe fn sum_overlaps(&self, given: usize, dtype: Dtype) -> Result<(usize, u32)> {
         let (Call { gates, space, shared, .. }, Launcher { plan, batch, .. }) = (self.call, self.launcher);
         let (fused, states, gradients) = (&gates.fused, self.at(space.states), self.at(space.gradients));
-        let words = Words { input: given, output: self.at(space.word_gradients), ..shared.tables.words[1] };
+        let is_combined = matches!(&*gates.readout, Readout::Expectations(own) if !own.are_values);
+        let output = if is_combined { self.at(space.word_gradients) } else { given };
+        let words = Words { input: given, output, ..shared.tables.words[1] };
         // SAFETY: the space has a buffer for the states, one for their gradient, and one for a given start.
         unsafe {
-            if words.output_width > 0 {
+            if is_combined {
                 self.run(GatesKernel::Combine, self.rows() * words.output_width as usize, &words, &())?;
             }
             if gates.has_closed_form() {
@@ -120,7 +127,19 @@ impl Chunk<'_> {
             }
             let mut loaded = match &*gates.readout {
                 Readout::States => given,
-                Readout::Expectations(_) => 0,
+                Readout::Expectations(own) => {
+                    for operator in 0..own.operators.len() {
+                        let like = Product {
+                            output: gradients,
+                            factors: words.output + (own.words.len() + operator) * self.real_bytes(),
+                            factor_stride: words.output_width,
+                            accumulate: (operator > 0).into(),
+                            ..Product::default()
+                        };
+                        self.multiply(operator, like)?;
+                    }
+                    if own.operators.is_empty() { 0 } else { gradients }
+                }
                 Readout::Reduced { bits, is_matrix } => {
                     self.run(
                         GatesKernel::Expand,
@@ -140,7 +159,7 @@ impl Chunk<'_> {
                 } else {
                     [0, start]
                 };
-                self.pass(Purpose::Gradient, number, [newest, stored[0]], [loaded, stored[1]])?;
+                self.pass(Purpose::Gradient, number, [newest, stored[0]], [loaded, stored[1]], words.output)?;
                 (newest, loaded) = (if stored[0] == 0 { newest } else { states }, gradients);
             }
             if let Some(family) = fused.given.filter(|_| start != 0) {

@@ -1,6 +1,7 @@
 //! Launches of a circuit of gates, a chunk of rows at a time: its angles, its passes, and its read-out.
 
 mod backward;
+mod readouts;
 pub(crate) mod space;
 mod tables;
 
@@ -9,11 +10,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use qdp_kernels::gates::{self as params, Angles, MAX_BITS, SLOTS, Stage, Totals, Words};
+use qdp_kernels::gates::{self as params, Angles, Block, Blocks, MAX_BITS, SLOTS, Stage, Totals};
 use qdp_kernels::params::Batch;
 use qdp_kernels::{GatesKernel, Kernel, THREADS};
 
-use self::space::{Space, forward_purpose, part_bits, reduced_part_bits};
+use self::space::{Space, part_bits};
 use self::tables::{Shared, Tiled, Uploaded};
 use super::Launcher;
 use super::scratch::Scratch;
@@ -39,6 +40,7 @@ struct Call<'a> {
     scratch: Scratch,
     _weights: Option<Scratch>,
     is_captured: bool,
+    is_backward: bool,
     /// Gates on an amplitude since the last wait.
     queued: Cell<usize>,
 }
@@ -84,7 +86,17 @@ impl<'a> Launcher<'a> {
             [space.values, space.scales, space.matrices, space.turns, space.adjoints]
                 .map(|offset| scratch.address() + offset);
         let angles = Angles { values, scales, matrices, turns, adjoints, ..angles };
-        Ok(Call { gates, shared, angles, space, scratch, _weights, is_captured, queued: Cell::new(0) })
+        Ok(Call {
+            gates,
+            shared,
+            angles,
+            space,
+            scratch,
+            _weights,
+            is_captured,
+            is_backward,
+            queued: Cell::new(0),
+        })
     }
 
     /// Calls `work` for each chunk once its angles are queued. The chunk's batch has `row_bytes` of output a row.
@@ -105,17 +117,7 @@ impl<'a> Launcher<'a> {
             // SAFETY: these are some of the batch's rows. No kernel may count as the last to report a bad one.
             let launcher = unsafe { self.with_batch(self.plan, &batch) }.with_on_checked(&|| Ok(()));
             let chunk = Chunk { call, launcher, angles };
-            let own = (angles.gate_count - angles.shared_gates + angles.term_count) as usize;
-            // SAFETY: both take the angles, whose buffers have room for these rows.
-            unsafe {
-                chunk.run(GatesKernel::Expressions, rows.len() << angles.lane_bits, &angles, &())?;
-                chunk.run(
-                    GatesKernel::Matrices,
-                    rows.len() * own + angles.shared_gates as usize,
-                    &angles,
-                    &(),
-                )?;
-            }
+            chunk.make_matrices()?;
             work(&chunk, rows)
         })
     }
@@ -137,6 +139,51 @@ impl Chunk<'_> {
         unsafe { self.launcher.run(&launch, first, second) }
     }
 
+    /// Checks the rows, and makes their matrices and phase terms.
+    fn make_matrices(&self) -> Result<()> {
+        let (angles, threads) = (&self.angles, THREADS as usize);
+        let own = (angles.gate_count - angles.shared_gates + angles.term_count) as usize;
+        let (blocks, for_rows) = (
+            (self.rows() * own + angles.shared_gates as usize).div_ceil(threads),
+            self.rows() << angles.lane_bits,
+        );
+        // SAFETY: all take the angles, whose buffers have room for these rows.
+        unsafe {
+            if angles.node_count > 0 {
+                self.run(GatesKernel::Expressions, for_rows, angles, &())?;
+            }
+            let checking = if angles.node_count > 0 { 0 } else { for_rows };
+            self.run(GatesKernel::Matrices, blocks * threads + checking, angles, &(blocks as u32))?;
+            let blocks = Blocks { inverts: self.call.is_backward.into(), ..Blocks::default() };
+            self.run_on_blocks(GatesKernel::Blocks, blocks, 0, angles.shared_gates)
+        }
+    }
+
+    /// Launches a kernel for the blocks of each size, from the entry `first` on. Up to `shared`, it runs for one row.
+    ///
+    /// # Safety
+    /// As for [`Launcher::run`].
+    unsafe fn run_on_blocks(&self, kernel: GatesKernel, like: Blocks, first: u32, shared: u32) -> Result<()> {
+        for (bits, (all, table)) in
+            (1..).zip(self.call.gates.fused.blocks.iter().zip(self.call.shared.tables.blocks))
+        {
+            let [first, shared] = [first, shared].map(|end| all.partition_point(|block| block.entry < end));
+            let for_rows = (self.rows() << (2 * bits)).next_multiple_of(THREADS as usize);
+            let blocks = Blocks {
+                blocks: table + first * size_of::<Block>(),
+                bits,
+                shared: (shared - first) as u32,
+                ..like
+            };
+            let threads = (shared - first) * THREADS as usize + (all.len() - shared) * for_rows;
+            if threads > 0 {
+                // SAFETY: the caller vouches for the parameters.
+                unsafe { self.run(kernel, threads, &self.angles, &blocks) }?;
+            }
+        }
+        Ok(())
+    }
+
     fn rows(&self) -> usize {
         self.launcher.batch.rows
     }
@@ -152,7 +199,8 @@ impl Chunk<'_> {
     /// Where the caller keeps the chunk's states for a backward pass, if it does.
     fn kept_states(&self) -> Option<usize> {
         let first = self.launcher.batch.first_row;
-        self.launcher.task.states.map(|all| all.slice(first..first + self.rows()).address())
+        let stride = self.launcher.plan.state_bytes() >> u32::from(self.call.gates.is_packed());
+        self.launcher.task.states.map(|all| all.address() + first * stride)
     }
 
     /// Where the chunk's states are after its last gate, unless they are the result.
@@ -192,6 +240,14 @@ impl Chunk<'_> {
         std::array::from_fn(|bit| columns.get(bit).map_or(0, stored))
     }
 
+    /// Where the values of the read-out's words and operators go.
+    fn values(&self) -> usize {
+        match &*self.call.gates.readout {
+            Readout::Expectations(own) if own.are_values => self.launcher.batch.output,
+            _ => self.at(self.call.space.sums),
+        }
+    }
+
     /// Runs a pass, and leaves its sums among the chunk's.
     ///
     /// # Safety
@@ -203,6 +259,7 @@ impl Chunk<'_> {
         number: usize,
         states: [usize; 2],
         gradients: [usize; 2],
+        word_gradients: usize,
     ) -> Result<()> {
         let ((schedule, tiled), Call { gates, space, queued, .. }) = (self.schedule(purpose)?, self.call);
         let (pass, is_backward, part_bits) =
@@ -211,24 +268,28 @@ impl Chunk<'_> {
         if number == 0 {
             columns[usize::from(is_backward)] = self.in_memory(&schedule.given_columns);
         }
-        let sums = self.at(space.sums) + pass.sums.start as usize * self.real_bytes();
+        let sums = if is_backward { self.at(space.sums) } else { self.values() }
+            + pass.sums.start as usize * self.real_bytes();
         let params = params::Pass {
             stages: tiled.tables.stages + pass.stages.start * size_of::<Stage>(),
             parities: tiled.tables.parities,
+            sign_tables: tiled.tables.sign_tables,
             states,
             gradients,
             sums: if part_bits == 0 { sums } else { self.at(space.parts) },
-            word_gradients: self.at(space.word_gradients),
+            word_gradients,
             stage_count: pass.stages.len() as u32,
             first_sum: pass.sums.start,
             sum_stride: if part_bits == 0 { schedule.sum_count } else { pass.sums.len() as u32 },
-            word_count: gates.readout.words().len() as u32,
+            word_count: gates.readout.value_count() as u32,
             is_first: (number == 0).into(),
             zero: 0,
+            spread: (gates.is_real && !gates.is_packed()).into(),
+            unused: 0,
             columns,
         };
         let (tile_bits, amplitudes) = (
-            tables::geometry(self.launcher.plan.precision).tile_bits,
+            tables::geometry(gates, self.launcher.plan.precision).tile_bits,
             self.rows() << gates.fused.held_qubits(),
         );
         if queued.get() > BURST_WORK {
@@ -238,10 +299,17 @@ impl Chunk<'_> {
         queued.set(
             queued.get().saturating_add(amplitudes.max(1 << 20).saturating_mul(SLOTS * pass.stages.len())),
         );
-        let kernel = if is_backward { GatesKernel::Backward } else { GatesKernel::Forward };
+        let kernel = match (gates.is_real, is_backward) {
+            (false, false) => GatesKernel::Forward,
+            (false, true) => GatesKernel::Backward,
+            (true, false) => GatesKernel::RealForward,
+            (true, true) => GatesKernel::RealBackward,
+        };
         let launch = Launch {
             threads: 1 << (tile_bits - SLOTS as u32),
-            shared_bytes: self.launcher.amplitude_bytes() << tile_bits << u32::from(is_backward),
+            shared_bytes: tables::amplitude_bytes(gates, self.launcher.plan.precision)
+                << tile_bits
+                << u32::from(is_backward),
             ..Launch::new(
                 Kernel::Gates { kernel, real: self.launcher.real },
                 amplitudes.div_ceil(1 << tile_bits),
@@ -279,80 +347,17 @@ impl Chunk<'_> {
             // SAFETY: the same rows, and room for their states.
             unsafe { self.launcher.with_batch(&plan, &batch) }.normalise(&family, dtype)?;
         }
-        let ((schedule, _), is_wanted) =
-            (self.schedule(purpose)?, purpose == Purpose::States || self.kept_states().is_some());
+        let ((schedule, _), is_wanted) = (
+            self.schedule(purpose)?,
+            purpose == Purpose::States
+                || self.kept_states().is_some()
+                || !self.call.gates.readout.has_only_words(),
+        );
         schedule.passes.iter().enumerate().try_for_each(|(number, pass)| {
             let is_read = pass.changes_states && (is_wanted || number + 1 < schedule.passes.len());
             let both = [if number == 0 { given } else { states }, if is_read { states } else { 0 }];
             // SAFETY: the space gives the start a buffer of its own wherever it must have one.
-            unsafe { self.pass(purpose, number, both, [0; 2]) }
+            unsafe { self.pass(purpose, number, both, [0; 2], 0) }
         })
-    }
-
-    /// `values` are those of the read-out, or their gradient.
-    fn reduced(&self, bits: &[u32], is_matrix: bool, values: usize) -> params::Reduced {
-        let (fused, space) = (&self.call.gates.fused, &self.call.space);
-        params::Reduced {
-            states: self.states(),
-            values,
-            gradients: self.at(space.gradients),
-            kept_mask: bits.iter().map(|bit| 1 << bit).sum(),
-            kept_count: bits.len() as u32,
-            is_matrix: is_matrix.into(),
-            lane_bits: (fused.qubits - bits.len() as u32).min(5),
-            part_bits: reduced_part_bits(fused, bits.len()),
-            kept: std::array::from_fn(|at| bits.get(at).map_or(0, |&bit| bit as u8)),
-        }
-    }
-
-    fn forward(&self, dtype: Dtype) -> Result<()> {
-        let (Call { gates, space, shared, .. }, output) = (self.call, self.launcher.batch.output);
-        let (states, sums, plan) = (self.states(), self.at(space.sums), self.launcher.plan);
-        // SAFETY: the output has room for the read-out, and the space for what leads to it.
-        unsafe {
-            match &*gates.readout {
-                Readout::States => self.run_forward(Purpose::States, output, dtype),
-                Readout::Expectations(_) => {
-                    let combine = Words { input: sums, output, ..shared.tables.words[0] };
-                    if gates.has_closed_form() {
-                        let words = Words { output: sums, output_width: combine.input_width, ..combine };
-                        self.run(
-                            GatesKernel::ProductWords,
-                            self.rows() * words.output_width as usize,
-                            &self.angles,
-                            &words,
-                        )?;
-                    } else {
-                        self.run_forward(forward_purpose(gates), states, dtype)?;
-                    }
-                    self.run(GatesKernel::Combine, self.rows() * plan.result_width(), &combine, &())
-                }
-                Readout::Reduced { bits, is_matrix } => {
-                    self.run_forward(Purpose::States, states, dtype)?;
-                    let (direct, input) = (self.reduced(bits, *is_matrix, output), self.at(space.parts));
-                    let threads =
-                        (self.rows() * plan.result_width()) << (direct.lane_bits + direct.part_bits);
-                    if direct.part_bits == 0 {
-                        return self.run(GatesKernel::Reduce, threads, &direct, &());
-                    }
-                    self.run(
-                        GatesKernel::Reduce,
-                        threads,
-                        &params::Reduced { values: input, ..direct },
-                        &(),
-                    )?;
-                    let (runs, count) =
-                        (self.rows() * plan.result_bytes() / self.real_bytes(), 1 << direct.part_bits);
-                    self.add_up(Totals {
-                        input,
-                        output,
-                        runs,
-                        count,
-                        runs_per_row: runs,
-                        ..Totals::default()
-                    })
-                }
-            }
-        }
     }
 }

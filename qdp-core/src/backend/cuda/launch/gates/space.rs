@@ -4,7 +4,7 @@ use super::tables;
 use crate::backend::stages::{Purpose, Schedule};
 use crate::base::error::Result;
 use crate::program::gates::Gates;
-use crate::program::gates::fusion::Fused;
+use crate::program::gates::fused::Fused;
 use crate::program::gates::readout::Readout;
 use crate::program::plan::Plan;
 
@@ -41,13 +41,15 @@ pub(super) struct Space {
     pub parts: usize,
     pub states: usize,
     pub gradients: usize,
+    /// For the overlaps with a projector's vector.
+    pub projected: usize,
     /// None where given states can be loaded from the place that they are stored to.
     pub given: Option<usize>,
 }
 
 /// The schedule of a forward pass.
 pub(super) fn forward_purpose(gates: &Gates) -> Purpose {
-    if gates.readout.words().is_empty() { Purpose::States } else { Purpose::Words }
+    if gates.readout.value_count() == 0 { Purpose::States } else { Purpose::Words }
 }
 
 impl Space {
@@ -59,19 +61,21 @@ impl Space {
         is_backward: bool,
     ) -> Result<Self> {
         let (fused, real, words) =
-            (&*gates.fused, plan.precision.dtype().real().size(), gates.readout.words().len());
+            (&*gates.fused, plan.precision.dtype().real().size(), gates.readout.value_count());
         let purpose = if is_backward { Purpose::Gradient } else { forward_purpose(gates) };
         let schedule = (!gates.has_closed_form())
             .then(|| tables::schedule(gates, plan.precision, purpose))
             .transpose()?;
         let schedule: Option<&Schedule> = schedule.as_deref();
-        let (state, gives_states) =
-            (schedule.map_or(0, |_| plan.state_bytes()), matches!(*gates.readout, Readout::States));
-        let is_whole = fused.held_qubits() <= tables::geometry(plan.precision).tile_bits;
+        let (state, gives_states) = (
+            schedule.map_or(0, |_| plan.state_bytes() >> u32::from(gates.is_packed())),
+            matches!(*gates.readout, Readout::States),
+        );
+        let is_whole = fused.held_qubits() <= tables::geometry(gates, plan.precision).tile_bits;
         let moves_start = schedule
             .is_some_and(|own| is_backward || !is_whole && own.given_columns != own.passes[0].columns);
-        let holds_states =
-            is_backward || (!gives_states && (words == 0 || !is_whole || fused.given.is_some()));
+        let holds_states = is_backward
+            || (!gives_states && (!gates.readout.has_only_words() || !is_whole || fused.given.is_some()));
         let most_sums =
             schedule.and_then(|own| own.passes.iter().map(|pass| pass.sums.len()).max()).unwrap_or(0);
         let (sums, parts) = match (&*gates.readout, schedule) {
@@ -87,8 +91,12 @@ impl Space {
                 if part_bits(fused) == 0 { 0 } else { (most_sums * real) << part_bits(fused) },
             ),
         };
+        // An operator's value is summed in parts too, which have 256 threads each, and up to 32 of them for an amplitude.
+        let operators = gates.readout.operators();
+        let parts = parts.max(if operators.is_empty() { 0 } else { real << fused.qubits.saturating_sub(3) });
         let backward = |bytes: usize| if is_backward { bytes } else { 0 };
-        let (nodes, matrix) = (fused.expressions.nodes.len(), 8 * real);
+        let (nodes, matrix) =
+            (fused.expressions.nodes.len(), 4 * tables::amplitude_bytes(gates, plan.precision));
         let row_bytes = [
             (fused.gate_count() - shared_gates) as usize * matrix,
             nodes * 8,
@@ -101,10 +109,11 @@ impl Space {
             parts,
             if holds_states { state } else { 0 },
             backward(state),
+            if operators.iter().any(|own| own.inner.is_some()) { state } else { 0 },
             if fused.given.is_some() && moves_start { state } else { 0 },
         ];
         let (tables, all) = (
-            row_bytes[..if is_whole { 9 } else { 8 }].iter().sum::<usize>(),
+            row_bytes[..if is_whole && parts <= state { 9 } else { 8 }].iter().sum::<usize>(),
             row_bytes.iter().sum::<usize>(),
         );
         let wanted = (TABLE_BYTES / tables).max(BUSY_AMPLITUDES >> fused.held_qubits());
@@ -123,6 +132,7 @@ impl Space {
             parts,
             states,
             gradients,
+            projected,
             given,
         ] = row_bytes.map(|own| {
             let start = bytes;
@@ -144,6 +154,7 @@ impl Space {
             parts,
             states,
             gradients,
+            projected,
             given,
         })
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::cast_slice;
-use qdp_kernels::gates::{Angles, NONE, Node, Reader, Words, factor};
+use qdp_kernels::gates::{Angles, NONE, Node, Product, Reader, SLOTS, Words, factor};
 
 use crate::backend::stages::tile::Geometry;
 use crate::backend::stages::{Purpose, Schedule};
@@ -16,7 +16,8 @@ use crate::memory::device::{DeviceMemory, upload_lasting};
 use crate::memory::pool::Block;
 use crate::program::gates::Gates;
 use crate::program::gates::expressions::Expressions;
-use crate::program::gates::fusion::Fused;
+use crate::program::gates::fused::Fused;
+use crate::program::gates::operator::{self, Operator};
 use crate::program::gates::readout::{Readout, grouped};
 
 /// Tables on the device, and what tells where each is.
@@ -62,6 +63,9 @@ pub(super) struct Shared {
     pub words: [Words; 2],
     /// For a product state, whose qubits have four sums each.
     pub sum_of_entry: usize,
+    pub blocks: [usize; SLOTS],
+    /// Any inner one and the outer one, of each operator.
+    pub products: Vec<(Option<Product>, Product)>,
 }
 
 /// The nodes by level, and where each level starts.
@@ -94,6 +98,7 @@ pub(super) fn shared(context: &'static Context, gates: &Gates) -> Result<Arc<Upl
         let (fused, expressions) = (&*gates.fused, &gates.fused.expressions);
         let ((level_starts, sorted_nodes), (reader_starts, readers)) = (levels(expressions), readers(fused));
         let start_gates: Vec<_> = fused.start.iter().map(|gate| gate.entry).collect();
+        let roles: Vec<_> = fused.roles.iter().map(|&role| role as u8).collect();
         let mut sum_of_entry = vec![NONE; fused.entry_count() as usize];
         (0..fused.qubits)
             .zip(&start_gates)
@@ -111,6 +116,7 @@ pub(super) fn shared(context: &'static Context, gates: &Gates) -> Result<Arc<Upl
                 factors: add(cast_slice(&fused.factors)),
                 factor_starts: add(cast_slice(&fused.factor_starts)),
                 fixed: add(cast_slice(&fused.matrices)),
+                roles: add(&roles),
                 readers: add(cast_slice(&readers)),
                 reader_starts: add(cast_slice(&reader_starts)),
                 feature_count: expressions.features,
@@ -125,6 +131,7 @@ pub(super) fn shared(context: &'static Context, gates: &Gates) -> Result<Arc<Upl
                 term_count: fused.entry_count() - fused.gate_count(),
                 lane_bits: widest.clamp(1, 32).ilog2(),
                 checks_features: fused.given.is_none().into(),
+                is_real: gates.is_real.into(),
                 ..Angles::default()
             };
             let mut words = [Words::default(); 2];
@@ -144,7 +151,21 @@ pub(super) fn shared(context: &'static Context, gates: &Gates) -> Result<Arc<Upl
                     },
                 );
             }
-            Shared { angles, words, sum_of_entry: add(cast_slice(&sum_of_entry)) }
+            let mut product = |mask, own: &operator::Product| Product {
+                starts: add(cast_slice(&own.starts)),
+                elements: add(cast_slice(&own.elements)),
+                mask,
+                written: own.written,
+                signs: own.signs,
+                lane_bits: (own.elements.len() / (own.starts.len() - 1) / 4).clamp(1, 32).ilog2(),
+                ..Product::default()
+            };
+            let both = |own: &Operator| {
+                (own.inner.as_ref().map(|inner| product(own.mask, inner)), product(own.mask, &own.outer))
+            };
+            let products = gates.readout.operators().iter().map(both).collect();
+            let blocks = fused.blocks.each_ref().map(|own| add(cast_slice(own)));
+            Shared { angles, words, sum_of_entry: add(cast_slice(&sum_of_entry)), blocks, products }
         })
     })
 }
@@ -153,19 +174,25 @@ pub(super) fn shared(context: &'static Context, gates: &Gates) -> Result<Arc<Upl
 pub(super) struct Tiled {
     pub stages: usize,
     pub parities: usize,
+    pub sign_tables: usize,
     pub sum_of_entry: usize,
 }
 
-/// A tile has 32 KiB, in runs of 128 bytes.
-pub(super) fn geometry(precision: Precision) -> Geometry {
-    let fewer = u32::from(precision == Precision::F64);
-    Geometry { tile_bits: 12 - fewer, run_bits: 4 - fewer, bank_bits: 4 - fewer }
+/// Of an amplitude on the chip.
+pub(super) fn amplitude_bytes(gates: &Gates, precision: Precision) -> usize {
+    precision.dtype().size() >> u32::from(gates.is_real)
+}
+
+/// A tile has up to 32 KiB, in runs of up to 128 bytes.
+pub(super) fn geometry(gates: &Gates, precision: Precision) -> Geometry {
+    let bank_bits = (128 / amplitude_bytes(gates, precision)).ilog2();
+    Geometry { tile_bits: 8 + bank_bits.min(4), run_bits: bank_bits.min(4), bank_bits }
 }
 
 /// It needs no device.
 pub(super) fn schedule(gates: &Gates, precision: Precision, purpose: Purpose) -> Result<Arc<Schedule>> {
     gates.cached([1, precision as u32, purpose as u32], || {
-        Ok(Schedule::new(gates, geometry(precision), purpose))
+        Ok(Schedule::new(gates, geometry(gates, precision), purpose))
     })
 }
 
@@ -180,6 +207,7 @@ pub(super) fn tiled(
         upload(context, |add| Tiled {
             stages: add(cast_slice(&own.stages)),
             parities: add(cast_slice(&own.parities)),
+            sign_tables: add(cast_slice(&own.sign_tables)),
             sum_of_entry: add(cast_slice(&own.sum_of_entry)),
         })
     })

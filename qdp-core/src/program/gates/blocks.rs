@@ -1,0 +1,77 @@
+//! The factors of a dense block. Constant neighbours among them are multiplied out.
+
+use num_complex::Complex64;
+use qdp_kernels::gates::{Factor, factor};
+
+use super::list::{Block, Body, GateList, Instruction, Kind, Matrix};
+
+/// The same bits of the block's own index.
+fn local(bits: &[u32], mask: u64) -> usize {
+    (0..).zip(bits).map(|(at, bit)| (mask as usize >> bit & 1) << at).sum()
+}
+
+/// Multiplies the matrix of a block on `bits` by a constant instruction, from the left.
+fn multiply(list: &GateList, bits: &[u32], each: &Instruction, value: f64, matrix: &mut [Complex64]) {
+    let (single, target);
+    let (own, elements): (&[u32], &[Complex64]) = match each.kind {
+        Kind::Block => match &list.blocks[each.argument as usize] {
+            Block { bits, body: Body::Constant(elements) } => (bits, elements),
+            _ => unreachable!("only constant blocks are inside others"),
+        },
+        _ => {
+            (single, target) = (list.matrix(each, value), [each.target.into()]);
+            (&target, &single)
+        }
+    };
+    let spread = |line: usize| (0..).zip(own).map(|(at, bit)| (line as u64 >> at & 1) << bit).sum();
+    let offsets: Vec<_> = (0..1 << own.len()).map(|line| local(bits, spread(line))).collect();
+    let (size, before) = (1 << bits.len(), matrix.to_vec());
+    let (read, wanted) = (local(bits, list.support(each)), local(bits, each.controls & !each.zeros));
+    for rest in (0..size).filter(|line| line & read == wanted) {
+        for (to, factors) in offsets.iter().zip(elements.chunks(offsets.len())) {
+            for column in 0..size {
+                let terms =
+                    offsets.iter().zip(factors).map(|(from, z)| z * before[(rest | from) * size + column]);
+                matrix[(rest | to) * size + column] = terms.sum();
+            }
+        }
+    }
+}
+
+/// Fixed ones are added to `matrices`.
+pub(super) fn factors(list: &GateList, block: &Block, matrices: &mut Vec<Matrix>) -> Vec<Factor> {
+    let mut fixed = |elements: &[Complex64]| {
+        let argument = matrices.len() as u32;
+        matrices.extend(elements.as_chunks().0);
+        Factor { kind: factor::FIXED, argument, ..Factor::default() }
+    };
+    let instructions = match &block.body {
+        Body::Constant(elements) => return vec![fixed(elements)],
+        Body::Given(operands) => {
+            let number =
+                |&argument| Factor { scale: 1.0, kind: factor::NUMBER, argument, ..Factor::default() };
+            return operands.iter().map(number).collect();
+        }
+        Body::Product(instructions) => instructions,
+    };
+    let (bits, size) = (&block.bits[..], 1_usize << block.bits.len());
+    let factor = |run: &[Instruction]| match list.constant(&run[0]) {
+        None => Factor {
+            scale: run[0].scale,
+            kind: run[0].kind as u8,
+            target: local(bits, 1 << run[0].target).ilog2() as u8,
+            controls: local(bits, run[0].controls) as u8,
+            wanted: local(bits, run[0].controls & !run[0].zeros) as u8,
+            argument: run[0].argument,
+        },
+        Some(_) => {
+            let mut matrix: Vec<_> =
+                (0..size * size).map(|at| f64::from(at % (size + 1) == 0).into()).collect();
+            for each in run {
+                multiply(list, bits, each, list.constant(each).expect("so is the first"), &mut matrix);
+            }
+            fixed(&matrix)
+        }
+    };
+    instructions.chunk_by(|a, b| list.constant(a).and(list.constant(b)).is_some()).map(factor).collect()
+}
