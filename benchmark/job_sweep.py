@@ -17,7 +17,7 @@ def _jobs(setup: Setup) -> dict[str, Callable[[int, int], Workload]]:
         return circuits.workload(setup, circuits.Size(qubits, rows), is_step, against=("pytorch",))
 
     def kernel(qubits: int, rows: int) -> Workload:
-        return kernels.against_pytorch(setup, kernels.Size(kernels.ZZ, qubits, rows), False)
+        return kernels.against_products(setup, kernels.Size(kernels.ZZ, qubits, rows), False)
 
     return {
         "forward": functools.partial(circuit, False),

@@ -66,7 +66,12 @@ def evolution(device: str, is_product: bool = False) -> Call:
         qml.TrotterProduct(energy, time, n=4, order=2) if is_product else qml.evolve(energy, time)
         return qml.expval(qml.Z(0))
 
-    return functools.partial(qml.grad(circuit), _trainable())
+    if is_product:
+        return functools.partial(qml.grad(circuit), _trainable())
+    import torch  # Under autograd, `default.qubit` has a wrong gradient of this.
+
+    time = torch.tensor(_trainable().item(), dtype=torch.float64, requires_grad=True)
+    return lambda: torch.autograd.grad(circuit(time), time)[0]
 
 
 def patches(device: str) -> Call:

@@ -7,6 +7,7 @@ use std::{env, fs};
 
 /// Machine code is shipped for those of these that nvcc knows, and PTX for the first so that any other GPU can run.
 const ARCHITECTURES: [u32; 6] = [70, 75, 80, 90, 100, 120];
+const NEWEST_SOURCE: u32 = 90;
 /// What "native" means on a machine that has no GPU.
 const WITHOUT_GPU: u32 = 90;
 
@@ -89,9 +90,11 @@ fn compile(image: &Path) -> String {
     // Drivers before 550 cannot unpack this.
     command.args((version.0 >= 13).then_some("--compress-mode=size"));
     command.args(["cuda/all.cu", "-o"]).arg(image);
+    // No kernel uses anything that came after sm_90, so later GPUs share its PTX, which is most of the build's time.
     for (position, arch) in architectures.iter().enumerate() {
-        let ptx = if position == 0 { format!(",compute_{arch}") } else { String::new() };
-        command.arg(format!("-gencode=arch=compute_{arch},code=[sm_{arch}{ptx}]"));
+        let source = arch.min(&NEWEST_SOURCE);
+        let ptx = if position == 0 { format!(",compute_{source}") } else { String::new() };
+        command.arg(format!("-gencode=arch=compute_{source},code=[sm_{arch}{ptx}]"));
     }
     assert!(
         command.status().is_ok_and(|status| status.success()),

@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -145,9 +145,15 @@ class Spec:
                 for each in angles(torch, x.T, weights.movedim(-1, 0))
             ]
             bits = self.bits(qubits[leading:])[:: -1 if name == "unitary" and self.order == "little" else 1]
-            state = _acted(
-                state, _matrix(base, own, rest, state), bits, self.bits([*controls, *qubits[:leading]])
-            )
+            held = self.bits([*controls, *qubits[:leading]])
+            if name == "pauli_rotation":  # Its matrix may be as large as the circuit's.
+                image, half = state, own[0].reshape(-1, 1) / 2
+                for letter, bit in zip(rest, bits, strict=True):
+                    image = _acted(image, torch.tensor(PAULI[letter]).to(state), [bit])
+                mask, index = sum(1 << bit for bit in held), torch.arange(state.shape[1], device=x.device)
+                state = torch.where(index & mask == mask, half.cos() * state - 1j * half.sin() * image, state)
+            else:
+                state = _acted(state, _matrix(base, own, rest, state), bits, held)
         return state
 
     def _expectation(self, state: Tensor, word: str) -> Tensor:
@@ -225,6 +231,40 @@ def random_spec(
     spec.gates = [random_gate(random, spec, "u")._replace(qubits=[k], controls=()) for k in range(qubits)]  # type: ignore[union-attr]
     while len(spec.gates) < qubits + count:
         spec.gates += filter(None, [random_gate(random, spec, str(random.choice(names)))])
+    return spec
+
+
+#: Each takes a path of its own through the core.
+KINDS = {
+    "blocks": ["rxx", "ryy", "rzz", "crx", "cx", "cz", "ry", "u", "unitary"],
+    "real": ["ry", "cry", "h", "x", "z", "cx", "cz", "ccx", "swap", "unitary"],
+    "signs": ["cz", "cz", "cz", "z", "u"],
+    "words": ["pauli_rotation", "cry", "rz"],
+}
+
+
+def kind_spec(kind: str, qubits: int, count: int = 48, seed: int = 0, **options: Any) -> Spec:
+    """Its gates come in bursts on two to four neighbours, but for "words", whose rotations have any width."""
+    random = np.random.default_rng([qubits, count, seed])
+    spec = random_spec(qubits, 0, seed, **options)
+    if kind == "real":
+        spec.gates = [
+            random_gate(random, spec, "ry")._replace(qubits=[k], controls=()) for k in range(qubits)
+        ]  # type: ignore[union-attr]
+    while len(spec.gates) < qubits + count:
+        size = qubits if kind in ("words", "signs") else min(qubits, random.choice([2, 2, 2, 3, 4]))
+        near, narrow = (random.integers(qubits) + np.arange(size)) % qubits, replace(spec, qubits=size)
+        for name in random.choice(KINDS[kind], 8):
+            if gate := random_gate(random, narrow, str(name)):
+                if name == "pauli_rotation":
+                    gate = gate._replace(qubits=range(size), rest="".join(random.choice([*"XYZ"], size)))
+                if name == "unitary" and kind == "real":
+                    gate = gate._replace(rest=np.linalg.qr(gate.rest.real)[0])
+                spec.gates.append(
+                    gate._replace(
+                        qubits=near[[*gate.qubits]].tolist(), controls=near[[*gate.controls]].tolist()
+                    )
+                )
     return spec
 
 

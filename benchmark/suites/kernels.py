@@ -42,7 +42,7 @@ ON_A_GPU = {
     Size(ZZ, 8, 500): 1 / 1.5,
     Size(ZZ, 16, 8192): 2.5,
 }
-ON_A_CPU = {Size("amplitude", 8, 10_000): 1, Size(ZZ, 8, 10_000): 1}
+ON_A_CPU = {Size("amplitude", 8, 10_000): 1.3, Size(ZZ, 8, 10_000): 2}
 #: With no symmetry to use, in double precision, and with few rows.
 BEYOND = [Size(ZZ, 10, 4000, 4000), Size(ZZ, 10, 4000, None, "float64"), Size(ZZ, 4, 50), Size(ZZ, 20, 16)]
 
@@ -74,11 +74,33 @@ def _closed_form(x: Tensor, y: Tensor) -> Tensor:
     return (x[:, None] - y).cos().square().prod(2)
 
 
-def against_pytorch(setup: Setup, size: Size, is_numpy: bool) -> Workload:
-    """The peer has our states, one matrix product, and the squared magnitude."""
+def against_products(setup: Setup, size: Size, is_numpy: bool) -> Workload:
+    """Each peer has our states, one matrix product, and the squared magnitude. On a CPU it reuses its memory."""
     arrays = [_rows(size, count) for count in (size.rows, size.columns) if count]
     given = arrays if is_numpy else [torch.from_numpy(rows).to(setup.device) for rows in arrays]
     engine = qdp.QdpEngine(backend=setup.device, precision=size.real)
+
+    def on_a_cpu(xp: Any) -> Contender:
+        def states(rows: Any) -> Any:
+            made = engine.encode(rows, size.qubits, size.method).to_torch()
+            return xp.asarray(made.real.contiguous() if size.method == "amplitude" else made)
+
+        shape = len(arrays[0]), len(arrays[-1])
+        overlaps, out = (
+            xp.empty(shape, dtype=states(given[0]).dtype),
+            xp.empty(shape, dtype=getattr(xp, size.real)),
+        )
+
+        def matrix() -> Any:
+            sides = [*map(states, given)]
+            if size.method == "amplitude":
+                return xp.square(xp.matmul(sides[0], sides[-1].T, out=out), out=out)
+            xp.matmul(sides[0], sides[-1].conj().T, out=overlaps)
+            if xp is np:
+                return np.square(np.abs(overlaps, out=out), out=out)
+            return torch.square(overlaps.real, out=out).addcmul_(overlaps.imag, overlaps.imag)
+
+        return Contender(matrix)
 
     def peer() -> Contender:
         closed = _closed_form if setup.quick else torch.compile(_closed_form, dynamic=False)
@@ -91,19 +113,16 @@ def against_pytorch(setup: Setup, size: Size, is_numpy: bool) -> Workload:
             if size.method == "amplitude":
                 sides = [states.real.contiguous() for states in sides]
                 return (sides[0] @ sides[-1].T).square_()
-            overlaps = sides[0] @ sides[-1].mH
-            if setup.device == "cuda":
-                return overlaps.abs().square_()
-            return overlaps.real.square().addcmul_(overlaps.imag, overlaps.imag)
+            return (sides[0] @ sides[-1].mH).abs().square_()
 
         return Contender((lambda: matrix().cpu().numpy()) if is_numpy else matrix)
 
     x, y = given[0], given[1] if size.columns else None
+    peers: dict[str, Callable[[], Contender]] = {"pytorch": peer}
+    if setup.device == "cpu" and size.method != "angle":
+        peers = {"pytorch": lambda: on_a_cpu(torch), "numpy": lambda: on_a_cpu(np)}
     return Workload(
-        {
-            OURS: lambda: Contender(lambda: qdp.fidelity_kernel(x, y, size.method, engine=engine)),
-            "pytorch": peer,
-        },
+        {OURS: lambda: Contender(lambda: qdp.fidelity_kernel(x, y, size.method, engine=engine)), **peers},
         _checker(size, arrays[0], arrays[-1], setup.device),
         TOLERANCE,
     )
@@ -140,8 +159,8 @@ def gram_matrices(setup: Setup) -> Iterator[Case]:
         for is_numpy in (False, True) if must or setup.quick else (False,):
             yield Case(
                 f"{size}, {'NumPy' if is_numpy else 'tensors'}",
-                functools.partial(against_pytorch, setup, size, is_numpy),
-                None if must is None else Target("peer", min(must, 1) if is_numpy else must),
+                functools.partial(against_products, setup, size, is_numpy),
+                None if must is None else Target("peer", min(must, 1) if is_numpy and is_gpu else must),
             )
     for method, must in ((ZZ, 150), (IQPEmbedding(2), 10)):
         size = Size(method, *((4, 32) if setup.quick else (8, 500)), real="float64")

@@ -65,8 +65,10 @@ struct BlockElement {
     if (factor.kind != FIXED) return turned(factor, matrix_of(factor.kind, is_adjoint ? turn.conj() : turn), value, value);
     const Exact* m = &p.fixed[factor.argument].a;
     Exact sum = {};
-    for (u32 at = 0; at < size; ++at)
-      sum = sum + (is_adjoint ? m[at * size + line].conj() : m[line * size + at]) * of_lane(value, threadIdx.x - line + at);
+    for (u32 filled = factor.controls | factor.wanted << 8; filled; filled &= filled - 1) {
+      const u32 apart = __ffs(filled) - 1, at = line ^ apart;
+      sum = sum + (is_adjoint ? m[at * size + line].conj() : m[line * size + at]) * of_lane(value, threadIdx.x ^ apart);
+    }
     return sum;
   }
 

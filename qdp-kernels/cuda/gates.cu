@@ -13,14 +13,19 @@ namespace gates {
 template <class T>
 INLINE void run(T& t, const Stage& stage, const Header& header, const BySlot& gates, const Matrix<typename T::Z>& first) {
   const u32 form = header.flags & (FULL | SIGNS | REAL_GATES), signs = header.flags & SIGNS ? signs_of(t, stage) : 0;
+  if (form & FULL) {
+    t.meet();
+    if (form == FULL) full_stage<false, false>(t, stage, header, gates, first, 0);
+    else if (!T::IS_REAL && form == (FULL | REAL_GATES)) full_stage<false, true>(t, stage, header, gates, first, 0);
+    else full_stage<true, false>(t, stage, header, gates, first, signs);
+    return;
+  }
+  const Enabled enabled = header.flags & CONTROLS ? t.enabled(stage) : Enabled{{~0u, ~0u}};
   t.meet();
-  if (form == FULL) full_stage<false, false>(t, stage, header, gates, first, 0);
-  else if (!T::IS_REAL && form == (FULL | REAL_GATES)) full_stage<false, true>(t, stage, header, gates, first, 0);
-  else if (form & FULL) full_stage<true, false>(t, stage, header, gates, first, signs);
-  else if (header.kind == GATES) any_gates(t, stage, header, signs);
+  if (header.kind == GATES) any_gates(t, stage, header, gates, signs, enabled);
   else if (header.kind == TWO_BLOCKS) two_blocks(t, stage, gates, header.used_slots);
-  else if (header.kind == ONE_BLOCK) one_block(t, stage, gates, header.used_slots);
-  else if (header.kind == SHEARS) shears(t, stage, header.used_slots);
+  else if (header.kind == ONE_BLOCK) one_block(t, stage, gates, header.used_slots, enabled.words[0]);
+  else if (header.kind == SHEARS) shears(t, stage, gates, header.used_slots, enabled);
   else if (!T::BACKWARD && header.kind == START) start(t, stage, header), t.put();
   else words(t, stage, header.kind == FLIPPING_WORDS);
 }
@@ -33,7 +38,8 @@ INLINE void run(T t) {
   if (pass.stage_count) t.prefetch(*stage);
   if (pass.states[0]) t.load();
   if (t.qubits <= 9) __syncthreads();
-  for (u32 left = pass.stage_count; left; --left, stage += STEP) {
+  const bool has_work = t.qubits > 9 || __any_sync(~0u, t.is_live);
+  for (u32 left = has_work ? pass.stage_count : 0; left; --left, stage += STEP) {
     const Header header = fetch(&stage->header);
     const BySlot gates = fetch(&stage->gates);
     if (left > 1) t.prefetch(stage[STEP]);

@@ -7,6 +7,11 @@ namespace gates {
 
 #define EACH(j, count) _Pragma("unroll") for (int j = 0; j < (count); ++j)
 
+template <int VALUE>
+struct Constant {
+  static constexpr int value = VALUE;
+};
+
 INLINE u32 parity(u64 bits) { return __popc(u32(bits) ^ u32(bits >> 32)) & 1; }
 
 template <class Value>

@@ -32,6 +32,7 @@ INLINE void on_quads(Z (&v)[HELD], const Matrix<Z>* from) {
   }
 }
 
+// A row has at least 16 threads.
 template <int FIRST, class T>
 INLINE void small_block(T& t, const Stage& stage, const BySlot& gates) {
   constexpr int WHICH = FIRST / 2, PARTS = Amplitude<typename T::Z>::PARTS;
@@ -47,9 +48,9 @@ INLINE void small_block(T& t, const Stage& stage, const BySlot& gates) {
           EACH(rest, 3) own = plus_product(own, t.g[in_quad<FIRST>(rest + 1, line)], conjugate(t.z[in_quad<FIRST>(rest + 1, column)]));
           v[k] = part(own, k);
         }
-        each[four] = t.begin_sums(sum + 16 * half + 4 * four, v);
+        each[four] = merged(v, 1);
       }
-      t.end_sums(sum + 16 * half + (threadIdx.x & 12), each);
+      t.add_up_merged(sum + 16 * half + (threadIdx.x & 12), each);
     }
     on_quads<FIRST, true>(t.g, t.matrix(gates.of[WHICH]));
   } else {
@@ -110,8 +111,7 @@ INLINE void large_block(T& t, const Stage& stage, const BySlot& gates, u32 enabl
 }
 
 template <class T>
-INLINE void one_block(T& t, const Stage& stage, const BySlot& gates, u32 used) {
-  const u32 enabled = t.enabled(stage, 0);
+INLINE void one_block(T& t, const Stage& stage, const BySlot& gates, u32 used, u32 enabled) {
   t.take();
   if (used == 1) large_block<2>(t, stage, gates, enabled);
   else if (used == 2) large_block<4>(t, stage, gates, enabled);

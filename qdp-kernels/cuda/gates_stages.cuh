@@ -68,58 +68,69 @@ INLINE void phases(T& t, const Stage& stage) {
 }
 
 template <int SLOT, class T, class Element>
-INLINE void on_pairs(T& t, Matrix<Element> m, u32 enabled = ~0u) {
+INLINE void on_pairs(T& t, Matrix<Element> m) {
   constexpr int STEP = 1 << SLOT;
   if constexpr (T::BACKWARD) m = m.adjoint();
-  EACH(j, HELD) if (!(j & STEP) && enabled >> j & 1) {
+  EACH(j, HELD) if (!(j & STEP)) {
     apply(m, t.z[j], t.z[j | STEP]);
     if constexpr (T::BACKWARD) apply(m, t.g[j], t.g[j | STEP]);
   }
 }
 
+// Gives what `begin_sums` does.
 template <int SLOT, class T>
-INLINE void add_slot_overlaps(const T& t, typename T::Real (&sums)[4], u32 enabled = ~0u) {
+INLINE auto controlled_gate(T& t, const Stage& stage, Matrix<typename T::Z> m, Enabled enabled) {
   constexpr int STEP = 1 << SLOT;
-  EACH(j, HELD) if (!(j & STEP) && enabled >> j & 1) add_overlaps(sums, t.z[j], t.z[j | STEP], t.g[j], t.g[j | STEP]);
-}
-
-template <int SLOT, class T>
-INLINE void controlled_gate(T& t, const Stage& stage, u32 used) {
-  if (SLOT >= used) return;
-  const auto m = fetch(t.matrix(__ldg(&stage.gates.of[SLOT])));
-  const u32 enabled = t.enabled(stage, SLOT);
-  if constexpr (T::BACKWARD) {
-    if (const u32 sum = __ldg(&stage.sums.of[SLOT]); sum != NONE) {
-      typename T::Real sums[4] = {};
-      add_slot_overlaps<SLOT>(t, sums, enabled);
-      t.add_up_gate(sum, sums);
+  typename T::Real sums[4] = {};
+  if constexpr (T::BACKWARD) m = m.adjoint();
+  EACH(j, HELD) if (!(j & STEP) && enabled(SLOT, j)) {
+    if constexpr (T::BACKWARD) {
+      add_overlaps(sums, t.z[j], t.z[j | STEP], t.g[j], t.g[j | STEP]);
+      apply(m, t.g[j], t.g[j | STEP]);
     }
+    apply(m, t.z[j], t.z[j | STEP]);
   }
-  on_pairs<SLOT>(t, m, enabled);
+  return T::BACKWARD ? t.begin_sums(stage, SLOT, sums) : 0;
 }
 
 template <int SLOT, class T, class Real>
 INLINE Real slot_overlaps(const T& t, const Stage& stage, u32 used, const Real (&diagonal)[HELD]) {
+  constexpr int STEP = 1 << SLOT;
   if (SLOT >= used) return 0;
   Real across[4] = {};
-  add_slot_overlaps<SLOT>(t, across);
-  if constexpr (T::IS_REAL) return across[3];
-  Real sums[] = {half_sum<SLOT, 0>(diagonal), half_sum<SLOT, 1 << SLOT>(diagonal), across[2], across[3]};
-  return t.begin_sums(t.lanes() >= 16 ? NONE : __ldg(&stage.sums.of[SLOT]), sums);
+  EACH(j, HELD) if (!(j & STEP)) add_overlaps(across, t.z[j], t.z[j | STEP], t.g[j], t.g[j | STEP]);
+  const Real sums[] = {half_sum<SLOT, 0>(diagonal), half_sum<SLOT, STEP>(diagonal), across[2], across[3]};
+  return t.begin_sums(stage, SLOT, sums);
 }
 
 // Gates without controls commute, so the overlaps of all can be taken before any is undone.
 template <class T>
 INLINE void overlaps(const T& t, const Stage& stage, u32 used) {
   using Real = typename T::Real;
-  const u32 sum = __ldg(&stage.sums.of[threadIdx.x / (T::IS_REAL ? 1 : 4) % SLOTS]);
+  const u32 sum = t.own_sum(stage);
   Real diagonal[HELD];
   EACH(j, HELD) diagonal[j] = overlap(t.g[j], t.z[j]).im;
   const Real each[] = {slot_overlaps<0>(t, stage, used, diagonal), slot_overlaps<1>(t, stage, used, diagonal),
                        slot_overlaps<2>(t, stage, used, diagonal), slot_overlaps<3>(t, stage, used, diagonal)};
-  if (!T::IS_REAL) return t.end_sums(sum, each);
-  if (t.lanes() >= 4) return t.add_up_by_lane(sum, each);
-  EACH(slot, SLOTS) if (const u32 own = __ldg(&stage.sums.of[slot]); own != NONE) t.add_up(own, each[slot]);
+  t.end_sums(stage, sum, each);
+}
+
+// Calls `use(slot as a type, its matrix)` for the slots from FIRST on that are used, in the pass's order, and adds up
+// the sums that it begins. Each matrix is asked for a gate ahead.
+template <int FIRST, class T, class Use>
+INLINE void in_turn(T& t, const Stage& stage, const BySlot& gates, u32 used, Use use) {
+  typename T::Real each[SLOTS] = {};
+  auto next = fetch(t.matrix(gates.of[T::BACKWARD ? SLOTS - 1 : FIRST]));
+  const auto turn = [&](auto count) {
+    constexpr int SLOT = T::BACKWARD ? SLOTS - 1 - decltype(count)::value : decltype(count)::value, AFTER = T::BACKWARD ? SLOT - 1 : SLOT + 1;
+    if constexpr (SLOT >= FIRST) {
+      const auto m = next;
+      if constexpr (AFTER >= FIRST && AFTER < SLOTS) next = fetch(t.matrix(gates.of[AFTER]));
+      if (SLOT < used) each[SLOT] = use(Constant<SLOT>(), m);
+    }
+  };
+  turn(Constant<0>()), turn(Constant<1>()), turn(Constant<2>()), turn(Constant<3>());
+  if constexpr (T::BACKWARD) t.end_sums(stage, t.own_sum(stage), each);
 }
 
 // Each matrix is asked for a gate ahead.
@@ -153,7 +164,7 @@ INLINE void full_stage(T& t, const Stage& stage, const Header& header, const ByS
 }
 
 template <class T>
-INLINE void any_gates(T& t, const Stage& stage, const Header& header, u32 signs) {
+INLINE void any_gates(T& t, const Stage& stage, const Header& header, const BySlot& gates, u32 signs, Enabled enabled) {
   const u32 used = header.used_slots;
   const auto diagonal = [&] {
     if (header.flags & SIGNS) negate(t, signs);
@@ -161,36 +172,29 @@ INLINE void any_gates(T& t, const Stage& stage, const Header& header, u32 signs)
   };
   t.take();
   if constexpr (!T::BACKWARD) diagonal();
-  if (!(header.flags & CONTROLS)) {
-    const BySlot gates = fetch(&stage.gates);
+  if (header.flags & CONTROLS) {
+    in_turn<0>(t, stage, gates, used, [&](auto slot, auto m) { return controlled_gate<decltype(slot)::value>(t, stage, m, enabled); });
+  } else {
     const auto first = fetch(t.matrix(gates.of[0]));
     if constexpr (T::BACKWARD) {
       if (header.flags & SUMS) overlaps(t, stage, used);
       if (header.flags & LEADING) return;
     }
     plain_gates<false>(t, gates, first, used);
-  } else if constexpr (T::BACKWARD) {
-    controlled_gate<3>(t, stage, used), controlled_gate<2>(t, stage, used), controlled_gate<1>(t, stage, used), controlled_gate<0>(t, stage, used);
-  } else {
-    controlled_gate<0>(t, stage, used), controlled_gate<1>(t, stage, used), controlled_gate<2>(t, stage, used), controlled_gate<3>(t, stage, used);
   }
   if constexpr (T::BACKWARD) diagonal();
   t.put();
 }
 
 // The even held amplitudes are the state, and the odd ones the derivative that gains the matrix times it.
-template <int SLOT, class T>
-INLINE void shear(T& t, const Stage& stage, u32 used) {
-  using Z = typename T::Z;
+template <int SLOT, class T, class Z>
+INLINE auto shear(T& t, const Stage& stage, const Matrix<Z>& m, Enabled enabled) {
   constexpr int STEP = 1 << SLOT;
-  if (SLOT >= used) return;
-  const auto m = fetch(t.matrix(__ldg(&stage.gates.of[SLOT])));
-  const u32 enabled = t.enabled(stage, SLOT);
   const auto add = [](Z* to, const Matrix<Z>& m, Z x, Z y) {
     to[0] = plus_product(plus_product(to[0], m.a, x), m.b, y), to[STEP] = plus_product(plus_product(to[STEP], m.c, x), m.d, y);
   };
   typename T::Real sums[4] = {};
-  EACH(j, HELD) if (!(j & (STEP | 1)) && enabled >> j & 1) {
+  EACH(j, HELD) if (!(j & (STEP | 1)) && enabled(SLOT, j)) {
     const Z x = t.z[j], y = t.z[j + STEP];
     if constexpr (T::BACKWARD) {
       add_overlaps(sums, x, y, t.g[j + 1], t.g[j + STEP + 1]);
@@ -200,13 +204,13 @@ INLINE void shear(T& t, const Stage& stage, u32 used) {
       add(t.z + j + 1, m, x, y);
     }
   }
-  if (const u32 sum = T::BACKWARD ? __ldg(&stage.sums.of[SLOT]) : NONE; sum != NONE) t.add_up_gate(sum, sums);
+  return T::BACKWARD ? t.begin_sums(stage, SLOT, sums) : 0;
 }
 
 template <class T>
-INLINE void shears(T& t, const Stage& stage, u32 used) {
+INLINE void shears(T& t, const Stage& stage, const BySlot& gates, u32 used, Enabled enabled) {
   t.take();
-  shear<1>(t, stage, used), shear<2>(t, stage, used), shear<3>(t, stage, used);
+  in_turn<1>(t, stage, gates, used, [&](auto slot, auto m) { return shear<decltype(slot)::value>(t, stage, m, enabled); });
   t.put();
 }
 

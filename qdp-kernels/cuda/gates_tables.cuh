@@ -54,7 +54,7 @@ struct Pass {
   u32 is_first;  // it loads the start, of which a bad row becomes NaN
   u32 zero;
   u32 spread;  // one where real amplitudes are complex numbers in memory
-  u32 unused;
+  u32 idle_bits;  // one where a block takes half as many small states, so that few rows spread over more multiprocessors
   u64 columns[2][40];  // in loads and in stores, each bit of a position flips these bits of the index
 };
 static_assert(sizeof(Pass) == 744);

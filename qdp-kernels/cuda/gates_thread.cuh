@@ -7,6 +7,12 @@
 
 namespace gates {
 
+// The held amplitudes at which each slot's controls are met.
+struct Enabled {
+  u32 words[SLOTS / 2];
+  INLINE bool operator()(int slot, int held) const { return words[slot / 2] >> (slot % 2 * HELD + held) & 1; }
+};
+
 template <class AnyAmplitude, bool IS_BACKWARD>
 struct Thread {
   using Z = AnyAmplitude;
@@ -27,9 +33,9 @@ struct Thread {
 
   INLINE Thread(const Batch& batch, const Angles& angles, const Pass& pass, char* tile)
       : batch(batch), angles(angles), pass(pass), tile(tile), qubits(max(batch.qubits, SLOTS)) {
-    const u64 number = u64(blockIdx.x) * BLOCK<Z> + threadIdx.x;
+    const u64 number = u64(blockIdx.x) * (BLOCK<Z> >> pass.idle_bits) + threadIdx.x;
     row = number >> (qubits - SLOTS);
-    is_live = row < batch.rows, row = min(row, u32(batch.rows) - 1);
+    is_live = row < batch.rows && threadIdx.x < BLOCK<Z> >> pass.idle_bits, row = min(row, u32(batch.rows) - 1);
     tile_number = blockIdx.x & ((1u << (max(qubits, BITS) - BITS)) - 1);
     own_matrices = opaque(row * (angles.gate_count - angles.shared_gates));
     own_sums = opaque(row * pass.sum_stride << part_bits() | (number / 32 & ((1u << part_bits()) - 1)));
@@ -38,6 +44,8 @@ struct Thread {
   INLINE u32 part_bits() const { return max(qubits, 9u) - 9; }
 
   INLINE u32 lanes() const { return 1 << min(qubits - SLOTS, 5u); }
+
+  INLINE u64 first_row(u32 block) const { return u64(block) << (BITS - pass.idle_bits) >> qubits; }
 
   // That of the first held amplitude.
   INLINE u64 position() const { return u64(tile_number) << BITS | first_byte / sizeof(Z); }
@@ -49,7 +57,8 @@ struct Thread {
   // Calls `use(amplitude in the tile, its index in memory, whether that exists)` for those that this thread moves.
   template <class Index, class Use>
   INLINE void each_in_memory(const u64* columns, Use use) const {
-    const u64 first = u64(blockIdx.x) << BITS >> qubits << batch.qubits, left = (batch.rows << batch.qubits) - first;
+    const u64 first = first_row(blockIdx.x) << batch.qubits;
+    const u64 left = (pass.idle_bits ? min(batch.rows, first_row(blockIdx.x + 1)) << batch.qubits : batch.rows << batch.qubits) - first;
     Index index = 0;
     EACH(bit, BITS - SLOTS) index ^= threadIdx.x >> bit & 1 ? Index(columns[bit]) : 0;
     for (u32 rest = tile_number; rest; rest &= rest - 1) index ^= Index(columns[BITS - 1 + __ffs(rest)]);
@@ -63,7 +72,7 @@ struct Thread {
   // Most tiles are full, and lie within 32 bits of their first index.
   template <class Use>
   INLINE void each_in_memory(const u64* columns, Use use) const {
-    const bool is_full = batch.qubits >= SLOTS && (u64(blockIdx.x) + 1) << BITS <= batch.rows << qubits;
+    const bool is_full = batch.qubits >= SLOTS && !pass.idle_bits && (u64(blockIdx.x) + 1) << BITS <= batch.rows << qubits;
     if (is_full && qubits <= 32) each_in_memory<u32>(columns, use);
     else each_in_memory<u64>(columns, use);
   }
@@ -88,7 +97,7 @@ struct Thread {
     __pipeline_wait_prior(0);
     if (!BACKWARD && pass.is_first) EACH(j, HELD) {
       const u32 address = j * BLOCK<Z> + threadIdx.x;
-      const u32 own_row = qubits >= BITS ? row : min((blockIdx.x << (BITS - qubits)) + (address >> qubits), u32(batch.rows) - 1);
+      const u32 own_row = qubits >= BITS ? row : min(u32(first_row(blockIdx.x)) + (address >> qubits), u32(batch.rows) - 1);
       reinterpret_cast<Real*>(tile)[address * Amplitude<Z>::PARTS] *= __ldg(static_cast<const Real*>(angles.scales) + own_row);
     }
   }
@@ -125,12 +134,19 @@ struct Thread {
   // Bit j tells whether a control is met at held amplitude j.
   INLINE u32 met(const Parity& control) const { return control.index ^ -parity(control.mask & position()); }
 
-  // The same for all controls of a slot.
-  INLINE u32 enabled(const Stage& stage, int slot) const {
-    const uint2 controls = __ldg(&stage.slots[slot].controls);
-    u32 all = ~0u;
-    _Pragma("unroll 1") for (u32 at = controls.x; at < controls.y; ++at) all &= met(parity_at(at));
-    return all;
+  // The same for all controls of each slot. The first controls of all are asked for at once.
+  INLINE Enabled enabled(const Stage& stage) const {
+    uint2 controls[SLOTS];
+    u32 all[SLOTS], more = 0;
+    EACH(slot, SLOTS) controls[slot] = __ldg(&stage.slots[slot].controls);
+    EACH(slot, SLOTS) {
+      all[slot] = controls[slot].x < controls[slot].y ? met(parity_at(controls[slot].x)) : ~0u;
+      more |= controls[slot].x + 1 < controls[slot].y;
+    }
+    if (more) EACH(slot, SLOTS) {
+      _Pragma("unroll 1") for (u32 at = controls[slot].x + 1; at < controls[slot].y; ++at) all[slot] &= met(parity_at(at));
+    }
+    return {{__byte_perm(all[0], all[1], 0x5410), __byte_perm(all[2], all[3], 0x5410)}};
   }
 
   // Calls `use(class, parity, whether it is odd at the first amplitude)` for the stage's terms or words.
@@ -157,34 +173,47 @@ struct Thread {
   // `sum` is that one's place, or NONE.
   INLINE void add_up_by_lane(u32 sum, const Real (&v)[4]) const {
     Real value = merged(v, 1);
-    EACH(k, 3) if ((4u << k) < lanes()) value += __shfl_xor_sync(~0u, value, 4 << k);
+    EACH(k, 3) {
+      const Real other = __shfl_xor_sync(~0u, value, 4 << k);
+      value += (4u << k) < lanes() ? other : 0;
+    }
     if (is_live && sum != NONE && (threadIdx.x & (lanes() - 1)) < 4) *sum_at(sum) = value;
   }
 
   INLINE void add_up(u32 sum, const Real (&v)[4]) const {
     if (lanes() >= 4) return add_up_by_lane(sum + threadIdx.x % 4, v);
-    EACH(k, 4) add_up(sum + k, v[k]);
+    Real* to = sum_at(sum);
+    EACH(k, 4) {
+      const Real other = __shfl_xor_sync(~0u, v[k], 1);
+      if (is_live && (threadIdx.x & (lanes() - 1)) == 0) to[k] = v[k] + (lanes() > 1 ? other : 0);
+    }
   }
 
-  // The four sums of a gate, of which a real one has only the last.
-  INLINE void add_up_gate(u32 sum, Real (&v)[4]) const {
-    if constexpr (IS_REAL) add_up(sum, v[3]);
-    else add_up(sum, v);
+  // Sixteen sums, for at least as many lanes. Each four have been `merged`, and `sum` is the first of those that this
+  // thread's lane has a part in.
+  INLINE void add_up_merged(u32 sum, const Real (&each)[4]) const {
+    const Real value = merged(each, 4), other = __shfl_xor_sync(~0u, value, 16);
+    if (is_live && sum != NONE && (threadIdx.x & (lanes() - 1)) < 16) *sum_at(sum + threadIdx.x % 4) = value + (lanes() > 16 ? other : 0);
   }
 
-  // Sixteen sums take two steps. This is the first, for four of them. With few lanes for a row, it is the only one.
-  INLINE Real begin_sums(u32 sum, Real (&v)[4]) const {
+  // The sums of a stage's gates take two steps. This is the first, for one slot's four, of which a real gate has only
+  // the last. With few lanes for a row, it is the only step.
+  INLINE Real begin_sums(const Stage& stage, int slot, const Real (&v)[4]) const {
+    if (IS_REAL) return v[3];
     if (lanes() >= 16) return merged(v, 1);
-    if (sum != NONE) add_up(sum, v);
+    if (const u32 sum = __ldg(&stage.sums.of[slot]); sum != NONE) add_up(sum, v);
     return 0;
   }
 
-  // `sum` is the first of the four that this thread's lane has a part in.
-  INLINE void end_sums(u32 sum, const Real (&each)[4]) const {
-    if (lanes() < 16) return;
-    Real value = merged(each, 4);
-    if (lanes() > 16) value += __shfl_xor_sync(~0u, value, 16);
-    if (is_live && sum != NONE && (threadIdx.x & (lanes() - 1)) < 16) *sum_at(sum + threadIdx.x % 4) = value;
+  // What `end_sums` takes.
+  INLINE u32 own_sum(const Stage& stage) const { return __ldg(&stage.sums.of[threadIdx.x / (IS_REAL ? 1 : 4) % SLOTS]); }
+
+  INLINE void end_sums(const Stage& stage, u32 sum, const Real (&each)[SLOTS]) const {
+    if (lanes() >= 16 && !IS_REAL) add_up_merged(sum, each);
+    if (lanes() >= 4 && IS_REAL) add_up_by_lane(sum, each);
+    if (lanes() < 4 && IS_REAL) EACH(slot, SLOTS) {
+      if (const u32 own = __ldg(&stage.sums.of[slot]); own != NONE) add_up(own, each[slot]);
+    }
   }
 
   INLINE void take() {

@@ -29,7 +29,8 @@ pub struct Factor {
     /// With u = `scale` × the operand, the factor is exp(−i u σ) or diag(1, e^iu).
     pub scale: f64,
     pub kind: u8,
-    /// In a block, it acts on this bit of the block's index, where the bits `controls` have the values `wanted`.
+    /// In a block, it acts on this bit of the block's index, where the bits `controls` have the values `wanted`. For a
+    /// fixed one, bit k of those two bytes tells whether it has elements whose line and column differ by the bits of k.
     pub target: u8,
     pub controls: u8,
     pub wanted: u8,
@@ -250,7 +251,7 @@ pub struct Pass {
     /// The kernel's compiler cannot know that it is.
     pub zero: u32,
     pub spread: u32,
-    pub unused: u32,
+    pub idle_bits: u32,
     pub columns: [[u64; MAX_BITS]; 2],
 }
 

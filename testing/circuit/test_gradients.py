@@ -50,7 +50,8 @@ def assert_gradients(device, spec, x, weights, all_readouts):
         expected = gradients(
             lambda *both, own=readout: spec.read(spec.states(*both), own), (x, weights), device, True
         )
-        largest = max(float(each.abs().max()) for each in expected if each.numel())
+        # Some are zero by symmetry, and then only rounding is left.
+        largest = max(0.01, *(float(each.abs().max()) for each in expected if each.numel()))
         for own, exact in zip(actual, expected, strict=True):
             assert own.shape == exact.shape
             assert (

@@ -11,7 +11,7 @@ import torch
 
 import qdp
 from qdp import encodings
-from testing.circuits import inputs, random_spec, readouts_for
+from testing.circuits import KINDS, inputs, kind_spec, random_spec, readouts_for
 from testing.samples import NAMED, rows_for
 
 pytestmark = pytest.mark.gpu
@@ -154,6 +154,48 @@ def test_circuits(precision, qubits, start):
                 slopes = torch.autograd.grad(result[:, ::3].sum().mul(1 + 2j).imag, (x, weights))
                 found.append([each.cpu() for each in (result, *slopes)])
             assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-3) for a, b in zip(*found, strict=True))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("qubits", [2, 5, 8, 13])
+def test_blocks_signs_and_shears(precision, qubits, kind):
+    spec, found = kind_spec(kind, qubits, 24), []
+    for device in ("cpu", "cuda"):
+        x, weights = (
+            torch.tensor(each, device=device, requires_grad=True) for each in inputs(spec, 2, precision)
+        )
+        result = qdp.torch.measure(x, None, spec.circuit(), readout=readouts_for(qubits)[1], weights=weights)
+        [first] = torch.autograd.grad(result.sum(), x, create_graph=True)
+        found.append([each.cpu() for each in (result, first, *torch.autograd.grad(first.sum(), weights))])
+    assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-2) for a, b in zip(*found, strict=True))
+
+
+@pytest.mark.parametrize("qubits", [7, 13])
+def test_given_matrices_and_operators(precision, qubits):
+    qml = pytest.importorskip("pennylane")
+    random, found = np.random.default_rng(0), []
+    matrices = [np.linalg.qr(random.normal(size=(size, 2 * size)).view(complex))[0] for size in (2, 4, 8, 16)]
+    square, spec = random.normal(size=(128, 128)) / 100, kind_spec("real", qubits, 8)
+    readout = qdp.readouts.Expectations(
+        [qml.Hermitian(square + square.T, range(7)), qml.Projector(square[0], range(7))]
+    )
+
+    def function(*own):
+        for matrix in own:
+            qml.QubitUnitary(matrix, range(len(matrix).bit_length() - 1))
+        return qml.expval(qml.X(0))
+
+    for device in ("cpu", "cuda"):
+        leaves = [
+            torch.tensor(each, device=device, requires_grad=True)
+            for each in (*inputs(spec, 2, precision), *matrices)
+        ]
+        node = qml.QNode(function, qml.device("qdp.qubit", qubits, precision=precision, backend=device))
+        result = qdp.torch.measure(
+            leaves[0], None, spec.circuit(), readout=readout, weights=leaves[1]
+        ).sum() + node(*leaves[2:])
+        found.append([each.cpu() for each in (result, *torch.autograd.grad(result, leaves))])
+    assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in zip(*found, strict=True))
 
 
 @pytest.fixture(params=["patches", "tiles"])

@@ -125,17 +125,6 @@ def test_a_bad_row_is_nan():
 
 
 def test_what_cannot_be_done_raises():
-    def first(weights):
-        return ours(X, weights)[0, 0]
-
-    for attempt in (
-        jax.jacfwd(first),
-        jax.hessian(first),
-        jax.jacrev(jax.grad(first)),
-        jax.jit(lambda w: jax.jvp(first, (w,), (w,))),
-    ):
-        with pytest.raises(NotImplementedError, match=r"qdp\.torch_ref\.encode"):
-            attempt(WEIGHTS)
     with pytest.raises(qdp.InvalidInputError, match="cannot be differentiated"):
         jax.grad(lambda x: qdp.jax.measure(x, 2, "basis").sum())(jnp.ones(1))
     with pytest.raises(qdp.UnsupportedTypeError, match="data_map_func"):

@@ -285,16 +285,15 @@ def test_snapshots_trackers_and_measurements_in_mid_circuit():
     assert_same(*(node() for node in both(collapsing, None)))
 
 
-def test_second_derivatives_need_max_diff():
+@pytest.mark.parametrize("order", [1, 2])
+def test_second_derivatives_whatever_max_diff_says(order):
     function = lambda angle: (qml.RX(angle, 0), qml.expval(qml.Z(0)))[1]  # noqa: E731
     for second, angle in [
         (lambda node: qml.grad(qml.grad(node)), qml.numpy.array(0.3)),
         (jax.hessian, 0.3),
         (lambda node: lambda at: torch.autograd.functional.hessian(node, at), torch.tensor(0.3)),
     ]:
-        assert float(second(both(function, max_diff=2)[0])(angle)) == pytest.approx(-np.cos(0.3))
-        with pytest.raises(NotImplementedError, match="max_diff=2"):
-            second(both(function)[0])(angle)
+        assert float(second(both(function, max_diff=order)[0])(angle)) == pytest.approx(-np.cos(0.3))
 
 
 def test_what_cannot_work_is_named():

@@ -177,14 +177,11 @@ def test_a_model_can_be_saved():
 
 def test_what_is_not_supported_raises(backend):
     x = torch.ones(1, 2, device=backend, requires_grad=True)
-    [first] = torch.autograd.grad(qdp.torch.encode(x, 2, "angle").real.sum(), x, create_graph=True)
-    with pytest.raises(NotImplementedError, match="second derivatives"):
-        first.sum().backward()
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        qdp.torch.encode(forward_ad.make_dual(x.detach(), x.detach()))
     for method in (encodings.BasisEmbedding(), encodings.ZFeatureMap(data_map_func=np.sum)):
         with pytest.raises(qdp.InvalidInputError, match="cannot be differentiated"):
             qdp.torch.encode(x, 2, method)
+        with forward_ad.dual_level(), pytest.raises(qdp.InvalidInputError, match="cannot be differentiated"):
+            qdp.torch.encode(forward_ad.make_dual(x.detach(), x.detach()), 2, method)
         assert (
             oracle.error(qdp.torch.encode(x.detach(), 2, method), oracle.states(method, x.detach(), 2)) < 2e-6
         )

@@ -78,19 +78,6 @@ def test_func_on_built_in_encodings(place, method):
     )
 
 
-def test_other_derivatives_raise_and_name_the_way(both):
-    x, weights = both
-    for attempt in (
-        lambda: func.jvp(ours, (x, weights), (x, weights)),
-        lambda: func.jacfwd(ours, 1)(x, weights),
-        lambda: func.hessian(loss(ours), 1)(x, weights),
-        lambda: func.jacrev(func.grad(loss(ours), 1), 1)(x, weights),
-        lambda: torch.autograd.functional.hessian(loss(ours), (x, weights)),
-    ):
-        with pytest.raises(NotImplementedError, match=r"qdp\.torch_ref\.encode"):
-            attempt()
-
-
 def test_precision_and_forms_of_weights(both):
     x, weights = both
     for rows, given, dtype in [
@@ -297,8 +284,11 @@ def test_a_compiled_or_functionalized_transform(backend):
     slope = torch.func.grad(lambda x: layer(x).square().sum())
     compiled = torch.compile(slope, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(compiled(x), slope(x))
-    with pytest.raises(NotImplementedError, match="second derivatives"):
-        compiled(x).sum().backward()
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each(x).sum(), layer.weight) for each in (compiled, slope))
+    )
+    curvature = torch.func.hessian(lambda x: layer(x).square().sum())
+    torch.testing.assert_close(torch.compile(curvature, fullgraph=True, backend="aot_eager")(x), curvature(x))
     torch.testing.assert_close(torch.func.functionalize(slope)(x), slope(x))
     torch.testing.assert_close(torch.vmap(torch.func.functionalize(layer))(x), layer(x))
     pair = torch.func.functionalize(layer)(x), layer(x)

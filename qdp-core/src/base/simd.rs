@@ -121,6 +121,21 @@ pub(crate) fn turn_by_turn() {
     std::hint::black_box(());
 }
 
+/// The columns of a block, which is the first four floats of four rows. The compiler would move them one by one.
+#[inline(always)]
+pub(crate) fn transposed<T: Pod>(rows: [&[T]; 4]) -> [[T; 4]; 4] {
+    let four = |row: usize| *rows[row].first_chunk::<4>().expect("a row has four more");
+    let rows = [four(0), four(1), four(2), four(3)];
+    #[cfg(target_arch = "x86_64")]
+    if size_of::<T>() == 4 {
+        let [mut a, mut b, mut c, mut d]: [std::arch::x86_64::__m128; 4] = bytemuck::cast(rows);
+        // SAFETY: every x86-64 processor has these instructions.
+        unsafe { std::arch::x86_64::_MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d) };
+        return bytemuck::cast([a, b, c, d]);
+    }
+    std::array::from_fn(|column| rows.map(|row| row[column]))
+}
+
 /// Starts to bring memory into the cache, so that it arrives during the arithmetic. Only x86 has a stable way.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]

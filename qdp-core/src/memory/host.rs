@@ -100,8 +100,13 @@ macro_rules! shared_floats {
 shared_floats!(shared_singles, f32, AtomicU32);
 shared_floats!(shared_doubles, f64, AtomicU64);
 
+/// Memory that has not been touched yet still counts as free, so buffers that are made together are checked together.
+pub(crate) fn check_room(bytes: usize) -> Result<()> {
+    HostMemory::has_room(bytes).then_some(()).ok_or_else(|| out_of_memory(&HostMemory, bytes as u128))
+}
+
 /// At least `bytes` of zeroed, 16-byte aligned memory, or an error where a vector would abort.
 pub(crate) fn zeroed(bytes: usize) -> Result<Vec<u128>> {
-    let words = HostMemory::has_room(bytes).then(|| bytemuck::try_zeroed_vec(bytes.div_ceil(16)).ok());
-    words.flatten().ok_or_else(|| out_of_memory(&HostMemory, bytes as u128))
+    check_room(bytes)?;
+    bytemuck::try_zeroed_vec(bytes.div_ceil(16)).map_err(|()| out_of_memory(&HostMemory, bytes as u128))
 }

@@ -8,8 +8,10 @@ use qdp_kernels::gates::SLOTS;
 use crate::program::gates::fusion::{MAX_FACTORS, MAX_TERM_CONTROLS};
 use crate::program::gates::list::{Body, GateList, Instruction, Kind, bits};
 
-const GATE_COST: f64 = 8.0;
-const CONTROLLED_COST: f64 = 10.0;
+/// A qubit's first or last gate in a group shares a full stage with other qubits' gates. One in between seldom does.
+const OUTER_GATE_COST: f64 = 5.5;
+const INNER_GATE_COST: f64 = 12.0;
+const CONTROLLED_COST: f64 = 7.0;
 const TERM_COST: f64 = 3.0;
 const SIGN_COST: f64 = 1.0;
 /// For each factor and each element of a matrix that a row has to make for itself.
@@ -53,21 +55,32 @@ impl Gatherer<'_> {
 
     /// What fusion makes of them if they stay apart.
     fn cost(&self, members: &[Instruction]) -> f64 {
+        // The qubits that are joined to others before each place, and after each from the last.
+        let joined = |all: &mut u64, each: &Instruction| {
+            Some(std::mem::replace(all, *all | if each.is_single() { 0 } else { self.list.support(each) }))
+        };
+        let (before, after): (Vec<_>, Vec<_>) =
+            (members.iter().scan(0, joined).collect(), members.iter().rev().scan(0, joined).collect());
         let mut in_gates = 0;
-        let cost = |each: &Instruction| {
+        let cost = |(at, each): (usize, &Instruction)| {
             let (support, was_in_gates) = (self.list.support(each), in_gates);
             in_gates = if each.is_single() { in_gates | support } else { in_gates & !support };
             match self.body(each) {
                 Some(Body::Product(inside)) => self.block_cost(support.count_ones(), inside),
                 Some(_) => self.block_cost((support & !each.controls).count_ones(), &[]),
                 None if each.cnot().is_some() || each.is_single() && was_in_gates & support != 0 => 0.0,
-                None if each.is_single() && !each.is_diagonal() => GATE_COST,
+                None if each.is_single() && !each.is_diagonal() => {
+                    match before[at] & after[members.len() - 1 - at] & support {
+                        0 => OUTER_GATE_COST,
+                        _ => INNER_GATE_COST,
+                    }
+                }
                 None if each.kind == Kind::Sign => SIGN_COST,
                 None if each.is_diagonal() && each.controls.count_ones() <= MAX_TERM_CONTROLS => TERM_COST,
                 None => CONTROLLED_COST,
             }
         };
-        members.iter().map(cost).sum()
+        members.iter().enumerate().map(cost).sum()
     }
 
     /// Makes a block of it if that is worth it. Otherwise each qubit's last gates are open for another.

@@ -4,16 +4,18 @@ use std::f64::consts::PI;
 
 use num_complex::Complex64;
 
-use super::decompose::decompose;
 use super::expand::expand;
+use super::gather::gather;
 use super::givens::rotations;
+use super::listed;
 use super::recognise::recognise;
 use super::restrict::restrict;
 use crate::circuit::encoding::{Layer, PairPhases, Pairs, Pauli, Phases, Start};
 use crate::circuit::expression::{Expression, Symbol};
-use crate::circuit::operation::{Gate, Operation};
-use crate::circuit::{BitOrder, Circuit, Measurement};
-use crate::program::gates::fusion::Fused;
+use crate::circuit::observable::Term;
+use crate::circuit::operation::{Argument, Gate, Operation};
+use crate::circuit::{BitOrder, Circuit, Derivative, Measurement};
+use crate::program::gates::fused::{Fused, Role};
 use crate::program::gates::list::Kind;
 
 /// Its expression k is its feature k.
@@ -46,7 +48,7 @@ fn names(circuit: &Circuit) -> Vec<(Gate, &[u32])> {
 }
 
 fn fused(qubits: u32, gates: &[(Gate, &[u32], &[u32])]) -> Fused {
-    Fused::new(&decompose(&circuit(qubits, gates)), None)
+    Fused::new(&gather(listed(&circuit(qubits, gates)), true), None)
 }
 
 #[test]
@@ -54,7 +56,7 @@ fn a_circuit_comes_back_from_its_text() {
     let mut own =
         Circuit { layers: zz(Pairs::List(vec![(1, 0)])), ..circuit(2, &[(Gate::Crx, &[0, 1], &[1])]) };
     own.expressions.push(Expression(Symbol::Constant, 0.1 + 0.2, 0));
-    own.readout = Some(Measurement::Expectations(vec![vec![(vec![(1, Pauli::Y)], -0.5)]]));
+    own.readout = Some(Measurement::Expectations(vec![vec![Term(vec![(1, Pauli::Y)], -0.5, None)]]));
     assert_eq!(Circuit::parse(&own.text()).unwrap(), own);
 }
 
@@ -114,9 +116,9 @@ fn only_a_product_state_is_restricted() {
 fn gates_are_decomposed_on_the_bits_of_an_index() {
     let own = circuit(3, &[(Gate::Crx, &[0, 1], &[2])]);
     for (bit_order, controls) in [(BitOrder::Little, 0b001), (BitOrder::Big, 0b100)] {
-        let gates = decompose(&Circuit { bit_order, ..own.clone() });
+        let gates = listed(&Circuit { bit_order, ..own.clone() });
         let [only] = gates.instructions[..] else { panic!("{gates:?}") };
-        assert_eq!((only.kind(), only.target, only.controls, only.scale), (Kind::RotateX, 1, controls, 0.5));
+        assert_eq!((only.kind, only.target, only.controls, only.scale), (Kind::RotateX, 1, controls, 0.5));
     }
 }
 
@@ -124,7 +126,7 @@ fn gates_are_decomposed_on_the_bits_of_an_index() {
 fn expressions_that_no_gate_reads_are_dropped() {
     let mut own = circuit(3, &[(Gate::Rx, &[0], &[1])]);
     own.expressions.push(Expression(Symbol::Log, 2.0, 2));
-    let kept = decompose(&own).expressions;
+    let kept = listed(&own).expressions;
     assert_eq!((kept.features, kept.nodes.len(), kept.constants.len()), (2, 0, 0));
 }
 
@@ -132,9 +134,9 @@ fn expressions_that_no_gate_reads_are_dropped() {
 fn an_expanded_encoding_is_recognised_unless_a_gate_differs() {
     for which in [Pairs::All, Pairs::Chain, Pairs::Ring] {
         let mut expanded = expand(Circuit { layers: zz(which), ..circuit(4, &[]) }, false);
-        assert_eq!(recognise("it", &decompose(&expanded)).map(|found| found.layers.len()), Some(2));
+        assert_eq!(recognise("it", &listed(&expanded)).map(|found| found.layers.len()), Some(2));
         expanded.operations.push(Operation::new(Gate::T, &[0], &[]));
-        assert_eq!(recognise("it", &decompose(&expanded)), None);
+        assert_eq!(recognise("it", &listed(&expanded)), None);
     }
 }
 
@@ -169,7 +171,7 @@ fn cnots_vanish_and_neighbours_on_a_qubit_merge() {
         &[(H, &[0], &[]), (Cx, &[0, 1], &[]), (Rx, &[1], &[0]), (Ry, &[1], &[1]), (Cx, &[1, 0], &[])],
     );
     let [only] = &own.operations[..] else { panic!("{:?}", own.operations) };
-    assert!(!own.is_product() && !only.is_term() && only.controls.is_empty());
+    assert!(!own.is_product() && only.role == Role::Gate && only.controls.is_empty());
     assert_eq!(own.factors(only.entry).len(), 2);
 }
 
@@ -177,5 +179,36 @@ fn cnots_vanish_and_neighbours_on_a_qubit_merge() {
 fn diagonal_gates_on_a_pair_become_one_term() {
     let own = fused(2, &[(Gate::Rzz, &[0, 1], &[0]), (Gate::Rzz, &[1, 0], &[1])]);
     let [only] = &own.operations[..] else { panic!("{:?}", own.operations) };
-    assert_eq!((only.is_term(), only.qubit.mask, own.factors(only.entry).len()), (true, 0b11, 2));
+    assert_eq!((only.role, only.qubits[0].mask, own.factors(only.entry).len()), (Role::Term, 0b11, 2));
+}
+
+fn roles(own: &Fused) -> Vec<Role> {
+    own.operations.iter().map(|each| each.role).collect()
+}
+
+#[test]
+fn rotations_on_a_pair_become_a_block_where_the_state_is_large_enough() {
+    let gates: [(_, &[u32], &[u32]); 3] =
+        [Gate::Rxx, Gate::Ryy, Gate::Rzx].map(|gate| (gate, &[0, 1][..], &[0][..]));
+    assert_eq!(roles(&fused(12, &gates)), [Role::Block]);
+    assert!(!roles(&fused(4, &gates)).contains(&Role::Block));
+}
+
+#[test]
+fn a_controlled_z_is_a_sign_and_a_wide_rotation_is_one_gate() {
+    assert_eq!(roles(&fused(2, &[(Gate::Cz, &[0, 1], &[])])), [Role::Sign]);
+    let mut own = circuit(9, &[(Gate::Cz, &[0, 8], &[]), (Gate::PauliRotation, &[0, 2, 4, 6, 8], &[0])]);
+    own.operations[1].4 = Some(Argument::Word(vec![Pauli::X, Pauli::Z, Pauli::Y, Pauli::Z, Pauli::X]));
+    assert_eq!(roles(&Fused::new(&gather(listed(&own), true), None)), [Role::Sign, Role::Gate]);
+}
+
+#[test]
+fn the_shears_of_a_run_of_gates_join_in_front_of_it() {
+    use Gate::*;
+    let mut own = circuit(3, &[(Cz, &[0, 1], &[]), (Rz, &[0], &[0]), (Ry, &[0], &[1]), (Rz, &[0], &[2])]);
+    own.derivatives = vec![Derivative { by_features: true, by_weights: false }];
+    own.readout = Some(Measurement::Probabilities(vec![0]));
+    let own = Fused::new(&listed(&own), None);
+    assert_eq!((own.qubits, own.parts, own.width), (4, 0b1000, 6));
+    assert_eq!(roles(&own), [Role::Sign, Role::Shear, Role::Gate]);
 }

@@ -1,7 +1,7 @@
 //! Matrices of fidelities on the CPU. A thread makes a square tile, and stores it with its mirror image.
 //!
-//! A stretch of each row is packed at a time, and its sums are added up in double. A complex overlap is two real
-//! ones: with the right row, and with that row times i.
+//! A stretch of each row is packed at a time, and its sums are added up in double. The overlap of a + ib and c + id
+//! takes three real ones: ac, bd and (a + b)(c − d).
 
 use std::ops::Range;
 
@@ -10,18 +10,20 @@ use bytemuck::cast_slice;
 use super::real::Real;
 use crate::backend::{Features, Gram};
 use crate::base::error::Result;
-use crate::base::simd::{Fma, vector_bits, vectorised};
+use crate::base::simd::{Fma, transposed, turn_by_turn, vector_bits, vectorised};
 use crate::base::workers::{Cancel, collect, each, each_item, pieces};
 use crate::memory::array::Array;
 
-/// Of a tile, and the reals in a stretch. Every shape of the inner loop divides them. Twice as many equal terms
-/// could put a fidelity off by more than 1e-5.
+/// Of a tile, and the values in a stretch. Every shape of the inner loop divides them.
 const SIDE: usize = 192;
-const DEPTH: usize = 96;
+const DEPTH: usize = 3 * RUN;
+/// So many products are summed in a row. Twice as many equal ones could put a fidelity off by more than 1e-5. The
+/// errors of a complex overlap's three sums add up, so each takes a third.
+const RUN: usize = 96;
 /// Fewer tiles than this are cut along their rows, into parts of at least so many reals, or of so many
 /// products of them if that is shorter.
 const ENOUGH_TASKS: usize = 64;
-const LEAST_PART: usize = 128 * DEPTH;
+const LEAST_PART: usize = 128 * RUN;
 const LEAST_PRODUCTS: usize = 1 << 21;
 /// A tile with no more rows or columns is not worth packing. Each pair of rows is then summed by itself, in so many
 /// lanes.
@@ -53,14 +55,32 @@ fn products<T: Real, const M: usize, const N: usize>(
     fma: Fma,
     left: &[[T; DEPTH]; M],
     right: &[[T; N]],
+    run: usize,
 ) -> [[T; N]; M] {
-    let mut sums = [[T::zero(); N]; M];
-    for (k, values) in (0..DEPTH).zip(right) {
+    let mut totals = [[T::zero(); N]; M];
+    for (number, right) in right.chunks(run).enumerate() {
+        let mut sums = [[T::zero(); N]; M];
+        for (k, values) in (number * run..DEPTH).zip(right) {
+            for row in 0..M {
+                sums[row] = fma.of_lanes([left[row][k]; N], *values, sums[row]);
+            }
+        }
         for row in 0..M {
-            sums[row] = fma.of_lanes([left[row][k]; N], *values, sums[row]);
+            totals[row] = fma.of_lanes([T::one(); N], sums[row], totals[row]);
         }
     }
-    sums
+    totals
+}
+
+/// Turns rows into a panel, which has a place for each of them in each array.
+#[inline(always)]
+fn pack<T: Real, const N: usize>(rows: &[[T; DEPTH]; N], panel: &mut [[T; N]]) {
+    for (first, four) in (0..DEPTH).step_by(4).zip(panel.as_chunks_mut::<4>().0) {
+        for place in (0..N / 4).map(|at| 4 * at) {
+            let block = transposed(std::array::from_fn(|row| &rows[place + row][first..]));
+            four.iter_mut().zip(block).for_each(|(to, own)| to[place..place + 4].copy_from_slice(&own));
+        }
+    }
 }
 
 /// The inner product of two stretches, and the same with the right one times i, where they are complex.
@@ -88,7 +108,7 @@ fn overlap<T: Real>(fma: Fma, left: &[T], right: &[T], is_complex: bool) -> [f64
 }
 
 #[inline(always)]
-fn closeness<T: Real, const N: usize>(fma: Fma, left: &[T; DEPTH], right: &[[T; N]]) -> [T; N] {
+fn closeness<T: Real, const N: usize>(fma: Fma, left: &[T], right: &[[T; N]]) -> [T; N] {
     // Numbers below the normal ones are slow.
     let (mut products, least) = ([T::one(); N], T::min_positive_value() / T::epsilon().powi(2));
     for (point, others) in left.as_chunks::<3>().0.iter().zip(right.as_chunks::<3>().0) {
@@ -111,21 +131,33 @@ impl Tile<'_> {
     }
 
     fn sums_in_a_row(&self) -> usize {
-        (self.columns.len() * self.sums_in_an_entry()).next_multiple_of(32)
+        self.columns.len().next_multiple_of(32)
     }
 
-    /// Some reals of the right rows from `first` on, with a place in each array for each sum.
+    /// The sums of imaginary parts start here, after those of real ones. Both have room for whole inner loops.
+    fn plane(&self) -> usize {
+        self.rows.len().next_multiple_of(12) * self.sums_in_a_row()
+    }
+
+    /// Copies a stretch of each of a side's rows. Of complex values, it takes the factors of one of the three terms.
     #[inline(always)]
-    fn pack<T: Real, const N: usize>(&self, first: usize, reach: Range<usize>, panel: &mut [[T; N]]) {
-        for (place, row) in (0..N).step_by(self.sums_in_an_entry()).zip(first..self.columns.end) {
-            let values = &reals::<T>(self.sides[1], row)[reach.clone()];
-            if self.form == Form::Complex {
-                for ([even, odd], &[re, im]) in panel.as_chunks_mut().0.iter_mut().zip(values.as_chunks().0) {
-                    even[place..place + 2].copy_from_slice(&[re, -im]);
-                    odd[place..place + 2].copy_from_slice(&[im, re]);
-                }
-            } else {
-                panel.iter_mut().zip(values).for_each(|(to, &value)| to[place] = value);
+    fn copy<T: Real>(
+        &self,
+        side: usize,
+        rows: Range<usize>,
+        stretch: &Range<usize>,
+        term: usize,
+        to: &mut [[T; DEPTH]],
+    ) {
+        let sign = if side == 0 { T::one() } else { -T::one() };
+        for (to, row) in to.iter_mut().zip(rows) {
+            let values = &reals::<T>(self.sides[side], row)[stretch.clone()];
+            let each = to.iter_mut().zip(values.as_chunks::<2>().0);
+            match (self.form, term) {
+                (Form::Complex, 0) => each.for_each(|(to, z)| *to = z[0]),
+                (Form::Complex, 1) => each.for_each(|(to, z)| *to = z[1]),
+                (Form::Complex, _) => each.for_each(|(to, z)| *to = z[0] + sign * z[1]),
+                _ => to[..values.len()].copy_from_slice(values),
             }
         }
     }
@@ -133,8 +165,8 @@ impl Tile<'_> {
     #[inline(always)]
     fn sums_of_pairs<T: Real>(&self, fma: Fma, reach: Range<usize>, cancel: &Cancel) -> Result<Vec<f64>> {
         let (stride, each) = (self.sums_in_a_row(), self.sums_in_an_entry());
-        let mut sums = vec![0.0; self.rows.len() * stride];
-        for stretch in pieces(reach, LANES * DEPTH) {
+        let mut sums = vec![0.0; each * self.plane()];
+        for stretch in pieces(reach, LANES * RUN) {
             cancel.check()?;
             for (across, column) in self.columns.clone().enumerate() {
                 let right = &reals::<T>(self.sides[1], column)[stretch.clone()];
@@ -143,7 +175,7 @@ impl Tile<'_> {
                 {
                     let left = &reals(self.sides[0], row)[stretch.clone()];
                     let terms = overlap::<T>(fma, left, right, self.form == Form::Complex);
-                    (0..each).for_each(|at| sums[down * stride + across * each + at] += terms[at]);
+                    (0..each).for_each(|at| sums[at * self.plane() + down * stride + across] += terms[at]);
                 }
             }
         }
@@ -165,30 +197,46 @@ impl Tile<'_> {
         {
             return self.sums_of_pairs::<T>(fma, reach, cancel);
         }
-        let (height, stride) = (self.rows.len().next_multiple_of(M), self.sums_in_a_row());
-        let mut sums = vec![if self.form == Form::Points { 1.0 } else { 0.0 }; height * stride];
-        let (mut left, mut right) = (vec![[T::zero(); DEPTH]; height], vec![[T::zero(); N]; DEPTH]);
-        for stretch in pieces(reach, DEPTH) {
+        let (stride, each) = (self.sums_in_a_row(), self.sums_in_an_entry());
+        let mut sums = vec![if self.form == Form::Points { 1.0 } else { 0.0 }; each * self.plane()];
+        let (terms, height) = (2 * each - 1, self.rows.len().next_multiple_of(M));
+        let (mut rows, mut panel) = (vec![[T::zero(); DEPTH]; height + N], vec![[T::zero(); N]; DEPTH]);
+        let (left, columns) = rows.split_last_chunk_mut::<N>().expect("it has both");
+        for (stretch, term) in
+            pieces(reach, each * DEPTH).flat_map(|own| std::iter::repeat(own).zip(0..terms))
+        {
             cancel.check()?;
-            for (to, row) in left.iter_mut().zip(self.rows.clone()) {
-                to[..stretch.len()].copy_from_slice(&reals(self.sides[0], row)[stretch.clone()]);
-            }
-            let right = &mut right[..stretch.len()];
-            for (panel, first) in self.columns.clone().step_by(N / self.sums_in_an_entry()).enumerate() {
-                self.pack(first, stretch.clone(), right);
-                let end = if self.is_square { first + N / self.sums_in_an_entry() } else { self.rows.end };
+            self.copy(0, self.rows.clone(), &stretch, term, left);
+            for (number, first) in self.columns.clone().step_by(N).enumerate() {
+                self.copy(1, first..self.columns.end, &stretch, term, columns);
+                let depth = stretch.len() / each;
+                pack(columns, &mut panel[..depth.next_multiple_of(4)]);
+                let (right, end) = (&panel[..depth], if self.is_square { first + N } else { self.rows.end });
                 let above = left.as_chunks::<M>().0.iter().take((end - self.rows.start).div_ceil(M));
-                for (left, sums) in above.zip(sums.chunks_exact_mut(M * stride)) {
-                    let rows =
-                        sums.chunks_exact_mut(stride).map(|row| &mut row.as_chunks_mut::<N>().0[panel]);
+                for (down, left) in above.enumerate() {
+                    let place = |row: usize| (down * M + row) * stride + number * N;
                     if self.form == Form::Points {
-                        for (row, own) in rows.zip(left) {
-                            let factors = closeness::<T, N>(fma, own, right);
-                            (0..N).for_each(|at| row[at] *= factors[at].wide());
+                        for (row, own) in left.iter().enumerate() {
+                            for (own, right) in own.chunks(RUN).zip(right.chunks(RUN)) {
+                                let factors = closeness::<T, N>(fma, own, right);
+                                sums[place(row)..][..N]
+                                    .iter_mut()
+                                    .zip(factors)
+                                    .for_each(|(to, by)| *to *= by.wide());
+                            }
                         }
-                    } else {
-                        for (row, terms) in rows.zip(&products::<T, M, N>(fma, left, right)) {
-                            (0..N).for_each(|at| row[at] += terms[at].wide());
+                        continue;
+                    }
+                    let totals = products::<T, M, N>(fma, left, right, RUN / terms);
+                    for (plane, &sign) in
+                        [[1.0, -1.0], [1.0, 1.0], [0.0, 1.0]][term][..each].iter().enumerate()
+                    {
+                        for (row, own) in totals.iter().enumerate().filter(|_| sign != 0.0) {
+                            let to = sums[plane * self.plane() + place(row)..]
+                                .first_chunk_mut()
+                                .expect("it has room");
+                            *to = fma.of_lanes([sign; N], own.map(T::wide), *to);
+                            turn_by_turn();
                         }
                     }
                 }
@@ -213,16 +261,15 @@ impl Tile<'_> {
     fn fidelities<T: Real>(&self, sums: &[f64]) -> Vec<T> {
         let mut values = vec![T::zero(); self.rows.len() * self.columns.len()];
         let clipped = |value: f64| T::of(if value > 1.0 { 1.0 } else { value });
-        for (row, sums) in
-            values.chunks_exact_mut(self.columns.len()).zip(sums.chunks_exact(self.sums_in_a_row()))
-        {
-            let row = row.iter_mut();
+        for (down, row) in values.chunks_exact_mut(self.columns.len()).enumerate() {
+            let sums = &sums[down * self.sums_in_a_row()..];
+            let row = row.iter_mut().zip(sums);
             match self.form {
-                Form::Real => row.zip(sums).for_each(|(to, sum)| *to = clipped(sum * sum)),
+                Form::Real => row.for_each(|(to, sum)| *to = clipped(sum * sum)),
                 Form::Complex => {
-                    row.zip(sums.as_chunks().0).for_each(|(to, [re, im])| *to = clipped(re * re + im * im))
+                    row.zip(&sums[self.plane()..]).for_each(|((to, re), im)| *to = clipped(re * re + im * im))
                 }
-                Form::Points => row.zip(sums).for_each(|(to, &product)| *to = T::of(product)),
+                Form::Points => row.for_each(|(to, &product)| *to = T::of(product)),
             }
         }
         values
@@ -238,10 +285,19 @@ unsafe fn store<T: Real>(values: &[&[T]], row: usize, column: usize, out: &Array
         unsafe { out.values_mut(row + down, column..column + width) }.copy_from_slice(values);
     }
     let Some(mirror) = mirror else { return };
+    // SAFETY: likewise, and no two of the same line are alive together.
+    let line = |across: usize| unsafe { mirror.values_mut::<T>(column + across, row..row + values.len()) };
+    let (fours, whole) = (values.as_chunks::<4>().0, width / 4 * 4);
+    for first in (0..whole).step_by(4) {
+        let mut lines: [_; 4] = std::array::from_fn(|at| line(first + at).as_chunks_mut::<4>().0);
+        for (down, rows) in fours.iter().enumerate() {
+            let block = transposed(rows.map(|own| &own[first..]));
+            (0..4).for_each(|at| lines[at][down] = block[at]);
+        }
+    }
     for across in 0..width {
-        // SAFETY: likewise.
-        let to = unsafe { mirror.values_mut::<T>(column + across, row..row + values.len()) };
-        to.iter_mut().zip(values).for_each(|(to, values)| *to = values[across]);
+        let done = if across < whole { 4 * fours.len() } else { 0 };
+        line(across)[done..].iter_mut().zip(&values[done..]).for_each(|(to, values)| *to = values[across]);
     }
 }
 
@@ -265,9 +321,8 @@ pub(super) fn run<T: Real>(gram: &Gram, cancel: &Cancel) -> Result<()> {
     };
     let width = reals::<T>(&gram.left, 0).len();
     let wanted = if form == Form::Points { 1 } else { ENOUGH_TASKS.div_ceil(tile_count(out)) };
-    let least =
-        (LEAST_PRODUCTS / (out.rows().min(SIDE) * out.width().min(SIDE))).clamp(8 * DEPTH, LEAST_PART);
-    let parts: Vec<_> = pieces(0..width, width.div_ceil(wanted).max(least).next_multiple_of(DEPTH)).collect();
+    let least = (LEAST_PRODUCTS / (out.rows().min(SIDE) * out.width().min(SIDE))).clamp(8 * RUN, LEAST_PART);
+    let parts: Vec<_> = pieces(0..width, width.div_ceil(wanted).max(least).next_multiple_of(RUN)).collect();
     each(tile_count(out), &|number| {
         let [rows, columns] = spans(out, number);
         let (row, column, side) = (rows.start, columns.start, columns.len());

@@ -79,7 +79,7 @@ impl Builder<'_> {
                 .extend(own.controls.iter().copied().chain(alike).map(|each| control(tile, stage, each)));
             stage.slots[slot].controls = [start, self.schedule.parities.len() as u32];
             (stage.gates[slot], stage.sums[slot]) = (own.entry, self.new_sum(own));
-            stage.flags |= if own.controls.is_empty() { 0 } else { flag::CONTROLS };
+            stage.flags |= if stage.slots[slot].controls == [start; 2] { 0 } else { flag::CONTROLS };
             stage.flags |= if stage.sums[slot] == NONE { 0 } else { flag::SUMS };
         }
     }
@@ -148,7 +148,7 @@ impl Builder<'_> {
     }
 
     fn add_blocks(&mut self, tile: &Tile, blocks: &[&Operation]) {
-        let kind = if blocks[0].can_pair() { stage::TWO_BLOCKS } else { stage::BLOCK };
+        let kind = if self.fused.can_pair(blocks[0]) { stage::TWO_BLOCKS } else { stage::BLOCK };
         let mut stage = self.with_gates(tile, kind, blocks);
         for (at, block) in blocks.iter().enumerate() {
             let entries = u32::from(self.fused.is_given(block.entry)) << (2 * block.qubits.len() - 2);

@@ -69,7 +69,7 @@ fn are_apart(earlier: &Operation, later: &Operation) -> bool {
 }
 
 /// A stage of this role, and the share of its slots that it fills. Gates take signs along, and so many terms.
-fn candidate(queue: &Queue, role: Role, mut terms: usize) -> (f32, Vec<usize>) {
+fn candidate(fused: &Fused, queue: &Queue, role: Role, mut terms: usize) -> (f32, Vec<usize>) {
     let (mut chosen, mut filled) = (Vec::<&Operation>::new(), 0);
     let slots = if role == Role::Shear { SLOTS - 1 } else { SLOTS };
     let places = find(queue, |operation| {
@@ -77,7 +77,7 @@ fn candidate(queue: &Queue, role: Role, mut terms: usize) -> (f32, Vec<usize>) {
             Role::Sign => role == Role::Gate,
             Role::Term => terms > 0,
             own if own != role => false,
-            Role::Block => chosen.is_empty() || operation.can_pair(),
+            Role::Block => chosen.is_empty() || fused.can_pair(operation),
             _ => chosen.first().is_none_or(|first| first.parts == operation.parts),
         };
         if !fits || !chosen.iter().all(|earlier| are_apart(earlier, operation)) {
@@ -86,8 +86,11 @@ fn candidate(queue: &Queue, role: Role, mut terms: usize) -> (f32, Vec<usize>) {
         terms -= usize::from(operation.role == Role::Term);
         if operation.role == role {
             chosen.push(operation);
-            filled +=
-                if role == Role::Block && !operation.can_pair() { slots } else { operation.qubits.len() };
+            filled += if role == Role::Block && !fused.can_pair(operation) {
+                slots
+            } else {
+                operation.qubits.len()
+            };
         }
         if filled == slots { Choice::TakeLast } else { Choice::Take }
     });
@@ -100,9 +103,9 @@ pub(super) fn next_stage<'a>(fused: &Fused, queue: &mut Queue<'a>) -> Vec<&'a Op
     let has_blocks = fused.blocks.iter().any(|own| !own.is_empty());
     let mut best = (0.0, Vec::new());
     for (role, occurs) in [(Role::Shear, fused.parts != 0), (Role::Gate, true), (Role::Block, has_blocks)] {
-        let other = (occurs && best.0 < 1.0).then(|| candidate(queue, role, 0));
+        let other = (occurs && best.0 < 1.0).then(|| candidate(fused, queue, role, 0));
         best = other.filter(|other| other.0 > best.0).unwrap_or(best);
     }
-    let places = if best.0 > 0.0 { best.1 } else { candidate(queue, Role::Gate, u16::MAX.into()).1 };
+    let places = if best.0 > 0.0 { best.1 } else { candidate(fused, queue, Role::Gate, u16::MAX.into()).1 };
     remove(queue, &places)
 }

@@ -1,20 +1,20 @@
 use std::sync::Arc;
 
+use qdp_kernels::gates::stage;
+
 use super::*;
 use crate::program::gates::expressions::Expressions;
+use crate::program::gates::fused::Operation;
 use crate::program::gates::list::{GateList, Instruction, Kind};
+use crate::program::gates::readout::Readout;
 
 const GEOMETRY: Geometry = Geometry { tile_bits: 8, run_bits: 3, bank_bits: 3 };
 
 /// Layers of a rotation by a feature on each qubit, and a ring of CNOTs.
 fn layered(qubits: u16, layers: usize) -> Gates {
-    let gate = |kind: Kind, target: u16, controls| Instruction {
-        controls,
-        zeros: 0,
+    let gate = |kind, target: u16, controls| Instruction {
         scale: 0.5,
-        argument: 0,
-        kind: kind as u16,
-        target,
+        ..Instruction::new(kind, target.into(), controls)
     };
     let ring = (0..qubits).map(|k| gate(Kind::Not, (k + 1) % qubits, 1 << k));
     let layer: Vec<_> = (0..qubits).map(|k| gate(Kind::RotateY, k, 0)).chain(ring).collect();
@@ -24,7 +24,7 @@ fn layered(qubits: u16, layers: usize) -> Gates {
         width: 1,
         expressions,
         instructions: layer.repeat(layers),
-        matrices: Vec::new(),
+        ..GateList::default()
     };
     Gates::new(Arc::new(Fused::new(&list, None)), Readout::States)
 }
@@ -50,8 +50,8 @@ fn each_gate_is_scheduled_once_and_after_those_that_it_does_not_commute_with() {
         assert_eq!(order.len(), operations.len());
         for (at, later) in operations.iter().enumerate() {
             let depends = |own: &&Operation| {
-                is_odd(own.qubit.mask & later.qubit.direction)
-                    || is_odd(later.qubit.mask & own.qubit.direction)
+                is_odd(own.qubits[0].mask & later.qubits[0].direction)
+                    || is_odd(later.qubits[0].mask & own.qubits[0].direction)
             };
             assert!(operations[..at].iter().filter(depends).all(|earlier| place(earlier) < place(later)));
         }
@@ -73,8 +73,11 @@ fn a_pass_reaches_every_amplitude_once() {
 }
 
 #[test]
-fn a_gradient_has_four_sums_for_each_gate_that_varies() {
-    let schedule = Schedule::new(&layered(10, 3), GEOMETRY, Purpose::Gradient);
+fn a_gradient_has_four_sums_for_each_gate_that_varies_and_a_real_one_has_one() {
+    let mut gates = layered(10, 3);
+    assert_eq!(Schedule::new(&gates, GEOMETRY, Purpose::Gradient).sum_count, 10 * 3);
+    gates.is_real = false;
+    let schedule = Schedule::new(&gates, GEOMETRY, Purpose::Gradient);
     assert_eq!(schedule.sum_count, 4 * 10 * 3);
     assert!(schedule.passes.windows(2).all(|pair| pair[0].sums.end == pair[1].sums.start));
 }

@@ -43,7 +43,11 @@ pub(super) fn factors(list: &GateList, block: &Block, matrices: &mut Vec<Matrix>
     let mut fixed = |elements: &[Complex64]| {
         let argument = matrices.len() as u32;
         matrices.extend(elements.as_chunks().0);
-        Factor { kind: factor::FIXED, argument, ..Factor::default() }
+        let (size, filled) =
+            (elements.len().isqrt(), (0..elements.len()).filter(|&at| elements[at] != Complex64::ZERO));
+        let [controls, wanted] =
+            filled.fold(0_u16, |all, at| all | 1 << ((at / size) ^ (at % size))).to_le_bytes();
+        Factor { kind: factor::FIXED, controls, wanted, argument, ..Factor::default() }
     };
     let instructions = match &block.body {
         Body::Constant(elements) => return vec![fixed(elements)],

@@ -53,11 +53,6 @@ impl Operation {
         self.qubits.iter().map(|qubit| qubit.direction)
     }
 
-    /// Whether it is a block that can share a stage with another.
-    pub fn can_pair(&self) -> bool {
-        self.qubits.len() == 2 && self.controls.is_empty()
-    }
-
     pub fn is_global_phase(&self) -> bool {
         self.role == Role::Term && self.qubits[0].mask == 0
     }
@@ -110,6 +105,11 @@ impl Fused {
     /// Whether it is a block whose elements are operands.
     pub fn is_given(&self, entry: u32) -> bool {
         self.factors(entry).first().is_some_and(|own| own.kind == factor::NUMBER)
+    }
+
+    /// Whether a block can share a stage with another. A GPU then needs 16 threads for a row, to add up their sums.
+    pub fn can_pair(&self, block: &Operation) -> bool {
+        block.qubits.len() == 2 && block.controls.is_empty() && self.qubits as usize >= 2 * SLOTS
     }
 
     /// Whether it depends on a row or on the weights.

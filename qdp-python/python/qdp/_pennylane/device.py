@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pennylane as qml
 from pennylane.devices import DefaultQubit, Device, ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
@@ -17,13 +18,16 @@ from qdp._pennylane import derivatives
 from qdp._pennylane.exponentials import with_own_exponentials
 from qdp._pennylane.frameworks import FRAMEWORKS
 from qdp._pennylane.operations import is_accepted
-from qdp._pennylane.simulation import simulate, wire_order
+from qdp._pennylane.simulation import Simulation, run_together
 from qdp._run.arrays import checked_backend
 
 NAME = "qdp.qubit"
-_PICKLE_VERSION = 1
-#: Making a transform takes longer than a whole small step.
-_as_transform = functools.cache(qml.transform)
+_PICKLE_VERSION = 2
+#: So many tapes are held in our own form at a time.
+_TAPES_AT_ONCE = 256
+_COLLAPSING = (qml.ops.MidMeasure, qml.ops.Conditional, qml.Projector)
+#: Making one takes longer than a whole small step.
+_pipelines: dict[Any, CompilePipeline] = {}
 
 
 def _as_backprop(config: Any) -> Any:
@@ -35,17 +39,12 @@ def _as_backprop(config: Any) -> Any:
     )
 
 
-def _collapses(tape: Any) -> bool:
-    return any(
-        isinstance(each, qml.ops.MidMeasure | qml.ops.Conditional | qml.Projector) for each in tape.operations
-    )
-
-
 @simulator_tracking
 @single_tape_support
-class QdpQubit(Device):  # type: ignore[misc]
-    """Runs what `default.qubit` runs, and leaves to it second derivatives and measurements that collapse a
-    state.
+class QdpQubit(DefaultQubit):  # type: ignore[misc]
+    """Runs what `default.qubit` runs, and leaves to it measurements that collapse a state.
+
+    It is a subclass because PennyLane gives the quantum Fisher information without a spare wire only to those.
 
     Args:
         max_workers: It is checked, and changes nothing: the device has threads of its own.
@@ -65,16 +64,10 @@ class QdpQubit(Device):  # type: ignore[misc]
         precision: str = "float64",
         backend: str = "auto",
     ) -> None:
-        super().__init__(wires=wires, shots=shots)
+        super().__init__(wires=wires, shots=shots, seed=seed)
         if max_workers is not None:
             integer_in_range("max_workers", max_workers, 1)
         self.precision, self.backend = choice("precision", precision, PRECISIONS), checked_backend(backend)
-        is_key = qml.math.get_interface(seed) == "jax"
-        seed = np.random.randint(10_000_000) if isinstance(seed, str) and seed == "global" else seed
-        self._rng = np.random.default_rng(None if is_key else seed)
-        self._reference = DefaultQubit(self.wires, seed=seed if is_key else self._rng)
-        #: `qml.snapshots` sets it.
-        self._debugger = None
 
     def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
         if execution_config is None:
@@ -83,55 +76,87 @@ class QdpQubit(Device):  # type: ignore[misc]
         return is_exact and _as_backprop(execution_config).gradient_method == "backprop"
 
     supports_jvp = supports_vjp = supports_derivatives
+    # These call our own methods, which `default.qubit`'s would not.
+    execute_and_compute_derivatives = Device.execute_and_compute_derivatives
+    execute_and_compute_jvp, execute_and_compute_vjp = (
+        Device.execute_and_compute_jvp,
+        Device.execute_and_compute_vjp,
+    )
+    eval_jaxpr, jaxpr_jvp = Device.eval_jaxpr, Device.jaxpr_jvp
 
     def setup_execution_config(self, config: Any = None, circuit: Any = None) -> Any:
-        return self._reference.setup_execution_config(_as_backprop(config or ExecutionConfig()), circuit)
+        return super().setup_execution_config(_as_backprop(config or ExecutionConfig()), circuit)
 
     def preprocess_transforms(self, execution_config: Any = None) -> Any:
-        """Those of `default.qubit`, under our name, with templates kept whole."""
-        config, pipeline = _as_backprop(execution_config or ExecutionConfig()), CompilePipeline()
-        for step in self._reference.preprocess_transforms(config):
-            options = dict(step.kwargs)
-            if "name" in options:
-                options["name"] = options["name"].replace(self._reference.name, NAME)
-            if "stopping_condition" in options and config.derivative_order == 1:
-                options["stopping_condition"] = functools.partial(
-                    is_accepted, has_matrix_form=options["stopping_condition"]
-                )
-            pipeline.add_transform(_as_transform(step.tape_transform), *step.args, **options)
-        return pipeline
+        """Those of `default.qubit`, with templates kept whole."""
+        config = _as_backprop(execution_config or ExecutionConfig())
+        key = (
+            self.wires,
+            config.interface,
+            config.gradient_method,
+            *vars(config.mcm_config).values(),
+            qml.capture.enabled(),
+        )
+        if (pipeline := _pipelines.get(key)) is None:
+            pipeline = CompilePipeline()
+            for step in super().preprocess_transforms(dataclasses.replace(config, device_options={})):
+                options = dict(step.kwargs)
+                if "name" in options:
+                    options["name"] = options["name"].replace("default.qubit", NAME)
+                if "stopping_condition" in options:
+                    options["stopping_condition"] = functools.partial(
+                        is_accepted, has_matrix_form=options["stopping_condition"]
+                    )
+                pipeline.add_transform(qml.transform(step.tape_transform), *step.args, **options)
+            if len(_pipelines) > _TAPES_AT_ONCE:
+                _pipelines.clear()
+            _pipelines[key] = pipeline
+        return copy.copy(pipeline)
 
-    def _result(self, tape: Any, config: Any) -> Any:
-        parameters, wires = tape.get_parameters(trainable_only=False), wire_order(tape)
-        kind = qml.math.get_interface(*parameters)
+    def _simulation(self, tape: Any, config: Any) -> Simulation | None:
+        if any(issubclass(kind, _COLLAPSING) for kind in {*map(type, tape.operations)}):
+            return None
+        observables = (each.obs for each in tape.measurements if each.obs is not None)
+        parameters = [value for each in (*tape.operations, *observables) for value in each.data]
+        kind = qml.math.get_interface(*{type(each): each for each in parameters}.values())
         if kind == "autograd":
             tape = with_own_exponentials(tape)
         elif kind in ("numpy", "scipy"):
             kind = (config.gradient_method in ("backprop", None) and config.interface.get_like()) or "numpy"
-        options = {
-            "debugger": self._debugger,
-            "rng": self._rng,
-            "prng_key": self._reference.get_prng_keys()[0],
-        }
-        if config.derivative_order == 1 and kind in FRAMEWORKS and wires and not _collapses(tape):
-            return simulate(
-                tape, wires, FRAMEWORKS[kind](self.precision, self.backend, parameters), **options
+        if kind not in FRAMEWORKS:
+            return None
+        own = Simulation(
+            tape, FRAMEWORKS[kind](self.precision, self.backend, parameters), self._debugger is not None
+        )
+        return own if own.wires else None
+
+    def _results(self, tapes: Sequence[Any], config: Any) -> Iterator[Any]:
+        simulations = [self._simulation(tape, config) for tape in tapes]
+        made = run_together([*filter(None, simulations)])
+        for tape in tapes:
+            simulation = simulations.pop(0)  # Its states are freed when it is done.
+            options = {"debugger": self._debugger, "rng": self._rng, "prng_key": self.get_prng_keys()[0]}
+            if simulation is not None:
+                yield simulation.result(made.pop(simulation, None), **options)
+                continue
+            [plain], _ = qml.devices.preprocess.decompose(
+                tape, qml.devices.default_qubit.stopping_condition, name=NAME
             )
-        [plain], _ = qml.devices.preprocess.decompose(
-            tape, qml.devices.default_qubit.stopping_condition, name=NAME
-        )
-        return qml.devices.qubit.simulate(
-            plain,
-            interface=config.interface if config.gradient_method in ("backprop", None) else None,
-            mcm_method=config.mcm_config.mcm_method,
-            postselect_mode=config.mcm_config.postselect_mode,
-            **options,
-        )
+            yield qml.devices.qubit.simulate(
+                plain,
+                interface=config.interface if config.gradient_method in ("backprop", None) else None,
+                mcm_method=config.mcm_config.mcm_method,
+                postselect_mode=config.mcm_config.postselect_mode,
+                **options,
+            )
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
-        self._reference.reset_prng_key()
+        self.reset_prng_key()
+        config, starts = execution_config or ExecutionConfig(), range(0, len(circuits), _TAPES_AT_ONCE)
         with qml.QueuingManager.stop_recording():
-            return tuple(self._result(tape, execution_config or ExecutionConfig()) for tape in circuits)
+            return tuple(
+                each for at in starts for each in self._results(circuits[at : at + _TAPES_AT_ONCE], config)
+            )
 
     def _jacobian(self, tape: Any) -> Any:
         config = self.setup_execution_config(
@@ -140,7 +165,7 @@ class QdpQubit(Device):  # type: ignore[misc]
 
         def execute(bound: Any) -> Any:
             tapes, finish = self.preprocess_transforms(config)([bound])
-            return finish([self._result(each, config) for each in tapes])[0]
+            return finish([*self._results(tapes, config)])[0]
 
         with qml.QueuingManager.stop_recording():
             return derivatives.jacobian(tape, execute)
@@ -159,4 +184,11 @@ class QdpQubit(Device):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version("device", state, _PICKLE_VERSION)
-        self.__dict__.update({name: value for name, value in state.items() if name != "version"})
+        keys = {
+            name: getattr(state["_reference"], name)
+            for name in ("_prng_seed", "_prng_key")
+            if "_reference" in state
+        }
+        self.__dict__.update(
+            {name: value for name, value in state.items() if name not in ("version", "_reference")} | keys
+        )

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 import pennylane as qml
+
+from qdp._pennylane.operations import native
 
 #: For a norm of up to a half, the rest of the series is below 1e-17.
 _TERMS = 14
@@ -50,11 +53,16 @@ def _as_matrix(value: Any) -> Any:
 
 def with_own_exponentials(tape: Any) -> Any:
     def rewritten(operation: Any) -> Any:
-        if not isinstance(operation, qml.ops.SymbolicOp | qml.ops.CompositeOp):
+        if (
+            not isinstance(operation, qml.ops.SymbolicOp | qml.ops.CompositeOp)
+            or not operation.data
+            or native(operation)
+        ):
             return operation
         leaves, structure = qml.pytrees.flatten(operation, _is_exponential)
         if not any(map(_is_exponential, leaves)):
             return operation
         return qml.pytrees.unflatten([*map(_as_matrix, leaves)], structure)
 
-    return tape.copy(operations=[*map(rewritten, tape.operations)])
+    operations = [*map(rewritten, tape.operations)]
+    return tape if all(map(operator.is_, operations, tape.operations)) else tape.copy(operations=operations)

@@ -5,16 +5,26 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qdp._circuit.measurements import Readout
 from qdp._circuit.program import Program
+from qdp._pennylane.operations import is_real
 from qdp._run import arrays as passes
 from qdp._run.executable import executable_for
 
 _COMPLEX = {"float32": "complex64", "float64": "complex128"}
+
+
+class Call(NamedTuple):
+    """What a framework runs."""
+
+    program: Program
+    readout: Readout | None
+    x: Any
+    weights: Any
 
 
 class Framework:
@@ -24,6 +34,8 @@ class Framework:
 
     def __init__(self, precision: str, backend: str, parameters: Sequence[Any]) -> None:
         self.precision, self.backend = precision, backend
+        #: Equal for those whose arrays can be joined.
+        self.place: object = type(self)
 
     def placed(self, value: Any) -> Any:
         """As an array of the framework, on the device of the result."""
@@ -35,7 +47,11 @@ class Framework:
     def cast(self, value: Any, precision: str | None = None) -> Any:
         """As `placed`, and in the device's precision."""
         value, real = self.placed(value), precision or self.precision
-        return self.converted(value, _COMPLEX[real] if "complex" in str(value.dtype) else real)
+        return self.converted(value, real if is_real(value) else _COMPLEX[real])
+
+    def stacked(self, values: Sequence[Any]) -> Any:
+        """Along a new last axis."""
+        return self.xp.stack([*map(self.placed, values)], -1)
 
     def repeated(self, row: Any, count: int) -> Any:
         return row * self.cast(np.ones((count, 1)))
@@ -51,14 +67,24 @@ class _Autograd(Framework):
         super().__init__(*arguments)
         self.xp = importlib.import_module("autograd.numpy")
 
-    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
-        from qdp._pennylane.autograd import forward
+    def stacked(self, values: Sequence[Any]) -> Any:
+        """The gradient of its `stack` takes quadratic time."""
+        result = self.xp.array(values).T
+        return self._typed(result) if result.ndim > 1 else result
 
-        result = forward(x, weights, executable_for(program, readout, x.shape[1], None), self.backend)
+    def _typed(self, result: Any) -> Any:
+        """As `default.qubit` gives it while no gradient is being taken."""
         return (
             importlib.import_module("pennylane.numpy").tensor(result)
             if type(result) is np.ndarray
             else result
+        )
+
+    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
+        from qdp._pennylane.autograd import forward
+
+        return self._typed(
+            forward(x, weights, executable_for(program, readout, x.shape[1], None), self.backend)
         )
 
 
@@ -67,14 +93,14 @@ class _Torch(Framework):
         super().__init__(precision, backend, parameters)
         self.xp = torch = importlib.import_module("torch")
         devices = [each.device for each in parameters if isinstance(each, torch.Tensor)]
-        self._device = next(
+        self.place = self._device = next(
             (each for each in devices if each.type != "cpu"),
             devices[0] if devices else torch.get_default_device(),
         )
 
     def placed(self, value: Any) -> Any:
         if not isinstance(value, self.xp.Tensor):
-            return self.xp.tensor(np.ascontiguousarray(value), device=self._device)
+            return self.xp.tensor(np.array(value, order="C"), device=self._device)
         return value if value.device == self._device else value.to(self._device)
 
     def converted(self, value: Any, dtype: str) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def has_no_symbols(operation: Any) -> bool:
     )
 
 
-def _add_evolution(circuit: Builder, generator: Any, angle: Any, controls: Sequence[Any]) -> None:
+def add_evolution(circuit: Builder, generator: Any, angle: Any, controls: Sequence[Any]) -> None:
     """exp(i angle generator), exactly: by its words where they commute, and else in the basis of its
     eigenvectors."""
     wires, sentence, basis = list(generator.wires), generator.pauli_rep, None
@@ -71,6 +71,39 @@ def _add_evolution(circuit: Builder, generator: Any, angle: Any, controls: Seque
         circuit.unitary(basis, wires)
 
 
+def _add_excitation(
+    circuit: Builder, angle: Any, wires: Sequence[Any], between: Sequence[Any], controls: Sequence[Any]
+) -> None:
+    """A rotation from |01⟩ to |10⟩, or from |0011⟩ to |1100⟩, whose sign each one `between` changes. The CNOTs
+    around it cost nothing."""
+    first, *others = wires
+    pairs = (
+        [(first, others[0])]
+        if len(wires) == 2
+        else [(wires[2], wires[1]), (first, wires[3]), (first, wires[2])]
+    )
+    pairs += [(wire, first) for wire in between]
+    for pair in pairs:
+        circuit._add("cx", (), pair)
+    circuit._add("ry", [angle], [first], [*controls, *others])
+    for pair in reversed(pairs):
+        circuit._add("cx", (), pair)
+
+
+def add_wrapped(
+    circuit: Builder, operation: Any, controls: Sequence[Any], add_base: Callable[[Sequence[Any]], None]
+) -> None:
+    """For a controlled operation or an adjoint. `add_base` is given all controls."""
+    if isinstance(operation, qml.ops.Adjoint):
+        with circuit._inverting():
+            return add_base(controls)
+    wires = operation.control_wires
+    zeros = [wire for wire, value in zip(wires, operation.control_values, strict=True) if not value]
+    circuit.x(zeros)
+    add_base([*controls, *wires])
+    circuit.x(zeros)
+
+
 def add_operation(circuit: Builder, operation: Any, controls: Sequence[Any] = ()) -> None:
     wires = list(operation.wires)
     # A function that is written for batches is given one row.
@@ -83,24 +116,21 @@ def add_operation(circuit: Builder, operation: Any, controls: Sequence[Any] = ()
         letters = operation.hyperparameters.get("pauli_word", "Z" * len(wires))
         word = {wire: letter for wire, letter in zip(wires, letters, strict=True) if letter != "I"}
         circuit._add("pauli_rotation", angles, list(word), controls, "".join(word.values()))
-    elif isinstance(operation, qml.ops.Controlled):
-        zeros = [
-            wire
-            for wire, value in zip(operation.control_wires, operation.control_values, strict=True)
-            if not value
-        ]
-        circuit.x(zeros)
-        add_operation(circuit, operation.base, [*controls, *operation.control_wires])
-        circuit.x(zeros)
-    elif isinstance(operation, qml.ops.Adjoint):
-        with circuit._inverting():
-            add_operation(circuit, operation.base, controls)
+    elif isinstance(operation, qml.ops.Controlled | qml.ops.Adjoint):
+        add_wrapped(circuit, operation, controls, lambda own: add_operation(circuit, operation.base, own))
+    elif type(operation) in (qml.SingleExcitation, qml.DoubleExcitation):
+        _add_excitation(circuit, angles[0], wires, (), controls)
+    elif type(operation) is qml.FermionicSingleExcitation:
+        _add_excitation(circuit, -angles[0], [wires[0], wires[-1]], wires[1:-1], controls)
+    elif type(operation) is qml.FermionicDoubleExcitation:
+        (a, *inner, b), (c, *outer, d) = (operation.hyperparameters[name] for name in ("wires1", "wires2"))
+        _add_excitation(circuit, angles[0], [a, b, c, d], [*inner, *outer], controls)
     elif isinstance(operation, _IGNORED):
         return
     elif 0 < len(wires) <= MAX_UNITARY_QUBITS and operation.has_matrix and has_no_symbols(operation):
         circuit.unitary(operation.matrix(), wires, controls=controls)
     elif isinstance(operation, qml.ops.Exp):
-        _add_evolution(circuit, operation.base, -1j * operation.coeff, controls)
+        add_evolution(circuit, operation.base, -1j * operation.coeff, controls)
     elif isinstance(operation, qml.ops.Pow) and operation.z != round(operation.z):
         raise InvalidInputError(
             f"the operation {operation.name} is a root, whose branch depends on the values; scale its angle "
@@ -112,7 +142,7 @@ def add_operation(circuit: Builder, operation: Any, controls: Sequence[Any] = ()
         for part in parts:
             add_operation(circuit, part, controls)
     elif operation.has_generator and len(operation.data) == 1:
-        _add_evolution(circuit, operation.generator(), angles[0], controls)
+        add_evolution(circuit, operation.generator(), angles[0], controls)
     else:
         raise InvalidInputError(
             f"the operation {operation.name} is no unitary gate that PennyLane can decompose"

@@ -13,8 +13,7 @@ from qdp._circuit.circuit import Circuit
 from qdp._circuit.measurements import Readout
 from qdp._circuit.program import Program
 from qdp._os import lock_across_forks
-from qdp._pennylane.frameworks import Framework
-from qdp._pennylane.gates import add_operation
+from qdp._pennylane.frameworks import Call, Framework
 from qdp._pennylane.operations import Native, is_constant
 from qdp.encodings import AmplitudeEmbedding
 
@@ -41,15 +40,15 @@ class _Wired(Circuit):
 
 class Run:
     def __init__(self) -> None:
-        self.operations: list[Any] = []
+        self.operations: list[Native] = []
         self._keys: list[tuple[Hashable, tuple[Slot, ...]]] = []
         self._values: list[list[Any]] = [[] for _ in range(8)]
         self._sizes = [0] * 8
         self._seen: dict[tuple[int, int], Slot] = {}
 
-    def add(self, operation: Any, native: Native) -> None:
-        self.operations.append(operation)
-        self._keys.append((native.key, tuple(map(self._slot, operation.data, native.axes))))
+    def add(self, native: Native) -> None:
+        self.operations.append(native)
+        self._keys.append((native.key, tuple(map(self._slot, native.values, native.axes))))
 
     def _slot(self, value: Any, axes: int) -> Slot:
         """An array that stands twice is read once. Equal numbers may be one object by chance."""
@@ -83,9 +82,7 @@ class Run:
                     symbols[starts[kind] + at :][: math.prod(shape)].reshape(shape).copy()[()]
                     for kind, at, shape in slots
                 ]
-                add_operation(
-                    circuit, qml.ops.functions.bind_new_parameters(operation, angles) if angles else operation
-                )
+                operation.write(circuit, angles, ())
         return circuit._program
 
     def _program(self, wires: tuple[Hashable, ...], is_given: bool) -> Program:
@@ -106,28 +103,26 @@ class Run:
             if not values:
                 continue
             xp = framework.xp if kind & _FRAMEWORKS else np
-            values = [*map(framework.placed if kind & _FRAMEWORKS else np.asarray, values)]
             if kind & _ARRAY:
+                values = [*map(framework.placed if kind & _FRAMEWORKS else np.asarray, values)]
                 rows = values[0].shape[:1] if first_kind else ()
                 values = [
                     each if each.ndim == len(rows) + 1 else each.reshape((*rows, -1)) for each in values
                 ]
                 joined = values[0] if len(values) == 1 else xp.concatenate(values, -1)
             else:
-                joined = xp.stack(values, -1)
+                joined = framework.stacked(values) if kind & _FRAMEWORKS else np.array(values, float).T
             parts.append(framework.cast(joined))
         return None if not parts else parts[0] if len(parts) == 1 else framework.xp.concatenate(parts, -1)
 
-    def applied(
+    def call(
         self, framework: Framework, wires: tuple[Hashable, ...], states: Any, readout: Readout | None
-    ) -> Any:
+    ) -> Call:
         """Acts on 2-D states, or else on |0…0⟩. The result has a row even without broadcasting."""
         program = self._program(wires, states is not None)
         weights, rows = self._joined(framework, 0), self._joined(framework, _BROADCAST)
         if states is None:
-            return framework.run(
-                program, readout, framework.cast(np.empty((1, 0))) if rows is None else rows, weights
-            )
+            return Call(program, readout, framework.cast(np.empty((1, 0))) if rows is None else rows, weights)
         states = framework.cast(states)
         if rows is not None:
             count = rows.shape[0]
@@ -137,4 +132,4 @@ class Run:
                 if weights is None
                 else framework.xp.concatenate([framework.repeated(weights, count), rows], -1)
             )
-        return framework.run(program, readout, states, weights)
+        return Call(program, readout, states, weights)

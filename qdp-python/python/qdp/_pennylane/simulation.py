@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,21 @@ import pennylane as qml
 from pennylane.devices.qubit import apply_operation, create_initial_state, measure, measure_final_state
 from pennylane.devices.qubit.sampling import jax_random_split
 
-from qdp._pennylane.frameworks import Framework
-from qdp._pennylane.measurements import groups
-from qdp._pennylane.operations import native
+from qdp._pennylane.frameworks import Call, Framework
+from qdp._pennylane.measurements import measured
+from qdp._pennylane.operations import is_real, native
 from qdp._pennylane.runs import Run
+from qdp._run.executable import executable_for
 from qdp.readouts import Probabilities
 
+#: A call with a larger result than this gains nothing from sharing a batch with other tapes.
+_SHARED_VALUES = 1 << 14
 
-def wire_order(tape: Any) -> tuple[Hashable, ...]:
+
+def _wire_order(acted_on: Iterable[Iterable[Hashable]], measurements: Sequence[Any]) -> tuple[Hashable, ...]:
     """That of `default.qubit`, which shows in a state where the device has no wires."""
-    acted = dict.fromkeys(wire for operation in tape.operations for wire in operation.wires)
-    every = (*acted, *{wire: None for each in tape.measurements for wire in each.wires if wire not in acted})
+    acted = dict.fromkeys(itertools.chain(*acted_on))
+    every = (*acted, *{wire: None for each in measurements for wire in each.wires if wire not in acted})
     are_numbered = acted.keys() == {*range(len(acted))} and {*every} == {*range(len(every))}
     return tuple(range(len(every))) if are_numbered else every
 
@@ -53,65 +58,134 @@ def _measured(measurement: Any, states: Any, is_broadcast: bool, framework: Fram
     return qml.math.real(qml.math.sum(qml.math.conj(left) * framework.cast(matrix.data) * right, axis=-1))
 
 
-def simulate(tape: Any, wires: tuple[Hashable, ...], framework: Framework, **options: Any) -> Any:
-    """The options are those of PennyLane's own steps: its debugger, and what it draws samples with."""
-    operations, places = [*tape.operations], {wire: place for place, wire in enumerate(wires)}
-    states, is_broadcast, precision = None, False, None
-    if (
-        operations
-        and type(operations[0]) in (qml.BasisState, qml.BasisEmbedding)
-        and not operations[0].batch_size
-    ):
-        operations[:1] = qml.BasisState.compute_decomposition(operations[0].data[0], operations[0].wires)
-    elif operations and isinstance(operations[0], qml.operation.StatePrepBase):
-        states, is_broadcast = _prepared(operations[0], wires), operations[0].batch_size is not None
+class Simulation:
+    def __init__(self, tape: Any, framework: Framework, takes_snapshots: bool) -> None:
+        self._tape, self.framework, operations = tape, framework, [*tape.operations]
+        self._preparation: Any = None
+        self._states: Any = None
+        self._precision: str | None = None
+        self._is_broadcast = False
+        first = operations[0] if operations else None
+        has_bits = type(first) in (qml.BasisState, qml.BasisEmbedding) and not operations[0].batch_size
+        is_prepared = isinstance(first, qml.operation.StatePrepBase)
+        acted = [operations.pop(0).wires] if is_prepared else []
+        if has_bits:
+            operations[:0] = qml.BasisState.compute_decomposition(tape[0].data[0], acted[0])
+        natives = [*map(native, operations)]
+        acted += [(own or each).wires for each, own in zip(operations, natives, strict=True)]
+        self.wires = _wire_order(acted, tape.measurements)
+        if is_prepared and not has_bits:
+            self._preparation = first
+        #: The runs, and the operation that PennyLane applies after each but the last.
+        self._runs, self._others = [Run()], []
+        for operation, own in zip(operations, natives, strict=True):
+            if own is not None:
+                self._runs[-1].add(own)
+            elif not isinstance(operation, qml.Snapshot) or takes_snapshots:
+                self._others.append(operation)
+                self._runs.append(Run())
+        self._measured = None if tape.shots else measured(tape.measurements, self.wires)
+
+    def _prepare(self, operation: Any) -> None:
+        self._states, self._is_broadcast = _prepared(operation, self.wires), operation.batch_size is not None
         # `default.qubit` keeps a given state in single precision where the parameters have that too.
-        dtypes = (str(getattr(value, "dtype", "")) for each in operations for value in each.data)
-        is_single = all(dtype.endswith(("float32", "complex64")) for dtype in dtypes)
-        precision = "float32" if is_single and qml.math.get_interface(states) != "autograd" else None
-        del operations[0]
-    run = Run()
+        dtypes = (str(getattr(value, "dtype", "")) for each in self._tape.operations for value in each.data)
+        if (
+            all(dtype.endswith(("float32", "complex64")) for dtype in dtypes)
+            and qml.math.get_interface(self._states) != "autograd"
+        ):
+            self._precision = "float32"
 
-    def unfolded(precision: str | None = None) -> Any:
-        """The states after the run, with an axis for each wire."""
-        is_made = states is None or run.operations or "complex" not in str(states.dtype)
-        made = framework.cast(run.applied(framework, wires, states, None) if is_made else states, precision)
-        return made.reshape((-1,) * (is_broadcast or run.is_broadcast) + (2,) * len(wires))
+    def _call(self, run: Run, is_last: bool) -> Call:
+        readout = self._measured.readout if is_last and self._measured else None
+        return run.call(self.framework, self.wires, self._states, readout)
 
-    for operation in operations:
-        if (own := native(operation)) is not None:
-            run.add(operation, own)
-        elif options["debugger"] is not None or not isinstance(operation, qml.Snapshot):
-            before, is_broadcast = unfolded(), is_broadcast or run.is_broadcast
+    def only_call(self) -> Call | None:
+        """If one call on |0…0⟩ does it all."""
+        return self._call(self._runs[0], True) if self._preparation is None and not self._others else None
+
+    def _unfolded(self, run: Run, made: Any = None, precision: str | None = None) -> Any:
+        """The states after a run, with an axis for each wire."""
+        if made is None:
+            is_made = self._states is None or run.operations or is_real(self._states)
+            made = self.framework.run(*self._call(run, False)) if is_made else self._states
+        self._is_broadcast |= run.is_broadcast
+        return self.framework.cast(made, precision).reshape(
+            (-1,) * self._is_broadcast + (2,) * len(self.wires)
+        )
+
+    def result(self, made: Any, **options: Any) -> Any:
+        """`made` is the result of its only call, if that has run. The options are those of PennyLane's own steps: its
+        debugger, and what it draws samples with."""
+        tape, framework, last = self._tape, self.framework, self._runs[-1]
+        places = {wire: place for place, wire in enumerate(self.wires)}
+        if self._preparation is not None:
+            self._prepare(self._preparation)
+        for run, operation in zip(self._runs, self._others, strict=False):
+            before = self._unfolded(run)
             after = apply_operation(
-                operation.map_wires(places), before, is_broadcast, tape_shots=tape.shots, **options
+                operation.map_wires(places), before, self._is_broadcast, tape_shots=tape.shots, **options
             )
-            states, run = after.reshape((-1, 1 << len(wires))), Run()
-            is_broadcast = after.ndim > len(wires)
+            self._states, self._is_broadcast = after.reshape((-1, 1 << len(places))), after.ndim > len(places)
 
-    found = None if tape.shots else groups(tape.measurements, places)
-    if found is not None and len(found) == 1:
-        values = found[0].finished(run.applied(framework, wires, states, found[0].readout))
-        values = values if is_broadcast or run.is_broadcast else values[0]
-        if isinstance(found[0].readout, Probabilities):
-            return framework.cast(values, precision) if precision else values
-        columns = tuple(values.T if values.ndim == 2 else values)
-        if type(values) is np.ndarray:
-            columns = tuple(map(_as_in_numpy, tape.measurements, columns))
-        return columns if len(columns) > 1 else columns[0]
+        if self._measured:
+            values = self._measured.finished(
+                framework.run(*self._call(last, True)) if made is None else made, framework
+            )
+            values = values if self._is_broadcast or last.is_broadcast else values[0]
+            if isinstance(self._measured.readout, Probabilities):
+                return framework.cast(values, self._precision) if self._precision else values
+            columns = tuple(values.T if values.ndim == 2 else values)
+            if type(values) is np.ndarray:
+                columns = tuple(map(_as_in_numpy, tape.measurements, columns))
+            return columns if len(columns) > 1 else columns[0]
 
-    final, is_broadcast = unfolded("float64" if tape.shots else precision), is_broadcast or run.is_broadcast
-    if (
-        tape.shots and framework.precision == "float32"
-    ):  # PennyLane draws only from a norm within 1e-7 of one.
-        axes = tuple(range(is_broadcast, final.ndim))
-        final = final / qml.math.sqrt(qml.math.sum(qml.math.abs(final) ** 2, axis=axes, keepdims=True))
-    measurements = [each.map_wires(places) for each in tape.measurements]
-    if not tape.shots:
-        results = tuple(_measured(each, final, is_broadcast, framework) for each in measurements)
-        return results[0] if len(results) == 1 else results
-    mapped, (_, key) = (
-        qml.tape.QuantumScript([], measurements, tape.shots),
-        jax_random_split(options["prng_key"]),
-    )
-    return measure_final_state(mapped, final, is_broadcast, rng=options["rng"], prng_key=key)
+        final = self._unfolded(last, made, "float64" if tape.shots else self._precision)
+        if (
+            tape.shots and framework.precision == "float32"
+        ):  # PennyLane draws only from a norm within 1e-7 of one.
+            axes = tuple(range(self._is_broadcast, final.ndim))
+            final = final / qml.math.sqrt(qml.math.sum(qml.math.abs(final) ** 2, axis=axes, keepdims=True))
+        is_numbered = self.wires == tuple(range(len(places)))
+        measurements = (
+            tape.measurements if is_numbered else [each.map_wires(places) for each in tape.measurements]
+        )
+        if not tape.shots:
+            results = tuple(_measured(each, final, self._is_broadcast, framework) for each in measurements)
+            return results[0] if len(results) == 1 else results
+        mapped, (_, key) = (
+            qml.tape.QuantumScript([], measurements, tape.shots),
+            jax_random_split(options["prng_key"]),
+        )
+        return measure_final_state(mapped, final, self._is_broadcast, rng=options["rng"], prng_key=key)
+
+
+def run_together(simulations: Sequence[Simulation]) -> dict[Simulation, Any]:
+    """Runs the tapes of one structure as one batch, and gives the rows of each that has run."""
+    batches: dict[Hashable, list[tuple[Simulation, Call]]] = {}
+    made = {}
+    for each in simulations if simulations[1:] else ():
+        if call := each.only_call():
+            size = len(call.x) * executable_for(call.program, call.readout, call.x.shape[1], None).values
+            if size <= _SHARED_VALUES:
+                batches.setdefault((call.program, call.readout, each.framework.place), []).append(
+                    (each, call)
+                )
+    for batch in batches.values():
+        (members, calls), framework = zip(*batch, strict=True), batch[0][0].framework
+        program, readout, x, weights = calls[0]
+        if calls[1:]:
+            x = framework.xp.concatenate([call.x for call in calls])
+            if weights is not None:
+                weights = framework.xp.concatenate(
+                    [framework.repeated(call.weights, len(call.x)) for call in calls]
+                )
+        results, ends = (
+            framework.run(program, readout, x, weights),
+            itertools.accumulate(len(call.x) for call in calls),
+        )
+        made |= {
+            each: results[start:stop]
+            for each, (start, stop) in zip(members, itertools.pairwise([0, *ends]), strict=True)
+        }
+    return made

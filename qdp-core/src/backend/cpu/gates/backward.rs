@@ -14,6 +14,7 @@ use crate::backend::cpu::real::Real;
 use crate::backend::stages::Purpose;
 use crate::base::error::Result;
 use crate::base::workers::pieces;
+use crate::memory::host::check_room;
 use crate::program::gates::readout::Readout;
 
 impl Circuit<'_> {
@@ -130,6 +131,9 @@ impl Circuit<'_> {
         } else {
             let is_stored = !self.is_whole::<T>() || !readout.has_only_words() || kept.is_some();
             let floats = if is_stored { rows * self.floats() } else { 0 };
+            if space.gradients.is_empty() {
+                check_room(2 * floats * size_of::<T>())?;
+            }
             let (states, gradients) = (room(&mut space.states, floats)?, room(&mut space.gradients, floats)?);
             let start: &mut [T] = cast_slice_mut(&mut space.given);
             match kept {

@@ -11,13 +11,15 @@ use crate::backend::cpu::real::Real;
 use crate::backend::stages::Pass;
 use crate::backend::stages::tile::Geometry;
 use crate::base::error::Result;
-use crate::base::workers::{Cancel, collect};
+use crate::base::workers::{Cancel, collect, pieces};
 use crate::program::gates::fused::Fused;
 
 /// Tiles of this many bytes in all stay in the second-level cache.
 const TILE_BYTES: usize = 512 << 10;
 /// From so many qubits on, one state has tiles for two threads.
 const TWO_THREADS: u32 = 14;
+/// The sums of so many turns of a large state's tiles are in memory together.
+const TURNS_AT_ONCE: usize = 1024;
 
 pub(super) fn geometry<T: Real>(fused: &Fused) -> Geometry {
     let (qubits, most) = (fused.held_qubits(), (TILE_BYTES / size_of::<Pairs<T>>()).ilog2());
@@ -73,12 +75,18 @@ impl<T: Real> Passes<'_, T> {
                 self.run_tiles(pass, turn * LANES, tiles, &mut keep).map(|()| sums)
             };
             let turns = (1 << spare_bits) / LANES;
-            let parts = match self.is_parallel {
-                true => collect(turns, |turn| sums_of(turn, &mut Tiles::default()))?,
-                false => (0..turns).map(|turn| sums_of(turn, tiles)).collect::<Result<_>>()?,
-            };
-            let total = |at: usize| (parts[0][at].0, parts.iter().map(|part| part[at].1).sum::<f64>());
-            for own in (0..parts[0].len()).map(total).collect::<Vec<_>>().chunk_by(|a, b| a.0 == b.0) {
+            let mut totals = Vec::new();
+            for own in pieces(0..turns, TURNS_AT_ONCE) {
+                let parts = match self.is_parallel {
+                    true => collect(own.len(), |at| sums_of(own.start + at, &mut Tiles::default()))?,
+                    false => own.map(|turn| sums_of(turn, tiles)).collect::<Result<_>>()?,
+                };
+                totals.resize(parts[0].len(), (0, 0.0));
+                for (&(index, sum), at) in parts.iter().flatten().zip((0..totals.len()).cycle()) {
+                    totals[at] = (index, totals[at].1 + sum);
+                }
+            }
+            for own in totals.chunk_by(|a, b| a.0 == b.0) {
                 emit(own[0].0, &own.iter().map(|each| Wide::all(each.1)).collect::<Vec<_>>());
             }
         }

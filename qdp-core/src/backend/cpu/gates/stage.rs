@@ -10,7 +10,7 @@ use super::walk::{Context, Controls, Emit, Group, Signed, Tiles, Walk};
 use crate::backend::cpu::lanes::{Lanes, Pairs, transform};
 use crate::backend::cpu::real::Real;
 use crate::base::simd::{Fma, turn_by_turn, vectorised};
-use crate::program::gates::list::is_odd;
+use crate::program::gates::list::{bits, is_odd};
 
 pub(super) struct Gate<'a, A> {
     pub matrices: Matrices<A>,
@@ -57,8 +57,12 @@ impl<'a> Walk<'a> {
 
     #[inline(always)]
     fn negate<A: Amplitude>(&self, group: Group, signs: Lanes<u32>, tile: &mut [A]) {
-        for (held, offset) in self.offsets.iter().enumerate() {
-            let sign = signs.map(|odd| A::Real::of(if odd >> held & 1 == 1 { -1.0 } else { 1.0 }));
+        let (any, all) = signs.0.iter().fold((0, u32::MAX), |(any, all), own| (any | own, all & own));
+        for held in bits(u64::from(any as u16)) {
+            let (offset, mut sign) = (self.offsets[held % HELD], Lanes::all(A::Real::of(-1.0)));
+            if all >> held & 1 == 0 {
+                sign = signs.map(|odd| A::Real::of(f64::from(1 - 2 * (odd >> held & 1) as i32)));
+            }
             tile[group.first ^ offset] = tile[group.first ^ offset].scaled(sign);
             turn_by_turn();
         }

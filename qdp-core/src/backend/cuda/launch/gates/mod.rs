@@ -270,6 +270,14 @@ impl Chunk<'_> {
         }
         let sums = if is_backward { self.at(space.sums) } else { self.values() }
             + pass.sums.start as usize * self.real_bytes();
+        let (tile_bits, amplitudes) = (
+            tables::geometry(gates, self.launcher.plan.precision).tile_bits,
+            self.rows() << gates.fused.held_qubits(),
+        );
+        // A state of up to nine qubits has no more than a warp, and a multiprocessor runs four warps at full speed.
+        let is_small = tile_bits == 12 && gates.fused.qubits <= 9;
+        let idle_bits =
+            u32::from(is_small && amplitudes >> (tile_bits - 1) < self.launcher.cuda.limits.multiprocessors);
         let params = params::Pass {
             stages: tiled.tables.stages + pass.stages.start * size_of::<Stage>(),
             parities: tiled.tables.parities,
@@ -285,13 +293,9 @@ impl Chunk<'_> {
             is_first: (number == 0).into(),
             zero: 0,
             spread: (gates.is_real && !gates.is_packed()).into(),
-            unused: 0,
+            idle_bits,
             columns,
         };
-        let (tile_bits, amplitudes) = (
-            tables::geometry(gates, self.launcher.plan.precision).tile_bits,
-            self.rows() << gates.fused.held_qubits(),
-        );
         if queued.get() > BURST_WORK {
             queued.set(0);
             self.launcher.catch_up()?;
@@ -312,7 +316,7 @@ impl Chunk<'_> {
                 << u32::from(is_backward),
             ..Launch::new(
                 Kernel::Gates { kernel, real: self.launcher.real },
-                amplitudes.div_ceil(1 << tile_bits),
+                amplitudes.div_ceil(1 << tile_bits >> idle_bits),
             )
         };
         // SAFETY: the schedule is for this launch's tiles, the space was sized from it, and the caller vouches for the rest.
