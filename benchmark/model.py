@@ -11,7 +11,18 @@ OURS = "qdp"
 #: `encode`, where the case is about another of our paths. It is no peer.
 STANDARD = "standard"
 OURS_IN_JAX = "qdp.jax"
-PEERS = ("pytorch", "compiled", "graph", "jax", "mahout", "pennylane", "pennylane-jit", "lightning", "qiskit")
+PEERS = (
+    "pytorch",
+    "compiled",
+    "graph",
+    "jax",
+    "mahout",
+    "pennylane",
+    "pennylane-jit",
+    "lightning",
+    "qiskit",
+    "numpy",
+)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
-"""PennyLane programs as their users write them. Each takes the name of a device, and gives the call that is timed."""
+"""PennyLane programs as their users write them. Each takes the name of a device, and gives the call that is
+timed."""
 
 import functools
 from collections.abc import Callable

@@ -80,7 +80,7 @@ def _chart(results: list[Result], path: Path) -> None:
     axes.scatter(
         [result.floor_ms or torch.nan for result in results], places, marker="|", c="black", label="floor"
     )
-    for name, marker in zip((OURS, *PEERS), "os^<>Dv*+x", strict=True):
+    for name, marker in zip((OURS, *PEERS), "os^<>Dv*+xP", strict=True):
         timings = [result.timings.get(name, Timing()) for result in results]
         times = [timing.ms if timing.ms and not timing.wrong else torch.nan for timing in timings]
         axes.scatter(times, places, s=18, marker=marker, label=name)

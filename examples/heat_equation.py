@@ -1,8 +1,8 @@
 """Solves the heat equation uₜ = κ uₓₓ with a physics-informed quantum circuit, and plots it beside the exact
 solution in heat_equation.png.
 
-The rod has the length one, starts as sin(πx), and is held at zero at both ends. The loss needs the circuit's second
-derivative by x, and training needs the gradient of that.
+The rod has the length one, starts as sin(πx), and is held at zero at both ends. The loss needs the circuit's
+second derivative by x, and training needs the gradient of that.
 """
 
 import math

@@ -286,8 +286,8 @@ SHAPES = ("real", "ising", "cz", "ladder")
 
 
 def shaped_spec(shape: str, qubits: int, layers: int = 6) -> Spec:
-    """Each layer is RY(xₖ) on every qubit, and then the shape's gates. "bricks2" and "bricks4" have constant matrices
-    on so many qubits, which every other layer shifts by half of that."""
+    """Each layer is RY(xₖ) on every qubit, and then the shape's gates. "bricks2" and "bricks4" have constant
+    matrices on so many qubits, which every other layer shifts by half of that."""
     spec, random = Spec(qubits, qubits, 0, order="big"), np.random.default_rng(0)
     every, pairs = [[k] for k in range(qubits)], [[k, k + 1] for k in range(qubits - 1)]
 

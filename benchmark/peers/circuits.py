@@ -43,8 +43,8 @@ def through(state: Any, blocks: Any) -> Any:
 def expert(
     xp: Any, place: Callable[[Any], Any], qubits: int, real: str, is_amplitude: bool, reads: bool = True
 ) -> Model:
-    """`xp` is `torch` or `jax.numpy`. A layer is a batched matrix product for each block, and one gather. Unless it
-    `reads`, it gives the states."""
+    """`xp` is `torch` or `jax.numpy`. A layer is a batched matrix product for each block, and one gather.
+    Unless it `reads`, it gives the states."""
     ring, ground = place(_ring(qubits)), place(np.eye(1, 1 << qubits, dtype=np.result_type(real, 1j)))
     signs = place(z_signs(qubits, real))
 

@@ -1,4 +1,5 @@
-"""The shapes of `testing.circuits.shaped_spec` as an expert writes them in JAX. Each gives ⟨Z⟩ of each qubit."""
+"""The shapes of `testing.circuits.shaped_spec` as an expert writes them in JAX. Each gives ⟨Z⟩ of each
+qubit."""
 
 import functools
 from collections.abc import Sequence

@@ -75,7 +75,8 @@ def _closed_form(x: Tensor, y: Tensor) -> Tensor:
 
 
 def against_products(setup: Setup, size: Size, is_numpy: bool) -> Workload:
-    """Each peer has our states, one matrix product, and the squared magnitude. On a CPU it reuses its memory."""
+    """Each peer has our states, one matrix product, and the squared magnitude. On a CPU it reuses its
+    memory."""
     arrays = [_rows(size, count) for count in (size.rows, size.columns) if count]
     given = arrays if is_numpy else [torch.from_numpy(rows).to(setup.device) for rows in arrays]
     engine = qdp.QdpEngine(backend=setup.device, precision=size.real)

@@ -61,5 +61,5 @@ def steps(setup: Setup) -> Iterator[Case]:
         yield Case(
             f"{shape}, forward, {size}",
             functools.partial(_workload, setup, shape, size),
-            Target("floor", most),
+            Target("floor", most) if setup.device == "cuda" else None,
         )

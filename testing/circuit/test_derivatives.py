@@ -1,4 +1,5 @@
-"""Derivatives of the orders one to three in PyTorch, in every nesting of the two modes, against the oracle."""
+"""Derivatives of the orders one to three in PyTorch, in every nesting of the two modes, against the
+oracle."""
 
 import functools
 import itertools

@@ -235,7 +235,7 @@ def test_kept_states_serve_every_backward_pass_as_new_ones_do(place, monkeypatch
     spec, found = random_spec(qubits, 30, start=start), []
     both = [place(each).requires_grad_() for each in inputs(spec, 3)]
     for limit in (1 << 30, 0):
-        monkeypatch.setattr("qdp._torch.kernels._KEPT_BYTES", limit)
+        monkeypatch.setattr("qdp._torch.kernels.KEPT_BYTES", limit)
         total = sum(run(*both, spec.circuit(), readout).abs().sum() for readout in readouts_for(qubits))
         found += [torch.autograd.grad(total, both, retain_graph=True) for _ in range(2)]
     assert all(distance(a, b) < 1e-12 for other in found for a, b in zip(found[0], other, strict=True))

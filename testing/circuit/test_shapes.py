@@ -1,5 +1,5 @@
-"""Dense blocks, real circuits, signs and wide rotations against the oracle, at each size where the code changes
-path."""
+"""Dense blocks, real circuits, signs and wide rotations against the oracle, at each size where the code
+changes path."""
 
 import numpy as np
 import pytest

@@ -72,6 +72,15 @@ def test_the_reuploading_classifier_learns(capsys):
     assert float(capsys.readouterr().out.split()[-1]) > 0.95
 
 
+def test_the_heat_equation_is_solved(tmp_path):
+    script = str(
+        ROOT / "examples" / "heat_equation.py"
+    )  # It sets PyTorch's defaults, so it has a process of its own.
+    printed = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout
+    assert float(printed.split()[-1].rstrip(".")) < 0.01
+    assert (tmp_path / "heat_equation.png").exists()
+
+
 def test_every_contender_of_the_benchmark_is_right(tmp_path, monkeypatch):
     monkeypatch.setattr("benchmark.runner.SECONDS", 0)
     monkeypatch.setattr("benchmark.runner.REPEATS", (1, 1))
@@ -82,7 +91,10 @@ def test_every_contender_of_the_benchmark_is_right(tmp_path, monkeypatch):
     results = json.loads((tmp_path / "results" / "benchmark.json").read_text())["results"]
     assert all(
         sum(bool(timing["ms"]) for timing in result["timings"].values())
-        > (result["suite"] not in ("pages", "spelled-out") and "TorchLayer" not in result["name"])
+        > (
+            result["suite"] not in ("pages", "spelled-out")
+            and not re.match("TorchLayer|bricks", result["name"])
+        )
         for result in results
     )
     assert not any(timing["wrong"] for result in results for timing in result["timings"].values())

@@ -1,4 +1,5 @@
-"""Templates, matrices and coefficients as inputs of the device, tapes as one batch, and higher derivatives."""
+"""Templates, matrices and coefficients as inputs of the device, tapes as one batch, and higher
+derivatives."""
 
 import numpy as np
 import pytest
@@ -179,16 +180,16 @@ def test_tapes_of_one_structure_are_one_batch(backend, shots, monkeypatch):
 
 
 def test_metrics(backend):
-    nodes = both(
-        lambda w: (qml.RX(0.4, 0), qml.H(2), qml.StronglyEntanglingLayers(w, range(4)), qml.expval(qml.Z(0)))[
-            -1
-        ],
-        backend=backend,
-    )
+    def function(w):
+        for wire in range(2):
+            qml.RX(w[0, wire, 0], wire), qml.RY(w[0, wire, 1], wire), qml.CNOT([wire, 1 - wire])
+        return qml.expval(qml.Z(0))
+
+    nodes = both(function, 2, backend)
     for way in (
         qml.adjoint_metric_tensor,
         qml.gradients.quantum_fisher,
         lambda node: qml.metric_tensor(node, approx="block-diag"),
         lambda node: lambda at: qml.QNGOptimizer(0.1, lam=0.01).step(node, at),
     ):
-        assert np.allclose(*(way(node)(qml.numpy.array(W[:1])) for node in nodes))
+        assert np.allclose(*(way(node)(qml.numpy.array(W[:1, :2, :2])) for node in nodes))

@@ -133,7 +133,8 @@ pub(crate) fn transposed<T: Pod>(rows: [&[T]; 4]) -> [[T; 4]; 4] {
         unsafe { std::arch::x86_64::_MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d) };
         return bytemuck::cast([a, b, c, d]);
     }
-    std::array::from_fn(|column| rows.map(|row| row[column]))
+    let column = |at: usize| [rows[0][at], rows[1][at], rows[2][at], rows[3][at]];
+    [column(0), column(1), column(2), column(3)]
 }
 
 /// Starts to bring memory into the cache, so that it arrives during the arithmetic. Only x86 has a stable way.

@@ -66,7 +66,7 @@ fn oracle(steps: &[Step], row: &[f64]) -> Vec<Complex64> {
             }
             Step::Gates(list) => {
                 for gate in &list.instructions {
-                    let matrix = match gate.kind() {
+                    let matrix = match gate.kind {
                         Kind::RotateX => rotation(Pauli::X, gate.scale * row[gate.argument as usize]),
                         Kind::RotateY => rotation(Pauli::Y, gate.scale * row[gate.argument as usize]),
                         _ => [0.0, 1.0, 1.0, 0.0].map(Complex64::from),
@@ -81,12 +81,9 @@ fn oracle(steps: &[Step], row: &[f64]) -> Vec<Complex64> {
 
 fn circuit(qubits: u32) -> Step {
     let gate = |kind: Kind, target: u32, controls: u64| Instruction {
-        controls,
-        zeros: 0,
         scale: 0.5,
         argument: target,
-        kind: kind as u16,
-        target: target as u16,
+        ..Instruction::new(kind, target, controls)
     };
     let layer =
         |kind| (0..qubits).flat_map(move |k| [gate(kind, k, 0), gate(Kind::Not, (k + 1) % qubits, 1 << k)]);
@@ -96,8 +93,8 @@ fn circuit(qubits: u32) -> Step {
         qubits,
         width: qubits as usize,
         expressions,
-        matrices: Vec::new(),
         instructions,
+        ..GateList::default()
     }))
 }
 

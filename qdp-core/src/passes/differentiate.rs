@@ -127,7 +127,7 @@ impl Writer {
             ..each
         };
         let (half, top) = (1 << (SLOTS - 1), bits[SLOTS - 1]);
-        let is_one = |at: usize| at % (2 * half + 2) == 0;
+        let is_one = |at: usize| at.is_multiple_of(2 * half + 2);
         let identity: Vec<_> =
             (0..2 * half * half).map(|at| self.graph.constant(is_one(at).into())).collect();
         self.list.instructions.push(where_bit(self.part, 0));

@@ -1,7 +1,7 @@
 """Encodings, circuits and read-outs for JAX, with native forward and backward passes on its own buffers.
 
-They work under `jit`, `vmap` and `lax.scan`, and have derivatives of any order in both modes. A call never waits
-for the GPU, and a bad row gives NaN. A traced function holds a circuit as it stood then.
+They work under `jit`, `vmap` and `lax.scan`, and have derivatives of any order in both modes. A call never
+waits for the GPU, and a bad row gives NaN. A traced function holds a circuit as it stood then.
 """
 
 from typing import Any

@@ -67,8 +67,8 @@ class Expectations(_Value):
 
     A list gives a column for each item, and anything else one column. An observable is a word such as "Z0
     X2", a dict of words and real coefficients, a Qiskit `Pauli`, `SparsePauliOp` or `SparseObservable`, or a
-    PennyLane observable, such as a `Hermitian`, a `Projector` or a `SparseHamiltonian`. One of Qiskit's must be
-    as wide as the circuit.
+    PennyLane observable, such as a `Hermitian`, a `Projector` or a `SparseHamiltonian`. One of Qiskit's must
+    be as wide as the circuit.
     """
 
     _observables: tuple[Observable, ...] | None

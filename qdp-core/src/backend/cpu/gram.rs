@@ -50,26 +50,33 @@ fn reals<T: Real>(array: &Array, row: usize) -> &[T] {
     cast_slice(array.row_bytes(row).expect("the arrays were checked"))
 }
 
+/// No vector in it lies in two lines of the cache.
+#[repr(align(64))]
+struct Aligned<V>(V);
+
 #[inline(always)]
 fn products<T: Real, const M: usize, const N: usize>(
     fma: Fma,
     left: &[[T; DEPTH]; M],
     right: &[[T; N]],
     run: usize,
-) -> [[T; N]; M] {
-    let mut totals = [[T::zero(); N]; M];
-    for (number, right) in right.chunks(run).enumerate() {
+    Aligned(totals): &mut Aligned<[[T; N]; M]>,
+) {
+    for first in (0..right.len()).step_by(run) {
         let mut sums = [[T::zero(); N]; M];
-        for (k, values) in (number * run..DEPTH).zip(right) {
+        for k in first..(first + run).min(right.len()).min(DEPTH) {
             for row in 0..M {
-                sums[row] = fma.of_lanes([left[row][k]; N], *values, sums[row]);
+                sums[row] = fma.of_lanes([left[row][k]; N], right[k], sums[row]);
             }
         }
-        for row in 0..M {
-            totals[row] = fma.of_lanes([T::one(); N], sums[row], totals[row]);
+        if first > 0 {
+            for row in 0..M {
+                sums[row] = fma.of_lanes([T::one(); N], sums[row], totals[row]);
+            }
         }
+        *totals = sums;
+        std::hint::black_box(&mut *totals); // The registers are full, so they must stay in memory.
     }
-    totals
 }
 
 /// Turns rows into a panel, which has a place for each of them in each array.
@@ -200,7 +207,9 @@ impl Tile<'_> {
         let (stride, each) = (self.sums_in_a_row(), self.sums_in_an_entry());
         let mut sums = vec![if self.form == Form::Points { 1.0 } else { 0.0 }; each * self.plane()];
         let (terms, height) = (2 * each - 1, self.rows.len().next_multiple_of(M));
-        let (mut rows, mut panel) = (vec![[T::zero(); DEPTH]; height + N], vec![[T::zero(); N]; DEPTH]);
+        let (mut rows, plane) = (vec![[T::zero(); DEPTH]; height + N], self.plane());
+        let (Aligned(panel), totals) =
+            (&mut Aligned([[T::zero(); N]; DEPTH]), &mut Aligned([[T::zero(); N]; M]));
         let (left, columns) = rows.split_last_chunk_mut::<N>().expect("it has both");
         for (stretch, term) in
             pieces(reach, each * DEPTH).flat_map(|own| std::iter::repeat(own).zip(0..terms))
@@ -227,15 +236,14 @@ impl Tile<'_> {
                         }
                         continue;
                     }
-                    let totals = products::<T, M, N>(fma, left, right, RUN / terms);
-                    for (plane, &sign) in
-                        [[1.0, -1.0], [1.0, 1.0], [0.0, 1.0]][term][..each].iter().enumerate()
-                    {
-                        for (row, own) in totals.iter().enumerate().filter(|_| sign != 0.0) {
-                            let to = sums[plane * self.plane() + place(row)..]
-                                .first_chunk_mut()
-                                .expect("it has room");
-                            *to = fma.of_lanes([sign; N], own.map(T::wide), *to);
+                    products::<T, M, N>(fma, left, right, RUN / terms, totals);
+                    let signs = [[1.0, -1.0], [1.0, 1.0], [0.0, 1.0]][term];
+                    for part in usize::from(signs[0] == 0.0)..each {
+                        for (row, own) in totals.0.iter().enumerate() {
+                            let to = &mut sums[part * plane + place(row)..][..N];
+                            for at in 0..N {
+                                to[at] = fma.of(signs[part], own[at].wide(), to[at]);
+                            }
                             turn_by_turn();
                         }
                     }
@@ -291,7 +299,8 @@ unsafe fn store<T: Real>(values: &[&[T]], row: usize, column: usize, out: &Array
     for first in (0..whole).step_by(4) {
         let mut lines: [_; 4] = std::array::from_fn(|at| line(first + at).as_chunks_mut::<4>().0);
         for (down, rows) in fours.iter().enumerate() {
-            let block = transposed(rows.map(|own| &own[first..]));
+            let block =
+                transposed([&rows[0][first..], &rows[1][first..], &rows[2][first..], &rows[3][first..]]);
             (0..4).for_each(|at| lines[at][down] = block[at]);
         }
     }

@@ -131,7 +131,8 @@ def _terms(observable: Any) -> Iterable[tuple[Key, Any]]:
             wire for wire in observable.wires if not isinstance(wire, numbers.Integral) or int(wire) < 0
         ]:
             raise InvalidInputError(
-                f"the observable {observable!r:.80} has the wire {wrong[0]!r}, but wires must be qubits' numbers"
+                f"the observable {observable!r:.80} has the wire {wrong[0]!r}, but wires must be "
+                "qubits' numbers"
             )
         return _pennylane_terms(observable, sys.modules["pennylane"])
     if isinstance(observable, Mapping):

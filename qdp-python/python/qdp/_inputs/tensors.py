@@ -121,8 +121,8 @@ def borrow_values(tensor: Tensor) -> native.Array:
 
 
 def is_usual(tensor: Tensor) -> bool:
-    """Whether it is dense, of a plain kind, and within its storage. The general checks would be a fifth of a small
-    call, and they name the cause where it is not."""
+    """Whether it is dense, of a plain kind, and within its storage. The general checks would be a fifth of a
+    small call, and they name the cause where it is not."""
     try:
         storage = tensor.untyped_storage()
         return (

@@ -1,8 +1,8 @@
 """Four primitives: the forward pass, the backward pass, and the derivative of each along a direction.
 
-All take the rows, the weights and, but for the first, what the backward pass starts from. An array without values
-stands for one that is absent. The derivatives are primitives only so that JAX can transpose them: they run
-`qdp._run.derivatives`. JAX's cotangents are the conjugates of the gradients that are used here.
+All take the rows, the weights and, but for the first, what the backward pass starts from. An array without
+values stands for one that is absent. The derivatives are primitives only so that JAX can transpose them: they
+run `qdp._run.derivatives`. JAX's cotangents are the conjugates of the gradients that are used here.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def _undo(gradient: Any, x: Any, weights: Any, executable: Executable, *wanted: 
     )
 
 
-_RULES = Rules(jnp, run, _undo, jax.lax.stop_gradient)
+_RULES = Rules(jnp, run, _undo, jnp.concatenate, jax.lax.stop_gradient)
 
 
 def _run_tangent(x: Any, weights: Any, _: Any, *along: Any, executable: Executable) -> Any:

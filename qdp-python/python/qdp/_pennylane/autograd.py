@@ -44,6 +44,7 @@ def _rules(backend: str) -> Rules:
         lambda gradient, x, weights, executable, *wanted: _backward(
             x, weights, gradient, executable, backend, wanted
         ),
+        anp.concatenate,
         getval,
     )
 

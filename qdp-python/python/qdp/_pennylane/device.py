@@ -44,7 +44,8 @@ def _as_backprop(config: Any) -> Any:
 class QdpQubit(DefaultQubit):  # type: ignore[misc]
     """Runs what `default.qubit` runs, and leaves to it measurements that collapse a state.
 
-    It is a subclass because PennyLane gives the quantum Fisher information without a spare wire only to those.
+    It is a subclass because PennyLane gives the quantum Fisher information without a spare wire only to
+    those.
 
     Args:
         max_workers: It is checked, and changes nothing: the device has threads of its own.

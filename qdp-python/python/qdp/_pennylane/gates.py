@@ -74,8 +74,8 @@ def add_evolution(circuit: Builder, generator: Any, angle: Any, controls: Sequen
 def _add_excitation(
     circuit: Builder, angle: Any, wires: Sequence[Any], between: Sequence[Any], controls: Sequence[Any]
 ) -> None:
-    """A rotation from |01⟩ to |10⟩, or from |0011⟩ to |1100⟩, whose sign each one `between` changes. The CNOTs
-    around it cost nothing."""
+    """A rotation from |01⟩ to |10⟩, or from |0011⟩ to |1100⟩, whose sign each one `between` changes. The
+    CNOTs around it cost nothing."""
     first, *others = wires
     pairs = (
         [(first, others[0])]

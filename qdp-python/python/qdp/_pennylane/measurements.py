@@ -21,8 +21,8 @@ _MAX_SQUARED_TERMS = 16
 
 class Measured(NamedTuple):
     readout: Readout
-    #: Those of each observable's words, which are the read-out's columns in turn. They are applied afterwards, so that
-    #: they may change and have gradients.
+    #: Those of each observable's words, which are the read-out's columns in turn. They are applied
+    #: afterwards, so that they may change and have gradients.
     coefficients: Sequence[Sequence[Any]] = ()
     #: The observables are followed by their squares.
     is_variance: bool = False
@@ -59,7 +59,8 @@ def _expectations(words: tuple[Any, ...], wires: tuple[Hashable, ...]) -> Expect
 
 
 def _sentence(measurement: Any) -> Any:
-    """Its observable's, if that is a sum of Pauli words with a number for each, which is real if it is constant."""
+    """Its observable's, if that is a sum of Pauli words with a number for each, which is real if it is
+    constant."""
     sentence = None if measurement.obs is None else measurement.obs.pauli_rep
     if not sentence or any(
         getattr(each, "ndim", 0) or (is_constant(each) and each.imag) for each in sentence.values()

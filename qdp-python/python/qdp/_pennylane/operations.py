@@ -47,8 +47,8 @@ _CONTROLLED: dict[type, tuple[int, ...]] = {
 _PARTS = {*_TRACED, *_CONTROLLED, qml.ISWAP}
 #: Their matrices may be computed in a framework.
 _MATRICES = (qml.QubitUnitary, qml.DiagonalQubitUnitary, qml.SpecialUnitary)
-#: A matrix that is further from a unitary one than the first is taken element by element. One that is further than the
-#: second is left to PennyLane, since a gradient would have to undo it.
+#: A matrix that is further from a unitary one than the first is taken element by element. One that is further
+#: than the second is left to PennyLane, since a gradient would have to undo it.
 _UNITARY_TOLERANCE, _INVERTIBLE_TOLERANCE = 1e-12, 1e-2
 
 #: Takes a circuit, a symbol or an array of them for each value, and controls.
@@ -59,7 +59,8 @@ class Native(NamedTuple):
     #: Equal only for operations that do the same with the same values.
     key: Hashable
     wires: tuple[Hashable, ...]
-    #: Real numbers or arrays of them, which are inputs of the circuit, and the axes of each without broadcasting.
+    #: Real numbers or arrays of them, which are inputs of the circuit, and the axes of each without
+    #: broadcasting.
     values: Sequence[Any]
     axes: tuple[int, ...]
     write: Writer
@@ -196,7 +197,7 @@ def _write_elements(wires: Any, circuit: Builder, symbols: list[Any], controls: 
 def _with_matrix(operation: Any, wires: Any) -> Native | None:
     """The matrix is an input, unless the operation has no parameters."""
     matrix = operation.data[0] if type(operation) is qml.QubitUnitary else operation.matrix()
-    if qml.math.get_interface(matrix) == "scipy" or getattr(matrix, "dtype", object) == object:
+    if qml.math.get_interface(matrix) == "scipy" or str(getattr(matrix, "dtype", "object")) == "object":
         return None
     if not qml.math.is_abstract(matrix):
         if qml.math.get_interface(matrix) == "torch":  # Under `torch.func` it cannot become an array.

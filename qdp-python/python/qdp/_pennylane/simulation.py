@@ -115,8 +115,8 @@ class Simulation:
         )
 
     def result(self, made: Any, **options: Any) -> Any:
-        """`made` is the result of its only call, if that has run. The options are those of PennyLane's own steps: its
-        debugger, and what it draws samples with."""
+        """`made` is the result of its only call, if that has run. The options are those of PennyLane's own
+        steps: its debugger, and what it draws samples with."""
         tape, framework, last = self._tape, self.framework, self._runs[-1]
         places = {wire: place for place, wire in enumerate(self.wires)}
         if self._preparation is not None:

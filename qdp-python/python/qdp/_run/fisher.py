@@ -94,13 +94,14 @@ def _of_rows(xp: Any, passes: _Passes, x: Any, weights: Any, step: int) -> Any:
 def quantum_fisher(x: Any, circuit: Any, weights: Any, *, reduction: str = "mean") -> Any:
     """The quantum Fisher information of a circuit's states by its weights: 4 Re(⟨∂ᵢψ|∂ⱼψ⟩ − ⟨∂ᵢψ|ψ⟩⟨ψ|∂ⱼψ⟩).
 
-    That is four times the metric of the natural gradient. The result is a tensor if `x` is one, and else a NumPy array.
+    That is four times the metric of the natural gradient. The result is a tensor if `x` is one, and else a
+    NumPy array.
 
     Args:
         x: One row of features, or a 2-D batch. A circuit without features takes `[]`.
         weights: Of shape `(num_weights,)` or `(rows, num_weights)`.
-        reduction: "mean" gives the mean over the rows, of shape `(num_weights, num_weights)`, and "none" a matrix for
-            each row.
+        reduction: "mean" gives the mean over the rows, of shape `(num_weights, num_weights)`, and "none" a
+            matrix for each row.
     """
     is_mean, program = (
         choice("reduction", reduction, {"mean": True, "none": False}),

@@ -46,7 +46,8 @@ def sampled(readout: Readout, shots: int, seed: int | None) -> tuple[Readout, Ca
     terms = [term[:2] for each in readout._observables for term in each]
     if any(term[2:] for each in readout._observables for term in each):
         raise InvalidInputError(
-            "a sparse matrix, or one on more than 6 qubits, cannot be estimated from shots; write it as Pauli "
+            "a sparse matrix, or one on more than 6 qubits, cannot be estimated from shots; write "
+            "it as Pauli "
             "words, or leave shots out"
         )
     words = {word: place for place, word in enumerate(sorted(dict(terms)))}

@@ -15,7 +15,6 @@ from qdp._circuit.operations import Operation
 from qdp._circuit.program import Program
 
 _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
-    "power": torch.pow,
     "index": lambda x, most: torch.where((x >= 0) & (x <= most) & (x == x.round()), x, math.nan),
     "bit": lambda x, place: (x / 2**place).floor() % 2,
 }
@@ -23,15 +22,22 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 
 def angles_of(program: Program, x: Tensor, weights: Tensor | None) -> list[Tensor]:
     """The value of each entry, for each row or for all."""
+    constants: dict[int, float] = {}
 
     def leaf(name: str, value: float) -> Tensor:
         if name == "constant":
-            return x.real.new_full((), value)
+            constants[id(made := x.real.new_full((), value))] = value
+            return made
         source = x if name == "feature" else weights
         assert source is not None
         return source[..., int(value)]
 
-    return evaluated(program.entries, leaf, lambda name: _FUNCTIONS.get(name) or getattr(torch, name))
+    def power(base: Tensor, exponent: Tensor) -> Tensor:
+        """With a tensor for an exponent, some second derivatives at zero are NaN."""
+        return base ** constants.get(id(exponent), exponent)
+
+    functions = _FUNCTIONS | {"power": power}
+    return evaluated(program.entries, leaf, lambda name: functions.get(name) or getattr(torch, name))
 
 
 def are_finite(program: Program, angles: list[Tensor], start: Tensor) -> Tensor:

@@ -56,7 +56,8 @@ def has_tangents() -> bool:
 
 
 def with_outer_tangents() -> AbstractContextManager[None]:
-    """PyTorch turns forward mode off inside a function's own rule for it, and an outer level would then get zeros."""
+    """PyTorch turns forward mode off inside a function's own rule for it, and an outer level would then get
+    zeros."""
     guard: AbstractContextManager[None] = torch.autograd.forward_ad._set_fwd_grad_enabled(True)
     return guard
 

@@ -49,8 +49,8 @@ def empty_gradients(x: Tensor, weights: Tensor | None, by_x: bool, by_weights: b
 def _on(
     gpu: int, double: bool
 ) -> tuple[native.Engine, tuple[Callable[[Tensor], native.Array], Callable[[int], Tensor] | None]]:
-    """The core, what borrows a tensor for it, and what gives it working space. That must be PyTorch's for a CUDA
-    graph to hold it."""
+    """The core, what borrows a tensor for it, and what gives it working space. That must be PyTorch's for a
+    CUDA graph to hold it."""
     if gpu < 0:
         return core_for(None, double), (borrow_own, None)
     allocate = functools.partial(torch.empty, dtype=torch.uint8, device=torch.device("cuda", gpu))

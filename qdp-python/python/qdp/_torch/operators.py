@@ -83,9 +83,10 @@ def _save_for_tangents(ctx: Any, *tensors: Tensor | None) -> None:
 
 
 def _primals(ctx: Any) -> list[Any]:
-    """The saved tensors, without the tangents of the level whose rule is running."""
+    """The saved tensors, without the tangents of the transform whose rule is running. A compiled graph does not tell
+    Python its level, but there is only one."""
     return [
-        None if each is None else torch.autograd.forward_ad.unpack_dual(each).primal
+        None if each is None else torch.autograd.forward_ad.unpack_dual(each, level=0).primal
         for each in ctx.saved_tensors
     ]
 
@@ -252,6 +253,7 @@ RULES = Rules(
     torch,
     lambda x, weights, executable: run(x, weights, executable, False),
     lambda gradient, x, *others: _undo(gradient, x, None, *others),
+    torch.cat,
     Tensor.detach,
 )
 

@@ -100,7 +100,8 @@ def _best_split(lines: list[str], options: CsvFile) -> _Split:
 
 
 def _telling(lines: list[str]) -> list[str]:
-    """Where all but the first are rows of plain numbers, a few tell as much as all, once they outweigh the first."""
+    """Where all but the first are rows of plain numbers, a few tell as much as all, once they outweigh the
+    first."""
     rest, marks = "".join(lines[1:]), [mark for mark in "\t;|," if mark in lines[-1]] if lines else []
     if len(marks) != 1 or not is_plain(rest, marks[0]):
         return lines

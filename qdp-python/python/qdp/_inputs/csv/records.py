@@ -18,7 +18,8 @@ MAX_LINE, _BLOCK = 1 << 24, 1 << 21
 _SEPARATOR = "\x1f"
 _RECORDS = pa.list_(pa.string())
 
-#: Many records, of which a blank line is a null; or plain text, whose cells are taken straight from it if they can be.
+#: Many records, of which a blank line is a null; or plain text, whose cells are taken straight from it if
+#: they can be.
 Block: TypeAlias = "pa.ListArray | str"
 
 
@@ -113,8 +114,8 @@ def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[Block]:
 
 
 def numbers(text: str, delimiter: str, width: int, places: list[int]) -> list[Any]:
-    """These columns of plain text, one after another, for each of some parts of its rows. There are none unless each
-    line has so many cells, and each of these is a plain number."""
+    """These columns of plain text, one after another, for each of some parts of its rows. There are none
+    unless each line has so many cells, and each of these is a plain number."""
     return [*map(np.frombuffer, native.csv_numbers(text, ord(delimiter), width, places) or ())]
 
 

@@ -61,7 +61,8 @@ class Tables:
     def _keeping(
         self, key: tuple[object, ...], batches: Iterator[pa.RecordBatch]
     ) -> Iterator[pa.RecordBatch]:
-        """A loader counts the rows before it reads them. They are kept after a whole pass, if there is room."""
+        """A loader counts the rows before it reads them. They are kept after a whole pass, if there is
+        room."""
         kept, size = list[pa.RecordBatch](), 0
         for batch in batches:
             size += _size(batch)

@@ -250,7 +250,7 @@ class Table:
                 values, bad = self._numbers(cells, np.repeat(kinds != "number", rows))
                 if bad.any():
                     good, column = divmod(int(bad.reshape(-1, rows).T.argmax()), len(places))
-            joined = pa.array(values, from_pandas=True)
+            joined = pa.array(values, from_pandas=bool(np.isnan(values).any()))
             yield pa.RecordBatch.from_arrays(
                 [joined.slice(at, good) for at in range(0, len(cells), rows)], names
             )
