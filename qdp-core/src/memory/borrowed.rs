@@ -72,11 +72,15 @@ impl Array {
         })
     }
 
+    pub(crate) fn row_address(&self, row: usize) -> usize {
+        self.address.wrapping_add_signed(row as isize * self.axes[0].1)
+    }
+
     /// One row of a host array of samples, if its values lie side by side in this machine's byte order.
     pub(crate) fn row_bytes(&self, row: usize) -> Option<&[u8]> {
-        let [(rows, row_stride), (width, stride)] = self.axes[..] else { return None };
+        let [(rows, _), (width, stride)] = self.axes[..] else { return None };
         assert!(self.place.device == Device::Cpu && row < rows);
-        let start = self.address.wrapping_add_signed(row as isize * row_stride) as *const u8;
+        let start = self.row_address(row) as *const u8;
         // SAFETY: these bytes are the elements of a row that is in bounds.
         ((width == 1 || stride == self.dtype.size() as isize) && !self.swapped)
             .then(|| unsafe { std::slice::from_raw_parts(start, width * self.dtype.size()) })
@@ -101,7 +105,7 @@ impl Array {
         assert!(self.writable && self.place.device == Device::Cpu && self.dtype.size() == size_of::<T>());
         assert!(self.has_plain_rows() && row < self.rows() && columns.start <= columns.end);
         assert!(columns.end <= self.axes[1].0);
-        let start = self.address.wrapping_add_signed(row as isize * self.axes[0].1) as *mut T;
+        let start = self.row_address(row) as *mut T;
         // SAFETY: they are aligned elements of a row that is in bounds, and the caller vouches for sole access.
         unsafe { std::slice::from_raw_parts_mut(start.add(columns.start), columns.len()) }
     }

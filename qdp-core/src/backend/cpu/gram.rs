@@ -10,7 +10,7 @@ use bytemuck::cast_slice;
 use super::real::Real;
 use crate::backend::{Features, Gram};
 use crate::base::error::Result;
-use crate::base::simd::{Fma, transposed, turn_by_turn, vector_bits, vectorised};
+use crate::base::simd::{Fma, prefetch_far, transposed, turn_by_turn, vector_bits, vectorised};
 use crate::base::workers::{Cancel, collect, each, each_item, pieces};
 use crate::memory::array::Array;
 
@@ -20,6 +20,7 @@ const DEPTH: usize = 3 * RUN;
 /// So many products are summed in a row. Twice as many equal ones could put a fidelity off by more than 1e-5. The
 /// errors of a complex overlap's three sums add up, so each takes a third.
 const RUN: usize = 96;
+const SHORT_RUN: usize = RUN / 3;
 /// Fewer tiles than this are cut along their rows, into parts of at least so many reals, or of so many
 /// products of them if that is shorter.
 const ENOUGH_TASKS: usize = 64;
@@ -44,10 +45,22 @@ struct Tile<'a> {
     is_square: bool,
     rows: Range<usize>,
     columns: Range<usize>,
+    /// Where it goes, and where its transpose does.
+    outs: [Option<&'a Array>; 2],
 }
 
 fn reals<T: Real>(array: &Array, row: usize) -> &[T] {
     cast_slice(array.row_bytes(row).expect("the arrays were checked"))
+}
+
+/// Addresses that will soon be needed. They are fetched during the arithmetic.
+type Ahead = Vec<Range<usize>>;
+
+fn expect<T>(ahead: &mut Ahead, array: &Array, rows: Range<usize>, reals: &Range<usize>) {
+    for first in rows.map(|row| array.row_address(row)) {
+        let [start, end] = [reals.start, reals.end].map(|at| first + at * size_of::<T>());
+        ahead.extend(pieces(start / 64 * 64..end, 64 * SHORT_RUN));
+    }
 }
 
 /// No vector in it lies in two lines of the cache.
@@ -60,13 +73,21 @@ fn products<T: Real, const M: usize, const N: usize>(
     left: &[[T; DEPTH]; M],
     right: &[[T; N]],
     run: usize,
+    ahead: &mut Ahead,
     Aligned(totals): &mut Aligned<[[T; N]; M]>,
 ) {
     for first in (0..right.len()).step_by(run) {
         let mut sums = [[T::zero(); N]; M];
-        for k in first..(first + run).min(right.len()).min(DEPTH) {
-            for row in 0..M {
-                sums[row] = fma.of_lanes([left[row][k]; N], right[k], sums[row]);
+        for first in (first..right.len().min(first + run)).step_by(SHORT_RUN) {
+            let Range { start: mut line, end } = ahead.pop().unwrap_or_default();
+            for k in first..(first + SHORT_RUN).min(right.len()).min(DEPTH) {
+                if line < end {
+                    prefetch_far(line);
+                    line += 64;
+                }
+                for row in 0..M {
+                    sums[row] = fma.of_lanes([left[row][k]; N], right[k], sums[row]);
+                }
             }
         }
         if first > 0 {
@@ -138,12 +159,12 @@ impl Tile<'_> {
     }
 
     fn sums_in_a_row(&self) -> usize {
-        self.columns.len().next_multiple_of(32)
+        self.columns.len().next_multiple_of(48)
     }
 
     /// The sums of imaginary parts start here, after those of real ones. Both have room for whole inner loops.
     fn plane(&self) -> usize {
-        self.rows.len().next_multiple_of(12) * self.sums_in_a_row()
+        self.rows.len().next_multiple_of(24) * self.sums_in_a_row()
     }
 
     /// Copies a stretch of each of a side's rows. Of complex values, it takes the factors of one of the three terms.
@@ -166,6 +187,45 @@ impl Tile<'_> {
                 (Form::Complex, _) => each.for_each(|(to, z)| *to = z[0] + sign * z[1]),
                 _ => to[..values.len()].copy_from_slice(values),
             }
+        }
+    }
+
+    /// What to fetch while the panel of these of its columns is at work: the next panel, and a share of the rest.
+    fn look_ahead<T>(
+        &self,
+        own: Range<usize>,
+        stretch: &Range<usize>,
+        term: usize,
+        end: usize,
+        ahead: &mut Ahead,
+    ) {
+        let share = |all: &Range<usize>, shift: usize| {
+            all.start + own.start + shift..all.end.min(all.start + own.end + shift)
+        };
+        let next = stretch.end..end.min(stretch.end + stretch.len());
+        ahead.clear();
+        if term + 2 == 2 * self.sums_in_an_entry() {
+            if !next.is_empty() {
+                expect::<T>(ahead, self.sides[0], share(&self.rows, 0), &next);
+            }
+            for (out, [down, across]) in
+                self.outs.iter().zip([[&self.rows, &self.columns], [&self.columns, &self.rows]])
+            {
+                out.iter()
+                    .filter(|_| next.is_empty())
+                    .for_each(|out| expect::<T>(ahead, out, share(down, 0), across));
+            }
+            if own.end >= self.columns.len() && !next.is_empty() {
+                expect::<T>(
+                    ahead,
+                    self.sides[1],
+                    self.columns.start..self.columns.end.min(self.columns.start + own.len()),
+                    &next,
+                );
+            }
+        }
+        if term == 0 {
+            expect::<T>(ahead, self.sides[1], share(&self.columns, own.len()), stretch);
         }
     }
 
@@ -211,8 +271,9 @@ impl Tile<'_> {
         let (Aligned(panel), totals) =
             (&mut Aligned([[T::zero(); N]; DEPTH]), &mut Aligned([[T::zero(); N]; M]));
         let (left, columns) = rows.split_last_chunk_mut::<N>().expect("it has both");
+        let mut ahead = Ahead::new();
         for (stretch, term) in
-            pieces(reach, each * DEPTH).flat_map(|own| std::iter::repeat(own).zip(0..terms))
+            pieces(reach.clone(), each * DEPTH).flat_map(|own| std::iter::repeat(own).zip(0..terms))
         {
             cancel.check()?;
             self.copy(0, self.rows.clone(), &stretch, term, left);
@@ -220,6 +281,7 @@ impl Tile<'_> {
                 self.copy(1, first..self.columns.end, &stretch, term, columns);
                 let depth = stretch.len() / each;
                 pack(columns, &mut panel[..depth.next_multiple_of(4)]);
+                self.look_ahead::<T>(number * N..(number + 1) * N, &stretch, term, reach.end, &mut ahead);
                 let (right, end) = (&panel[..depth], if self.is_square { first + N } else { self.rows.end });
                 let above = left.as_chunks::<M>().0.iter().take((end - self.rows.start).div_ceil(M));
                 for (down, left) in above.enumerate() {
@@ -236,7 +298,7 @@ impl Tile<'_> {
                         }
                         continue;
                     }
-                    products::<T, M, N>(fma, left, right, RUN / terms, totals);
+                    products::<T, M, N>(fma, left, right, RUN / terms, &mut ahead, totals);
                     let signs = [[1.0, -1.0], [1.0, 1.0], [0.0, 1.0]][term];
                     for part in usize::from(signs[0] == 0.0)..each {
                         for (row, own) in totals.0.iter().enumerate() {
@@ -255,8 +317,8 @@ impl Tile<'_> {
 
     fn sums_for_this_processor<T: Real>(&self, reach: Range<usize>, cancel: &Cancel) -> Result<Vec<f64>> {
         match (vector_bits()?, size_of::<T>()) {
-            (512, 4) => vectorised!(|fma| self.sums::<T, 12, 32>(fma, reach, cancel)),
-            (512, _) => vectorised!(|fma| self.sums::<T, 12, 16>(fma, reach, cancel)),
+            (512, 4) => vectorised!(|fma| self.sums::<T, 8, 48>(fma, reach, cancel)),
+            (512, _) => vectorised!(|fma| self.sums::<T, 8, 24>(fma, reach, cancel)),
             (256, 4) => vectorised!(|fma| self.sums::<T, 6, 16>(fma, reach, cancel)),
             (256, _) => vectorised!(|fma| self.sums::<T, 6, 8>(fma, reach, cancel)),
             (_, 4) => self.sums::<T, 6, 8>(Fma::BASELINE, reach, cancel),
@@ -338,15 +400,15 @@ pub(super) fn run<T: Real>(gram: &Gram, cancel: &Cancel) -> Result<()> {
         if gram.right.is_none() && column < row {
             return Ok(());
         }
-        let tile = Tile { form, sides, is_square: gram.right.is_none(), rows, columns };
+        let mirror = if gram.right.is_some() { gram.mirror.as_ref() } else { (row != column).then_some(out) };
+        let tile =
+            Tile { form, sides, is_square: gram.right.is_none(), rows, columns, outs: [Some(out), mirror] };
         let mut sums =
             collect(parts.len(), |part| tile.sums_for_this_processor::<T>(parts[part].clone(), cancel))?;
         let (total, others) = sums.split_first_mut().expect("a row has values");
         others.iter().for_each(|part| total.iter_mut().zip(part).for_each(|(sum, term)| *sum += term));
         let mut values = vectorised!(tile.fidelities::<T>(total));
-        let mut mirror = if gram.right.is_some() { gram.mirror.as_ref() } else { Some(out) };
         if gram.right.is_none() && row == column {
-            mirror = None;
             for down in 0..side {
                 values[down * side + down] = T::one();
                 (0..down).for_each(|across| values[down * side + across] = values[across * side + down]);

@@ -150,7 +150,7 @@ def checked_observable(observable: Any) -> Observable:
         refuse_trainable(name := f"the coefficient of {text}", value)
         value = value.item() if getattr(value, "ndim", None) == 0 else value
         parts = (value.real, value.imag) if isinstance(value, complex) else (value, 0)
-        own = parsed_word(text), *matrices
+        own: Any = parsed_word(text), *matrices
         sums[own] = sums.get(own, 0) + complex(*(real_number(name, part) for part in parts))
     largest = max(map(abs, sums.values()), default=0)
     for (word, *_), value in sums.items():

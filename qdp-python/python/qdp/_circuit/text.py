@@ -78,7 +78,7 @@ def _term_fields(term: Term) -> tuple[Any, ...]:
 
 
 def _term(fields: tuple[Any, ...]) -> Term:
-    return *fields[:2], *(Matrix(**own) for own in fields[2:])
+    return fields[0], fields[1], *[Matrix(**own) for own in fields[2:]]
 
 
 def _measurement_fields(measurement: Measurement) -> dict[str, Any]:

@@ -217,7 +217,8 @@ for _primitive, _work, _abstract, _static, _jvp, _transposed in (
     _primitive.def_impl(jax.jit(_work, static_argnames=["executable", *_static]))
     mlir.register_lowering(_primitive, mlir.lower_fun(_work))
     if _jvp is not None:
-        mlir.register_lowering(_primitive, mlir.lower_fun(functools.partial(_work, on_gpu=True)), "cuda")
+        _on_gpu = functools.partial(_work, on_gpu=True)  # type: ignore[call-arg]
+        mlir.register_lowering(_primitive, mlir.lower_fun(_on_gpu), "cuda")
     batching.primitive_batchers[_primitive] = functools.partial(_mapped, _primitive)
     ad.primitive_jvps[_primitive] = _jvp or functools.partial(_jvp_through, _work)
     if _transposed is not None:

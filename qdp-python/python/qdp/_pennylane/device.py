@@ -25,14 +25,18 @@ NAME = "qdp.qubit"
 _PICKLE_VERSION = 2
 #: So many tapes are held in our own form at a time.
 _TAPES_AT_ONCE = 256
+_OWN_METHODS = ("adjoint", "backprop", "best")
 _COLLAPSING = (qml.ops.MidMeasure, qml.ops.Conditional, qml.Projector)
 #: Making one takes longer than a whole small step.
 _pipelines: dict[Any, CompilePipeline] = {}
 
 
 def _as_backprop(config: Any) -> Any:
-    """Our backward pass is the adjoint method, which PennyLane sees as backpropagation."""
-    if config.gradient_method not in ("adjoint", "backprop", "best"):
+    """Our backward pass is the adjoint method, which PennyLane sees as backpropagation. So is "best"."""
+    is_so = config.gradient_method != "adjoint" and not (
+        config.use_device_jacobian_product or config.grad_on_execution
+    )
+    if is_so or config.gradient_method not in _OWN_METHODS:
         return config
     return dataclasses.replace(
         config, gradient_method="backprop", use_device_jacobian_product=False, grad_on_execution=False
@@ -74,7 +78,7 @@ class QdpQubit(DefaultQubit):  # type: ignore[misc]
         if execution_config is None:
             return True
         is_exact = circuit is None or not circuit.shots
-        return is_exact and _as_backprop(execution_config).gradient_method == "backprop"
+        return is_exact and execution_config.gradient_method in _OWN_METHODS
 
     supports_jvp = supports_vjp = supports_derivatives
     # These call our own methods, which `default.qubit`'s would not.

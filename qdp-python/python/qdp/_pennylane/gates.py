@@ -91,12 +91,13 @@ def _add_excitation(
 
 
 def add_wrapped(
-    circuit: Builder, operation: Any, controls: Sequence[Any], add_base: Callable[[Sequence[Any]], None]
+    circuit: Builder, operation: Any, controls: Sequence[Any], add_base: Callable[[Sequence[Any]], object]
 ) -> None:
     """For a controlled operation or an adjoint. `add_base` is given all controls."""
     if isinstance(operation, qml.ops.Adjoint):
         with circuit._inverting():
-            return add_base(controls)
+            add_base(controls)
+        return
     wires = operation.control_wires
     zeros = [wire for wire, value in zip(wires, operation.control_values, strict=True) if not value]
     circuit.x(zeros)

@@ -71,13 +71,13 @@ def _sentence(measurement: Any) -> Any:
 
 def measured(measurements: Sequence[Any], wires: tuple[Hashable, ...]) -> Measured | None:
     """None unless one read-out gives them all."""
-    kinds, first = {*map(type, measurements)}, next(iter(measurements), None)
+    kinds = {*map(type, measurements)}
     if (
         kinds == {qml.measurements.ProbabilityMP}
         and len(measurements) == 1
-        and first.obs is None
-        and first.mv is None
-    ):  # type: ignore[union-attr]
+        and measurements[0].obs is None
+        and measurements[0].mv is None
+    ):
         return Measured(Probabilities([*map(wires.index, measurements[0].wires)] or None))
     is_variance = kinds == {qml.measurements.VarianceMP}
     if not (is_variance or kinds == {qml.measurements.ExpectationMP}):

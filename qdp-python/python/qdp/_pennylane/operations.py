@@ -57,7 +57,7 @@ Writer: TypeAlias = Callable[[Builder, list[Any], Sequence[Any]], object]
 
 class Native(NamedTuple):
     #: Equal only for operations that do the same with the same values.
-    key: Hashable
+    key: Any
     wires: tuple[Hashable, ...]
     #: Real numbers or arrays of them, which are inputs of the circuit, and the axes of each without
     #: broadcasting.
@@ -80,7 +80,7 @@ def _is_real_type(dtype: Any) -> bool:
 
 def is_real(value: Any) -> bool:
     """An array of objects is not: it comes from a list of a framework's own scalars."""
-    return _is_real_type(getattr(value, "dtype", type(value)))
+    return _is_real_type(value.dtype if hasattr(value, "dtype") else value.__class__)
 
 
 def _frozen(option: Any) -> Hashable:
@@ -197,19 +197,20 @@ def _write_elements(wires: Any, circuit: Builder, symbols: list[Any], controls: 
 def _with_matrix(operation: Any, wires: Any) -> Native | None:
     """The matrix is an input, unless the operation has no parameters."""
     matrix = operation.data[0] if type(operation) is qml.QubitUnitary else operation.matrix()
-    if qml.math.get_interface(matrix) == "scipy" or str(getattr(matrix, "dtype", "object")) == "object":
+    is_plain = is_constant(matrix)
+    if not is_plain and (
+        isinstance(matrix, np.ndarray | list | tuple) or qml.math.get_interface(matrix) == "scipy"
+    ):
         return None
-    if not qml.math.is_abstract(matrix):
-        if qml.math.get_interface(matrix) == "torch":  # Under `torch.func` it cannot become an array.
-            values = matrix.detach()
-            identity = values.new_ones(values.shape[-1]).diag()
-        else:
-            values = np.asarray(matrix if is_constant(matrix) else qml.math.unwrap([matrix])[0], complex)
-            identity = np.eye(values.shape[-1])
-        off = abs(values @ values.conj().mT - identity).max().item()
+    if is_plain or not qml.math.is_abstract(matrix):
+        # A matrix that a framework differentiates may refuse to become a NumPy array.
+        values = np.asarray(matrix, complex) if is_plain else qml.math.detach(matrix)
+        identity = np.eye(values.shape[-1])
+        identity = identity if is_constant(values) else qml.math.convert_like(identity, values)
+        off = abs(values @ values.conj().mT - identity).max()
         if not off < _INVERTIBLE_TOLERANCE:
             return None
-        if off < _UNITARY_TOLERANCE and is_constant(matrix) and values.ndim == 2:
+        if off < _UNITARY_TOLERANCE and is_plain and values.ndim == 2:
             if not operation.data:
                 return Native(
                     (wires, values.tobytes()),
@@ -227,7 +228,7 @@ def _with_matrix(operation: Any, wires: Any) -> Native | None:
                     functools.partial(_write_euler, wires),
                 )
     if (axes := 3 - is_real(matrix)) == 3:
-        if is_constant(matrix):
+        if is_plain:
             matrix = np.ascontiguousarray(values)[..., None].view(float)
         else:
             matrix = qml.math.stack([qml.math.real(matrix), qml.math.imag(matrix)], axis=-1)

@@ -163,7 +163,7 @@ class Simulation:
 def run_together(simulations: Sequence[Simulation]) -> dict[Simulation, Any]:
     """Runs the tapes of one structure as one batch, and gives the rows of each that has run."""
     batches: dict[Hashable, list[tuple[Simulation, Call]]] = {}
-    made = {}
+    made: dict[Simulation, Any] = {}
     for each in simulations if simulations[1:] else ():
         if call := each.only_call():
             size = len(call.x) * executable_for(call.program, call.readout, call.x.shape[1], None).values

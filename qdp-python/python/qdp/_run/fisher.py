@@ -24,7 +24,7 @@ from qdp._run.executable import executable_for
 _AMPLITUDES = 1 << 24
 
 #: The states of rows with their weights, and their derivative along a direction of the weights.
-_Passes = tuple[Callable[[Any, Any], Any], Callable[[Any, Any, Any], Any]]
+_Passes = tuple[Callable[[Any, Any], Any], Callable[..., Any]]
 
 
 def _in_numpy(program: Program, x: Any, weights: Any) -> tuple[Any, Any, _Passes]:
@@ -40,7 +40,11 @@ def _in_numpy(program: Program, x: Any, weights: Any) -> tuple[Any, Any, _Passes
             executable.without_data_map,
         )
     rules = Rules(
-        np, lambda rows, own, each: arrays.forward(each, rows, own, "auto", False), NotImplemented, np.asarray
+        np,
+        lambda rows, own, each: arrays.forward(each, rows, own, "auto", False),
+        NotImplemented,
+        np.concatenate,
+        np.asarray,
     )
     return (
         x,

@@ -83,8 +83,8 @@ def _save_for_tangents(ctx: Any, *tensors: Tensor | None) -> None:
 
 
 def _primals(ctx: Any) -> list[Any]:
-    """The saved tensors, without the tangents of the transform whose rule is running. A compiled graph does not tell
-    Python its level, but there is only one."""
+    """The saved tensors, without the tangents of the transform whose rule is running. A compiled graph does
+    not tell Python its level, but there is only one."""
     return [
         None if each is None else torch.autograd.forward_ad.unpack_dual(each, level=0).primal
         for each in ctx.saved_tensors
