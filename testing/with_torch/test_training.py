@@ -319,3 +319,23 @@ def test_weights_that_no_gate_reads(backend, shape):
     (values, slopes), (expected, few) = results
     torch.testing.assert_close((values, slopes[..., read]), (expected, few))
     assert slopes.count_nonzero() == few.count_nonzero()
+
+
+@pytest.mark.gpu
+def test_second_derivatives_in_a_cuda_graph():
+    layer, x = small_layer("cuda")
+
+    def slopes_step():
+        rows = x.detach().requires_grad_()
+        [slopes] = torch.autograd.grad(layer(rows).sum(), rows, create_graph=True)
+        return torch.autograd.grad(slopes.square().sum(), layer.weight)
+
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        slopes_step()
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = slopes_step()
+    x.normal_()
+    graph.replay()
+    torch.testing.assert_close(captured, slopes_step())
