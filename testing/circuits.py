@@ -72,7 +72,7 @@ def _matrix(base: str, angles: Sequence[Tensor], rest: Any, like: Tensor) -> Ten
             _matrix(name, [angle], None, like) for name, angle in zip(("ry", "p", "p"), angles, strict=True)
         )
         return phi @ theta @ lam
-    word = constant(functools.reduce(np.kron, [PAULI[letter] for letter in rest or base[1:].upper()]))
+    word = constant(functools.reduce(np.kron, [PAULI[letter] for letter in base[1:].upper()]))
     return half.cos() * constant(np.eye(len(word))) - 1j * half.sin() * word
 
 

@@ -98,13 +98,13 @@ def _matrix(operator: Any, qml: Any) -> Matrix:
 
 
 def _pennylane_terms(operator: Any, qml: Any) -> list[tuple[Key, Any]]:
-    if (sentence := operator.pauli_rep) is not None:
-        return [(_text(word.values(), word), value) for word, value in sentence.items()]
-    if operator.has_matrix and len(operator.wires) <= _MAX_DECOMPOSED_QUBITS:
+    sentence = operator.pauli_rep
+    if sentence is None and operator.has_matrix and len(operator.wires) <= _MAX_DECOMPOSED_QUBITS:
         refuse_trainable("the observable", matrix := operator.matrix())
         if np.allclose(matrix := np.asarray(matrix), matrix.conj().T):
             sentence = qml.pauli_decompose(matrix, wire_order=operator.wires, pauli=True)
-            return [(_text(word.values(), word), value) for word, value in sentence.items()]
+    if sentence is not None:
+        return [(_text(word.values(), word), value) for word, value in sentence.items()]
     if isinstance(operator, qml.ops.Sum):
         return [term for each in operator for term in _pennylane_terms(each, qml)]
     if isinstance(operator, qml.ops.SProd):
