@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -340,3 +341,14 @@ def test_complex_numbers_get_a_short_message(cpu, tmp_path, delimiter):
     with pytest.raises(qdp.FileFormatError, match=r"complex numbers.*\.npy") as caught:
         cpu.encode(path)
     assert len(str(caught.value)) < 200 + len(str(path))
+
+
+def test_a_pass_that_outgrew_the_room_is_not_kept_in_part():
+    from qdp._inputs.csv.tables import Tables
+
+    tables, batches = Tables(None, None), [pa.record_batch({"x": [float(at)]}) for at in range(4)]
+    tables._room, passing = 0, tables._keeping(("file",), iter(batches))
+    seen = [next(passing), next(passing)]
+    tables._room = 1 << 20  # As when another file's layout is dropped meanwhile.
+    assert [*seen, *passing] == batches
+    assert tables._kept.get(("file",), batches) == batches

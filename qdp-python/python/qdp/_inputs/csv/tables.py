@@ -66,7 +66,11 @@ class Tables:
         kept, size = list[pa.RecordBatch](), 0
         for batch in batches:
             size += _size(batch)
-            kept = [*kept, batch] if size <= self._room else []
+            kept.append(batch)
             yield batch
+            if size > self._room:  # Other files may free room later, but this pass is no longer whole.
+                kept.clear()
+                yield from batches
+                return
         if size <= self._room:
             self._kept[key], self._room = kept, self._room - size
