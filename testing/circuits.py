@@ -132,7 +132,10 @@ class Spec:
             state = oracle.Circuit(x, self.qubits).state
         else:
             state = oracle.states(self.start, x, self.qubits, x.device)
-        for name, qubits, angles, controls, rest in self.gates:
+        return self.applied(self.gates, state, x, weights)
+
+    def applied(self, gates: Sequence[Gate], state: Tensor, x: Tensor, weights: Tensor) -> Tensor:
+        for name, qubits, angles, controls, rest in gates:
             base, leading = (
                 ("x", len(qubits) - 1)
                 if name in ("ccx", "mcx")

@@ -7,6 +7,7 @@
 #include "gram_patches.cu"
 #include "input.cu"
 #include "layers.cu"
+#include "mixed.cu"
 #include "normalise.cu"
 #include "one_hot.cu"
 #include "product.cu"

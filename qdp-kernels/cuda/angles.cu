@@ -20,6 +20,7 @@ static __device__ __noinline__ double rare_function(u32 function, double x, doub
     case ABS: return fabs(x);
     case INDEX: return x >= 0 && x <= y && x == rint(x) ? x : nan("");
     case SIGN: return (x > 0) - (x < 0);
+    case WITHIN: return x >= 0 && x <= y ? x : nan("");
     default: return isnan(x) ? x : double(u64(x) >> u32(y) & 1);
   }
 }
@@ -31,7 +32,8 @@ INLINE double evaluate(u32 function, double x, double y) {
 // The derivative of a node's value by one of its operands.
 static __device__ __noinline__ double slope(u32 function, double x, double y, double value, bool by_right) {
   switch (function) {
-    case ADD: return 1;
+    case ADD:
+    case WITHIN: return 1;
     case SUBTRACT: return by_right ? -1 : 1;
     case MULTIPLY: return by_right ? x : y;
     case DIVIDE: return (by_right ? -value : 1) / y;

@@ -5,8 +5,10 @@
 
 constexpr u32 NONE = ~0u;
 
-enum Function : u32 { ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, SIN, COS, TAN, ARCSIN, ARCCOS, ARCTAN, EXP, LOG, SQRT, TANH, ABS, INDEX, BIT, SIGN };
+enum Function : u32 { ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, SIN, COS, TAN, ARCSIN, ARCCOS, ARCTAN, EXP, LOG, SQRT, TANH, ABS, INDEX, BIT, SIGN, WITHIN };
 enum FactorKind : u8 { FIXED, ROTATE_X, ROTATE_Y, ROTATE_Z, PHASE, NUMBER };
+// The target of a fixed factor that is followed by the one whose adjoint undoes it, or of a number that is never undone.
+constexpr u8 LOSSY = 1;
 enum Role : u8 { GATE, SHEAR, IN_BLOCK, TERM };
 
 struct alignas(16) Node {
@@ -21,6 +23,12 @@ struct alignas(16) Factor {
 
 struct alignas(8) Reader {
   u32 kind, index;
+};
+
+// Of a sparse matrix.
+struct alignas(16) Entry {
+  double coefficient;
+  u64 column;
 };
 
 using Exact = Complex<double>;

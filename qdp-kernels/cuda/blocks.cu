@@ -37,7 +37,7 @@ struct BlockElement {
     first = p.factor_starts[block.entry], end = p.factor_starts[block.entry + 1];
   }
 
-  INLINE bool is_given() const { return block.undo_entry != block.entry; }
+  INLINE bool is_given() const { return p.factors[first].kind == NUMBER; }
 
   INLINE u32 place() const { return line * size + column; }
 
@@ -61,9 +61,10 @@ struct BlockElement {
     return (line & factor.controls) == factor.wanted ? (is_one ? m.d : m.a) * value + (is_one ? m.c : m.b) * other : otherwise;
   }
 
-  INLINE Exact applied(const Factor& factor, Exact turn, Exact value, bool is_adjoint) const {
+  // With `is_undoing`, a fixed factor gives way to the one whose adjoint undoes it.
+  INLINE Exact applied(const Factor& factor, Exact turn, Exact value, bool is_adjoint, bool is_undoing) const {
     if (factor.kind != FIXED) return turned(factor, matrix_of(factor.kind, is_adjoint ? turn.conj() : turn), value, value);
-    const Exact* m = &p.fixed[factor.argument].a;
+    const Exact* m = &p.fixed[factor.argument].a + (is_undoing && factor.target == LOSSY ? size * size : 0);
     Exact sum = {};
     for (u32 filled = factor.controls | factor.wanted << 8; filled; filled &= filled - 1) {
       const u32 apart = __ffs(filled) - 1, at = line ^ apart;
@@ -112,13 +113,19 @@ struct BlockElement {
 template <class Real>
 INLINE void gates_blocks(const Batch& batch, const Angles& p, const Blocks& all) {
   const BlockElement own(batch, p, all);
-  Exact value = {double(own.line == own.column), 0};
+  const bool inverts = all.inverts && own.block.undo_entry != own.block.entry;
+  Exact value = {double(own.line == own.column), 0}, undoing = value;
   if (own.is_given()) {
     const Factor* parts = p.factors + own.first + 2 * own.place();
     value = {operand(batch, p, own.row, parts[0].argument), operand(batch, p, own.row, parts[1].argument)};
-    if (all.inverts) own.store<Real>(own.block.undo_entry, own.column * own.size + own.line, own.inverse(value).conj());
+    if (inverts && parts[0].target != LOSSY) undoing = own.inverse(value).conj();
+    if (inverts) own.store<Real>(own.block.undo_entry, own.column * own.size + own.line, undoing);
   } else {
-    own.each_factor(false, [&](u32, const Factor& factor, Exact turn) { value = own.applied(factor, turn, value, false); });
+    own.each_factor(false, [&](u32, const Factor& factor, Exact turn) {
+      value = own.applied(factor, turn, value, false, false);
+      if (inverts) undoing = own.applied(factor, turn, undoing, false, true);
+    });
+    if (inverts) own.store<Real>(own.block.undo_entry, own.place(), undoing);
   }
   own.store<Real>(own.block.entry, own.place(), value);
 }
@@ -145,7 +152,7 @@ INLINE void gates_block_slopes(const Batch& batch, const Angles& p, const Blocks
       if (own.size > 4) __syncthreads();
       if (own.is_live && own.place() == 0) adjoints[at] = slope;
     }
-    value = own.applied(factor, turn, value, true), gradient = own.applied(factor, turn, gradient, true);
+    value = own.applied(factor, turn, value, true, true), gradient = own.applied(factor, turn, gradient, true, false);
   });
 }
 FOR_BOTH_REALS(gates_block_slopes, (PARAM Batch batch, PARAM Angles p, PARAM Blocks all), batch, p, all)

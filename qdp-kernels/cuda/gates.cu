@@ -36,7 +36,7 @@ INLINE void run(T t) {
   const Pass& pass = t.pass;
   const Stage* stage = pass.stages + (T::BACKWARD ? int(pass.stage_count) - 1 : 0);
   if (pass.stage_count) t.prefetch(*stage);
-  if (pass.states[0]) t.load();
+  if (pass.states[0] || (T::BACKWARD && pass.gradients[0])) t.load();
   if (t.qubits <= 9) __syncthreads();
   const bool has_work = t.qubits > 9 || __any_sync(~0u, t.is_live);
   for (u32 left = has_work ? pass.stage_count : 0; left; --left, stage += STEP) {

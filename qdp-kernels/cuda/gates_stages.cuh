@@ -67,6 +67,25 @@ INLINE void phases(T& t, const Stage& stage) {
   }
 }
 
+// The factors that noise puts on the Pauli coefficients of a mixed state. Each acts unless its controls are met.
+template <class T>
+INLINE void shrinks(T& t, const Stage& stage, u32 count) {
+  if constexpr (T::IS_REAL) {
+    u32 all = ~0u;
+    _Pragma("unroll 1") for (u32 at = __ldg(&stage.lists.first_parity), end = at + count; at < end; ++at) {
+      const Parity control = t.parity_at(at);
+      all &= t.met(control);
+      if (control.sum == NONE) continue;
+      const auto m = fetch(t.matrix(control.sum));
+      EACH(j, HELD) if (!(all >> j & 1)) {
+        t.z[j] *= T::BACKWARD ? m.d : m.a;
+        if constexpr (T::BACKWARD) t.g[j] *= m.a;
+      }
+      all = ~0u;
+    }
+  }
+}
+
 template <int SLOT, class T, class Element>
 INLINE void on_pairs(T& t, Matrix<Element> m) {
   constexpr int STEP = 1 << SLOT;
@@ -168,7 +187,7 @@ INLINE void any_gates(T& t, const Stage& stage, const Header& header, const BySl
   const u32 used = header.used_slots;
   const auto diagonal = [&] {
     if (header.flags & SIGNS) negate(t, signs);
-    if (header.parity_count) phases(t, stage);
+    if (header.parity_count) phases(t, stage), shrinks(t, stage, header.parity_count);
   };
   t.take();
   if constexpr (!T::BACKWARD) diagonal();

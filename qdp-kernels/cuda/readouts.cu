@@ -28,11 +28,6 @@ INLINE void gates_totals(const Totals& p) {
 }
 FOR_BOTH_REALS(gates_totals, (PARAM Batch, PARAM Totals p), p)
 
-struct alignas(16) Entry {
-  double coefficient;
-  u64 column;
-};
-
 struct Words {
   const ulonglong2* words;  // the bits that each flips, and those whose parity is its sign
   const u32* start_gates;   // of each qubit

@@ -31,11 +31,19 @@ pub struct Factor {
     pub kind: u8,
     /// In a block, it acts on this bit of the block's index, where the bits `controls` have the values `wanted`. For a
     /// fixed one, bit k of those two bytes tells whether it has elements whose line and column differ by the bits of k.
+    /// A fixed one or a number has [`factor::LOSSY`] or zero for its target.
     pub target: u8,
     pub controls: u8,
     pub wanted: u8,
     /// An operand, or the number of a fixed matrix.
     pub argument: u32,
+}
+
+impl Factor {
+    /// Whether its block's adjoint may fail to undo that.
+    pub fn needs_undoing(&self) -> bool {
+        self.kind == factor::NUMBER || self.kind == factor::FIXED && self.target == factor::LOSSY
+    }
 }
 
 /// The values of [`Factor::kind`].
@@ -48,6 +56,9 @@ pub mod factor {
     pub const PHASE: u8 = 4;
     /// A given matrix has two of these for each element, row by row: its real and its imaginary part.
     pub const NUMBER: u8 = 5;
+    /// No kind, but the mark of a channel. Such a fixed matrix is followed by the adjoint of its inverse. Such a given
+    /// matrix is never undone: a backward pass has the state from before it.
+    pub const LOSSY: u8 = 1;
 }
 
 /// What an entry of a circuit's tables is.
@@ -67,7 +78,7 @@ pub mod role {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Block {
     pub entry: u32,
-    /// That of the matrix whose adjoint undoes it. Only a given matrix, which need not be unitary, has a second one.
+    /// That of the matrix whose adjoint undoes it. Only one that need not be unitary has a second.
     pub undo_entry: u32,
 }
 
@@ -104,7 +115,8 @@ pub struct Parity {
     /// A qubit's start gate, a phase term or a word. For a control, bit j tells whether it lets the gate act on
     /// held amplitude j, where the parity of the first is even.
     pub index: u32,
-    /// The sum that it gives, or [`NONE`]. For a control of a sign, it is one at the last of them and else zero.
+    /// The sum that it gives, or [`NONE`]. For a control of a sign, it is one at the last of them and else zero. For
+    /// one of a shrink, it is the entry at the last of them.
     pub sum: u32,
 }
 
@@ -130,7 +142,7 @@ pub struct Slot {
 pub mod stage {
     /// Makes a product state. The parities are the qubits that have no slot.
     pub const START: u16 = 0;
-    /// Applies the signs and the phase terms, and then the gates.
+    /// Applies the signs and the phase terms, and then the gates. Real states have shrinks in the place of terms.
     pub const GATES: u16 = 1;
     /// Sums words of Z alone.
     pub const DIAGONAL_WORDS: u16 = 2;
@@ -318,6 +330,32 @@ pub struct Product {
     pub unused: u32,
 }
 
+/// A sparse matrix between Pauli coefficients and a read-out. Without `starts` it is the identity.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Picks {
+    pub starts: usize,
+    pub entries: usize,
+    pub places: usize,
+    pub input: usize,
+    pub output: usize,
+    pub input_stride: usize,
+    pub output_stride: usize,
+    pub count: u32,
+    pub is_clamped: u32,
+}
+
+/// The density matrices of pure states.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Outer {
+    pub amplitudes: usize,
+    pub matrices: usize,
+    pub gradients: usize,
+    pub qubits: u32,
+    pub orders: u32,
+}
+
 /// The blocks of one size. The first `shared` are the same for all rows.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
@@ -353,6 +391,8 @@ const _: () = {
     assert!(size_of::<Words>() == 56);
     assert!(size_of::<Reduced>() == 96);
     assert!(size_of::<Product>() == 88);
+    assert!(size_of::<Picks>() == 64);
+    assert!(size_of::<Outer>() == 32);
     assert!(size_of::<Blocks>() == 40);
     assert!(size_of::<Slopes>() == 72);
 };

@@ -125,6 +125,14 @@ def test_a_better_kernel(name, plot, tmp_path, capsys):
     assert (tmp_path / f"{plot}.png").exists()
 
 
+def test_training_with_noise_pays_on_the_device(tmp_path, capsys):
+    pytest.importorskip("qiskit_aer")
+    runpy.run_path(str(ROOT / "examples" / "noisy_classifier.py"))
+    without, better = map(float, re.findall(r"\d\.\d+", capsys.readouterr().out))
+    assert better > max(without + 0.05, 0.9)
+    assert (tmp_path / "noisy_classifier.png").exists()
+
+
 def test_handing_states_over(capsys):
     runpy.run_path(str(ROOT / "examples" / "hand_over.py"))
     assert len(re.findall(r"0\.(36|3599)", capsys.readouterr().out)) >= 3

@@ -30,6 +30,8 @@ pub enum Symbol {
     Bit,
     /// −1, 0 or 1.
     Sign,
+    /// The left operand if it is from zero to the right one, and else NaN.
+    Within,
     Feature,
     Weight,
     Constant,

@@ -42,6 +42,8 @@ pub enum Measurement {
     Expectations(Vec<Vec<Term>>),
     Probabilities(Vec<u32>),
     DensityMatrix(Vec<u32>),
+    /// The expectation of every Pauli word. The low half of an index has its X bits, and the high half its Z bits.
+    Coefficients,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -52,6 +54,9 @@ pub struct Circuit {
     pub bit_order: BitOrder,
     /// Without a count it is a built-in encoding alone, which fits any number of qubits.
     pub qubits: Option<u32>,
+    /// Further qubits, which only the operations use.
+    #[serde(default)]
+    pub ancillas: u32,
     /// The values in a row. Only a built-in encoding alone may leave that open.
     pub features: Option<usize>,
     pub weights: u32,
@@ -89,7 +94,14 @@ impl Circuit {
 
     /// The bit of a state's index for a qubit.
     pub(crate) fn bit(&self, qubit: u32) -> u32 {
-        if self.bit_order == BitOrder::Big { self.size().0 - 1 - qubit } else { qubit }
+        if self.bit_order == BitOrder::Big && qubit < self.size().0 { self.size().0 - 1 - qubit } else { qubit }
+    }
+
+    /// Whether it needs density matrices.
+    pub(crate) fn is_mixed(&self) -> bool {
+        self.ancillas > 0
+            || self.readout == Some(Measurement::Coefficients)
+            || self.operations.iter().any(|each| each.0.is_channel())
     }
 
     /// The bits of these qubits, from the one that is least significant in an index of theirs.
@@ -101,9 +113,10 @@ impl Circuit {
         bits
     }
 
-    fn are_qubits(&self, qubits: impl IntoIterator<Item = u32>) -> bool {
+    /// Whether they differ, and are among the qubits and so many ancillas.
+    fn are_qubits(&self, qubits: impl IntoIterator<Item = u32>, ancillas: u32) -> bool {
         let add = |seen: u64, qubit: u32| {
-            (qubit < self.size().0 && seen >> qubit & 1 == 0).then(|| seen | 1 << qubit)
+            (qubit < self.size().0 + ancillas && seen >> qubit & 1 == 0).then(|| seen | 1 << qubit)
         };
         qubits.into_iter().try_fold(0, add).is_some()
     }
@@ -136,30 +149,31 @@ impl Circuit {
         }
         let (qubits, features) = self.size();
         let has_size =
-            (1..=MAX_QUBITS).contains(&qubits) && self.features.is_some() && self.has_derivatives();
+            (1..=MAX_QUBITS.saturating_sub(self.ancillas)).contains(&qubits) && self.features.is_some() && self.has_derivatives();
         let is_bare = self.qubits.is_none()
             && self.operations.is_empty()
             && self.readout.is_none()
+            && self.ancillas == 0
             && self.derivatives.is_empty();
         let is_sound = |operation: &Operation| {
             let Operation(_, own, controls, angles, _) = operation;
-            self.are_qubits(own.iter().chain(controls).copied())
+            self.are_qubits(own.iter().chain(controls).copied(), self.ancillas)
                 && angles.iter().all(|&angle| (angle as usize) < self.expressions.len())
                 && operation.has_its_arguments()
         };
-        let readout_fits = match &self.readout {
+        let readout_fits = || match &self.readout {
             Some(Measurement::Expectations(sums)) => {
-                sums.iter().flatten().all(|term| self.are_qubits(term.qubits()) && term.is_sound())
+                sums.iter().flatten().all(|term| self.are_qubits(term.qubits(), 0) && term.is_sound())
             }
             Some(Measurement::Probabilities(read) | Measurement::DensityMatrix(read)) => {
-                self.are_qubits(read.iter().copied())
+                self.are_qubits(read.iter().copied(), 0)
             }
-            None => true,
+            Some(Measurement::Coefficients) | None => true,
         };
         let fits = (is_bare || has_size && self.start.fits(&self.layers, qubits, features))
             && (0..).zip(&self.expressions).all(|(at, each)| each.is_sound(at, features, self.weights))
             && self.operations.iter().all(is_sound);
-        match fits && readout_fits {
+        match fits && readout_fits() {
             true => Ok(()),
             false => Err(Error::invalid(format_args!("{} is malformed", self.name))),
         }

@@ -1,4 +1,4 @@
-//! A gate with its qubits, its controls and its arguments.
+//! A gate or a channel, with its qubits, its controls and its arguments.
 
 use num_complex::Complex64;
 use serde::{Deserialize, Serialize};
@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::encoding::Pauli;
 
 const MAX_UNITARY_QUBITS: usize = 4;
+const MAX_KRAUS_QUBITS: usize = 2;
 
-/// They have Qiskit's names and matrices.
+/// They have Qiskit's names and matrices. The channels come last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Gate {
@@ -45,9 +46,24 @@ pub enum Gate {
     Cswap,
     Ccx,
     Mcx,
+    Depolarizing,
+    PauliChannel,
+    AmplitudeDamping,
+    GeneralizedAmplitudeDamping,
+    PhaseDamping,
+    ThermalRelaxation,
+    Kraus,
+    Measure,
+    Reset,
+    ResetError,
+    ReadoutError,
 }
 
 impl Gate {
+    pub(crate) fn is_channel(self) -> bool {
+        self as u32 >= Self::Depolarizing as u32
+    }
+
     /// The gate that it applies, and how many of its first qubits are controls of that.
     fn base(self, qubits: usize) -> (Self, usize) {
         use Gate::*;
@@ -75,7 +91,10 @@ pub enum Argument {
     /// Of a Pauli rotation, with a letter for each qubit.
     Word(Vec<Pauli>),
     /// Row by row. The first qubit is the least or the most significant bit of its indices, by the bit order.
+    /// Kraus matrices follow one another.
     Matrix(Vec<Complex64>),
+    /// Of a Pauli channel, one for each probability. Each has a letter or none for each qubit.
+    Words(Vec<Vec<Option<Pauli>>>),
 }
 
 /// The gate, its qubits, any further controls, the places of its angles among the expressions, and the rest. A unitary
@@ -108,9 +127,20 @@ impl Operation {
                     (count, 0)
                 }
                 (Unitary, None) if (1..=MAX_UNITARY_QUBITS).contains(&count) => (count, 2 << (2 * count)),
-                (PauliRotation | Unitary, _) | (_, Some(_)) => return false,
+                (Kraus, Some(Argument::Matrix(entries)))
+                    if (1..=MAX_KRAUS_QUBITS).contains(&count) && entries.len() % (1 << (2 * count)) == 0 =>
+                {
+                    (count, 0)
+                }
+                (PauliChannel, Some(Argument::Words(words))) if words.iter().all(|word| word.len() == count) => {
+                    (count, words.len())
+                }
+                (PauliRotation | Unitary | Kraus | PauliChannel, _) | (_, Some(_)) => return false,
+                (Depolarizing, _) => (count.clamp(1, MAX_KRAUS_QUBITS), 1),
+                (GeneralizedAmplitudeDamping | ResetError | ReadoutError, _) => (1, 2),
+                (ThermalRelaxation, _) => (1, 4),
                 (GlobalPhase, _) => (0, 1),
-                (Rx | Ry | Rz | P, _) => (1, 1),
+                (Rx | Ry | Rz | P | AmplitudeDamping | PhaseDamping, _) => (1, 1),
                 (U, _) => (1, 3),
                 (Swap, _) => (2, 0),
                 (Rxx | Ryy | Rzz | Rzx, _) => (2, 1),

@@ -34,7 +34,10 @@ pub fn estimate_memory(
             block_bytes(working_bytes(&plan, gates, rows.min(step), true, false)? as u128)
                 + if weights > 0 { block_bytes(weights) } else { 0 }
         }
-        (Family::Gates(gates), BackendKind::Cpu) if gates.fused.given.is_some() => plan.state_bytes() as u128,
+        (Family::Gates(gates), BackendKind::Cpu) => {
+            let states = u128::from(gates.fused.given.is_some()) + u128::from(gates.is_mixed());
+            (states * plan.state_bytes() as u128) >> u32::from(gates.is_mixed())
+        }
         _ => 0,
     };
     Ok(block_bytes(rows as u128 * plan.result_bytes() as u128)

@@ -135,6 +135,7 @@ impl Writer {
         let pi = circuit.expressions.len() as u32;
         let mut rotate = |kind, angle, scale| self.rotate(kind, angle, scale, bits[0], controls);
         match (gate, &operation.4) {
+            _ if gate.is_channel() => {}
             (_, Some(Argument::Word(word))) => self.pauli_rotation(angles[0], word, &bits, controls),
             (_, Some(Argument::Matrix(entries))) => {
                 self.block(circuit.bits(targets), Body::Constant(polished(&polished(entries))), controls)
@@ -174,12 +175,17 @@ impl Writer {
     }
 }
 
-/// The circuit must have been expanded.
-pub(super) fn decompose(circuit: &Circuit) -> Draft {
+/// The circuit must have been expanded. With the list comes the count of each operation's instructions. A channel has none.
+pub(super) fn decompose(circuit: &Circuit) -> (Draft, Vec<usize>) {
     let expressions = [&circuit.expressions[..], &[Expression(Symbol::Constant, PI, 0)]].concat();
     let (qubits, width) = circuit.size();
     let mut writer =
         Writer { list: Draft { qubits, width, expressions, ..Draft::default() }, places: HashMap::new() };
-    circuit.operations.iter().for_each(|operation| writer.write(circuit, operation));
-    writer.list
+    let count = |operation| {
+        let before = writer.list.instructions.len();
+        writer.write(circuit, operation);
+        writer.list.instructions.len() - before
+    };
+    let counts = circuit.operations.iter().map(count).collect();
+    (writer.list, counts)
 }

@@ -2,9 +2,10 @@
 //!
 //! A built-in encoding alone has a [`family`] of kernels. Any other circuit goes through [`expand`], [`restrict`],
 //! [`decompose`], [`differentiate`] for each order of a derivative, [`prune`] and [`gather`], unless [`recognise`] finds
-//! that its gates spell out a built-in encoding after all.
+//! that its gates spell out a built-in encoding after all. A circuit with channels goes through [`density`] too.
 
 mod decompose;
+pub(crate) mod density;
 mod differentiate;
 mod expand;
 mod family;
@@ -44,15 +45,18 @@ impl Circuit {
             return Program::new(family::definition(&self, map));
         }
         let features = self.features.filter(|_| self.derivatives.is_empty());
-        let circuit = restrict::restrict(expand::expand(self, map.is_some()));
-        let (gates, from_zero) = (listed(&circuit), matches!(circuit.start, Start::Zero { .. }));
+        let (is_mixed, circuit) = (self.is_mixed(), expand::expand(self, map.is_some()));
+        let circuit = if is_mixed { circuit } else { restrict::restrict(circuit) };
+        let gates = if is_mixed { listed(&circuit, density::lowered(&circuit)?) } else { pure(&circuit) };
+        let from_zero = matches!(circuit.start, Start::Zero { .. });
         let is_plain = from_zero && circuit.readout.is_none() && map.is_none() && gates.parts == 0;
         if let Some(encoding) = is_plain.then(|| recognise::recognise(&circuit.name, &gates)).flatten() {
             return Program::new(Definition { features, ..family::definition(&encoding, None) });
         }
-        let readout = circuit.readout.as_ref().map(|measurement| in_bits(&circuit, measurement, &gates));
-        let (steps, start) =
-            (vec![Step::Gates(Arc::new(gather::gather(gates, from_zero)))], family::start(circuit.start));
+        let read = if is_mixed { density::readout } else { in_bits };
+        let readout = circuit.readout.as_ref().map(|measurement| read(&circuit, measurement, &gates)).transpose()?;
+        let gates = if is_mixed { density::joined(gates) } else { gather::gather(gates, from_zero) };
+        let (steps, start) = (vec![Step::Gates(Arc::new(gates))], family::start(circuit.start));
         let program =
             Program::new(Definition { steps, features, map, ..Definition::new(&circuit.name, start) })?;
         match readout {
@@ -62,9 +66,14 @@ impl Circuit {
     }
 }
 
-/// The gates of an expanded circuit, or of its derivative.
-fn listed(circuit: &Circuit) -> GateList {
-    let (mut list, mut weights) = (decompose::decompose(circuit), circuit.weights);
+/// The gates of an expanded circuit without channels, or of its derivative.
+fn pure(circuit: &Circuit) -> GateList {
+    listed(circuit, decompose::decompose(circuit).0)
+}
+
+/// Takes any derivatives of a circuit's instructions.
+fn listed(circuit: &Circuit, mut list: decompose::Draft) -> GateList {
+    let mut weights = circuit.weights;
     for &Derivative { by_features, by_weights } in &circuit.derivatives {
         let (features, keeps_phase) = (by_features.then_some(list.width), circuit.readout.is_none());
         list = differentiate::differentiate(list, features, by_weights.then_some(weights), keeps_phase);
@@ -75,7 +84,7 @@ fn listed(circuit: &Circuit) -> GateList {
 
 /// The derivative of ⟨ψ|O|ψ⟩ is the sum over the ways to share its orders between the two sides. That is the
 /// expectation of O times an X on each of the derivative's qubits.
-fn in_bits(circuit: &Circuit, measurement: &Measurement, gates: &GateList) -> Readout {
+fn in_bits(circuit: &Circuit, measurement: &Measurement, gates: &GateList) -> Result<Readout> {
     let term = |Term(letters, coefficient, operator): &Term| {
         let mask = |left_out| {
             let own = letters.iter().filter(|factor| factor.1 != left_out);
@@ -92,7 +101,7 @@ fn in_bits(circuit: &Circuit, measurement: &Measurement, gates: &GateList) -> Re
         };
         (operator.as_ref().map_or(Value::Word(word), with_matrix), *coefficient)
     };
-    match measurement {
+    Ok(match measurement {
         Measurement::Expectations(sums) => {
             let sums: Vec<_> = sums.iter().map(|terms| terms.iter().map(term).collect()).collect();
             Readout::Expectations(Observables::new(sums))
@@ -103,5 +112,6 @@ fn in_bits(circuit: &Circuit, measurement: &Measurement, gates: &GateList) -> Re
         Measurement::DensityMatrix(qubits) => {
             Readout::Reduced { bits: circuit.bits(qubits), is_matrix: true }
         }
-    }
+        Measurement::Coefficients => unreachable!("those are of mixed states"),
+    })
 }

@@ -48,6 +48,6 @@ pub(super) fn prune(mut list: Draft, weights: u32) -> GateList {
         };
     }
     each_operand(&mut list, |place| *place = operands[*place as usize]);
-    let Draft { qubits, parts, width, matrices, blocks, instructions, .. } = list;
-    GateList { qubits, parts, width, expressions: kept, matrices, blocks, instructions }
+    let Draft { qubits, parts, mixed_qubits, width, matrices, blocks, instructions, .. } = list;
+    GateList { qubits, parts, mixed_qubits, width, expressions: kept, matrices, blocks, instructions }
 }

@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 
 use super::decompose::HADAMARD;
 use super::expand::expand;
-use super::listed;
+use super::pure;
 use crate::circuit::encoding::{Layer, PairPhases, Pairs, Pauli, Phases, Start};
 use crate::circuit::expression::Symbol;
 use crate::circuit::{BitOrder, Circuit};
@@ -181,7 +181,7 @@ pub(super) fn recognise(name: &str, gates: &GateList) -> Option<Circuit> {
             let layers =
                 (1..found.len()).flat_map(|_| [Layer::Hadamards, Layer::Phases(layer.clone())]).collect();
             let encoding = Circuit { layers, ..empty.clone() };
-            let spelled = listed(&expand(encoding.clone(), false));
+            let spelled = pure(&expand(encoding.clone(), false));
             let theirs = phases(&spelled, &polynomials(&spelled)?)?;
             found.iter().zip(&theirs).all(|(a, b)| are_alike(a, b)).then_some(encoding)
         })

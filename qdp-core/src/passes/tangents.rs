@@ -5,7 +5,7 @@ use crate::circuit::expression::{Expression, Graph, Symbol};
 pub(super) type Tangent = Option<u32>;
 
 impl Graph {
-    fn value(&self, place: u32) -> Option<f64> {
+    pub(super) fn value(&self, place: u32) -> Option<f64> {
         let Expression(symbol, value, _) = self.expressions[place as usize];
         (symbol == Symbol::Constant).then_some(value)
     }
@@ -43,7 +43,7 @@ impl Graph {
         let is_flat = self.value(y) == Some(0.0);
         let mut of = |symbol, left, right| self.function(symbol, left, right);
         let (last, left, right) = match (symbol, by_right) {
-            (Add, _) | (Subtract, false) => return one,
+            (Add | Within, _) | (Subtract, false) => return one,
             (Subtract, true) => return minus_one,
             (Multiply, _) => return if by_right { x } else { y },
             (Divide, false) => (Divide, one, y),

@@ -7,7 +7,7 @@ use num_complex::Complex64;
 use super::expand::expand;
 use super::gather::gather;
 use super::givens::rotations;
-use super::listed;
+use super::pure;
 use super::recognise::recognise;
 use super::restrict::restrict;
 use crate::circuit::encoding::{Layer, PairPhases, Pairs, Pauli, Phases, Start};
@@ -48,7 +48,7 @@ fn names(circuit: &Circuit) -> Vec<(Gate, &[u32])> {
 }
 
 fn fused(qubits: u32, gates: &[(Gate, &[u32], &[u32])]) -> Fused {
-    Fused::new(&gather(listed(&circuit(qubits, gates)), true), None)
+    Fused::new(&gather(pure(&circuit(qubits, gates)), true), None)
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn only_a_product_state_is_restricted() {
 fn gates_are_decomposed_on_the_bits_of_an_index() {
     let own = circuit(3, &[(Gate::Crx, &[0, 1], &[2])]);
     for (bit_order, controls) in [(BitOrder::Little, 0b001), (BitOrder::Big, 0b100)] {
-        let gates = listed(&Circuit { bit_order, ..own.clone() });
+        let gates = pure(&Circuit { bit_order, ..own.clone() });
         let [only] = gates.instructions[..] else { panic!("{gates:?}") };
         assert_eq!((only.kind, only.target, only.controls, only.scale), (Kind::RotateX, 1, controls, 0.5));
     }
@@ -126,7 +126,7 @@ fn gates_are_decomposed_on_the_bits_of_an_index() {
 fn expressions_that_no_gate_reads_are_dropped() {
     let mut own = circuit(3, &[(Gate::Rx, &[0], &[1])]);
     own.expressions.push(Expression(Symbol::Log, 2.0, 2));
-    let kept = listed(&own).expressions;
+    let kept = pure(&own).expressions;
     assert_eq!((kept.features, kept.nodes.len(), kept.constants.len()), (2, 0, 0));
 }
 
@@ -134,9 +134,9 @@ fn expressions_that_no_gate_reads_are_dropped() {
 fn an_expanded_encoding_is_recognised_unless_a_gate_differs() {
     for which in [Pairs::All, Pairs::Chain, Pairs::Ring] {
         let mut expanded = expand(Circuit { layers: zz(which), ..circuit(4, &[]) }, false);
-        assert_eq!(recognise("it", &listed(&expanded)).map(|found| found.layers.len()), Some(2));
+        assert_eq!(recognise("it", &pure(&expanded)).map(|found| found.layers.len()), Some(2));
         expanded.operations.push(Operation::new(Gate::T, &[0], &[]));
-        assert_eq!(recognise("it", &listed(&expanded)), None);
+        assert_eq!(recognise("it", &pure(&expanded)), None);
     }
 }
 
@@ -199,7 +199,7 @@ fn a_controlled_z_is_a_sign_and_a_wide_rotation_is_one_gate() {
     assert_eq!(roles(&fused(2, &[(Gate::Cz, &[0, 1], &[])])), [Role::Sign]);
     let mut own = circuit(9, &[(Gate::Cz, &[0, 8], &[]), (Gate::PauliRotation, &[0, 2, 4, 6, 8], &[0])]);
     own.operations[1].4 = Some(Argument::Word(vec![Pauli::X, Pauli::Z, Pauli::Y, Pauli::Z, Pauli::X]));
-    assert_eq!(roles(&Fused::new(&gather(listed(&own), true), None)), [Role::Sign, Role::Gate]);
+    assert_eq!(roles(&Fused::new(&gather(pure(&own), true), None)), [Role::Sign, Role::Gate]);
 }
 
 #[test]
@@ -208,7 +208,7 @@ fn the_shears_of_a_run_of_gates_join_in_front_of_it() {
     let mut own = circuit(3, &[(Cz, &[0, 1], &[]), (Rz, &[0], &[0]), (Ry, &[0], &[1]), (Rz, &[0], &[2])]);
     own.derivatives = vec![Derivative { by_features: true, by_weights: false }];
     own.readout = Some(Measurement::Probabilities(vec![0]));
-    let own = Fused::new(&listed(&own), None);
+    let own = Fused::new(&pure(&own), None);
     assert_eq!((own.qubits, own.parts, own.width), (4, 0b1000, 6));
     assert_eq!(roles(&own), [Role::Sign, Role::Shear, Role::Gate]);
 }

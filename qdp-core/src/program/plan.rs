@@ -84,7 +84,7 @@ impl Plan {
     ) -> Result<Self> {
         let mut family = program.family.clone();
         if let Family::Gates(gates) = &mut family {
-            gates.is_real &= !dtype.is_complex();
+            gates.is_real &= gates.is_mixed() || !dtype.is_complex();
         }
         let takes_complex = match &family {
             Family::Gates(gates) => gates.fused.given.is_some() && gates.fused.expressions.features == 0,
@@ -139,7 +139,8 @@ impl Plan {
 
     /// The plan for the states that a circuit starts from.
     pub fn of_start(&self, family: Normalise) -> Self {
-        Self { family: Family::Normalise(family), ..*self }
+        let qubits = if let Family::Gates(gates) = &self.family { gates.fused.given_qubits() } else { self.qubits };
+        Self { family: Family::Normalise(family), qubits, page_qubits: qubits, ..*self }
     }
 
     pub fn is_paged(&self) -> bool {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from qdp import _backend, _methods
+from qdp import _backend, _methods, readouts
 from qdp._arguments import (
     MAX_QUBITS,
     NULL_HANDLING,
@@ -20,6 +20,7 @@ from qdp._inputs import iterators
 from qdp._inputs.selection import EVERYTHING, Columns, Selection, column_names
 from qdp._inputs.sources import new_threads
 from qdp._run.driver import BATCH, SAMPLE, TENSOR_CORES, NativeDriver, Request, compiled
+from qdp._run.executable import executable_for
 from qdp._run.measure import Batches, measure
 from qdp.encodings import EncodingMethod
 
@@ -320,7 +321,7 @@ def estimate_memory(
     """The bytes that an engine takes on its device, at the peak, to encode `batch_size` rows.
 
     The rows are taken to be contiguous float64 on the host, and as wide as `num_qubits` allows. Naming a
-    back end needs no such device.
+    back end needs no such device. A noisy circuit has no states to encode, so its figure is that of `measure`.
     """
     qubits, rows = (
         integer_in_range("num_qubits", num_qubits, 1, MAX_QUBITS),
@@ -330,5 +331,8 @@ def estimate_memory(
     if taken == "pytorch":
         raise InvalidInputError('PyTorch plans its own memory; give backend="cuda" or "cpu"')
     width = _methods.widths(encoding_method, qubits)[1]
-    program, stated = compiled(encoding_method, qubits, width)
+    if (own := _methods.program_of(encoding_method)).is_noisy:
+        program, stated, _ = executable_for(own, readouts.Expectations(), width, qubits).options
+    else:
+        program, stated = compiled(encoding_method, qubits, width)
     return native.Engine.estimate_memory(taken == "cuda", double, program, stated, width, rows)

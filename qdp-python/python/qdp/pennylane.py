@@ -1,4 +1,4 @@
-"""A drop-in for PennyLane's `TorchLayer`. The device is `qml.device("qdp.qubit")`, and needs no import."""
+"""A drop-in for PennyLane's `TorchLayer`. The devices `qdp.qubit` and `qdp.mixed` need no import."""
 
 import copy
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from qdp._arguments import check_version
 from qdp._pennylane.device import QdpQubit
+from qdp._pennylane.mixed import QdpMixed
 
 __all__ = ["TorchLayer"]
 
@@ -27,7 +28,7 @@ def _is_plain(device: Any) -> bool:
         "LightningQubit",
     )
     is_watched = device.tracker.active or getattr(device, "_debugger", None) is not None
-    return (kind is qml.devices.DefaultQubit or is_lightning) and not is_watched
+    return (kind in (qml.devices.DefaultQubit, qml.devices.DefaultMixed) or is_lightning) and not is_watched
 
 
 def _on_our_device(qnode: Any) -> Any:
@@ -38,13 +39,16 @@ def _on_our_device(qnode: Any) -> Any:
         return qnode
     seed = options.get("rng") if options.get("prng_key") is None else options["prng_key"]
     moved = copy.copy(qnode)
-    moved.device = QdpQubit(qnode.device.wires, seed=seed)
+    if isinstance(qnode.device, qml.devices.DefaultMixed):
+        moved.device = QdpMixed(qnode.device.wires, seed=seed, readout_prob=qnode.device.readout_err)
+    else:
+        moved.device = QdpQubit(qnode.device.wires, seed=seed)
     return moved
 
 
 class TorchLayer(qml.qnn.TorchLayer):  # type: ignore[misc]
     """`qml.qnn.TorchLayer`, which calls its QNode on `qdp.qubit` in the place of a plain `default.qubit` or
-    `lightning.qubit`. Any other device is used as it is."""
+    `lightning.qubit`, and on `qdp.mixed` in that of `default.mixed`. Any other device is used as it is."""
 
     def __init__(
         self,

@@ -47,10 +47,12 @@ impl Builder<'_> {
     }
 
     fn push(&mut self, mut stage: Stage, mut parities: Vec<Parity>) {
-        parities.sort_by_cached_key(|parity| class(&stage, parity.mask));
-        stage.ends = std::array::from_fn(|last| {
-            parities.partition_point(|parity| class(&stage, parity.mask) <= last) as u16
-        });
+        if !(self.is_real && stage.kind == stage::GATES) {
+            parities.sort_by_cached_key(|parity| class(&stage, parity.mask));
+            stage.ends = std::array::from_fn(|last| {
+                parities.partition_point(|parity| class(&stage, parity.mask) <= last) as u16
+            });
+        }
         (stage.first_parity, stage.parity_count) =
             (self.schedule.parities.len() as u32, parities.len() as u16);
         self.schedule.parities.append(&mut parities);
@@ -126,11 +128,11 @@ impl Builder<'_> {
 
     fn add_gates(&mut self, tile: &Tile, operations: &[&Operation]) {
         let of = |role| operations.iter().copied().filter(|each| each.role == role).collect::<Vec<_>>();
-        let [gates, terms, signs] = [Role::Gate, Role::Term, Role::Sign].map(of);
+        let [gates, terms, signs, shrinks] = [Role::Gate, Role::Term, Role::Sign, Role::Shrink].map(of);
         let mut stage = self.with_gates(tile, stage::GATES, &gates);
         self.add_signs(tile, &mut stage, &signs);
         let is_start = |own: &&Operation| self.fused.start.as_ptr_range().contains(&std::ptr::from_ref(*own));
-        let is_full = terms.is_empty() && gates.len() == SLOTS && stage.flags & flag::CONTROLS == 0;
+        let is_full = terms.is_empty() && shrinks.is_empty() && gates.len() == SLOTS && stage.flags & flag::CONTROLS == 0;
         let are_real = !self.is_real && gates.iter().all(|gate| self.fused.is_real(gate));
         let flags = [
             (operations.iter().all(is_start), flag::LEADING),
@@ -143,7 +145,11 @@ impl Builder<'_> {
             index: term.entry - self.fused.gate_count(),
             sum: self.new_sum(term),
         };
-        let parities = terms.iter().map(parity).collect();
+        let mut parities: Vec<_> = terms.iter().map(parity).collect();
+        for Operation { controls, entry, .. } in shrinks {
+            let sum = |at: usize| if at + 1 == controls.len() { *entry } else { NONE };
+            parities.extend((0..).zip(controls).map(|(at, &own)| Parity { sum: sum(at), ..control(tile, &stage, own) }));
+        }
         self.push(stage, parities);
     }
 
@@ -151,7 +157,7 @@ impl Builder<'_> {
         let kind = if self.fused.can_pair(blocks[0]) { stage::TWO_BLOCKS } else { stage::BLOCK };
         let mut stage = self.with_gates(tile, kind, blocks);
         for (at, block) in blocks.iter().enumerate() {
-            let entries = u32::from(self.fused.is_given(block.entry)) << (2 * block.qubits.len() - 2);
+            let entries = u32::from(self.fused.has_undoing(block.entry)) << (2 * block.qubits.len() - 2);
             stage.gates[2 + at] = block.entry + entries;
         }
         self.push(stage, Vec::new());

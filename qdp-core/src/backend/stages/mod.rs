@@ -3,32 +3,34 @@
 
 mod builder;
 mod order;
+pub(crate) mod segments;
 mod span;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tile;
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
 use qdp_kernels::gates::{NONE, Parity, SLOTS, Stage};
 
 use self::builder::Builder;
-use self::order::Choice;
+use self::order::{Choice, Queue};
+use self::segments::{Segment, Step};
 use self::span::Span;
 use self::tile::{Geometry, Tile};
 use crate::program::gates::Gates;
 use crate::program::gates::fused::{Fused, Role};
 use crate::program::gates::list::is_odd;
+use crate::program::gates::readout::Word;
 
 /// Each tile of a large state has its own part of a pass's sums, so they must be few. A block's count half.
 const MAX_SUMS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    /// The states.
+    /// The states, in the same segments as for a gradient.
     States,
-    /// The read-out's words, and no states.
+    /// The read-out: its words, and no states unless it needs them.
     Words,
     /// To be run in reverse, from the states. Its sums are those of the gates and terms that vary.
     Gradient,
@@ -46,6 +48,10 @@ pub(crate) struct Pass {
 #[derive(Default)]
 pub(crate) struct Schedule {
     pub passes: Vec<Pass>,
+    pub segments: Vec<Segment>,
+    /// Those of a backward pass, and the states that it holds at a time.
+    pub steps: Vec<Step>,
+    pub slots: usize,
     pub stages: Vec<Stage>,
     pub parities: Vec<Parity>,
     pub sign_tables: Vec<u16>,
@@ -55,20 +61,15 @@ pub(crate) struct Schedule {
     pub sum_count: u32,
 }
 
-impl Schedule {
-    pub fn new(gates: &Gates, geometry: Geometry, purpose: Purpose) -> Self {
-        let fused = &*gates.fused;
+impl Builder<'_> {
+    /// Adds at least one pass.
+    fn add_passes(&mut self, geometry: Geometry, mut queue: Queue, words: &[Word]) {
+        let (fused, first_pass) = (self.fused, self.schedule.passes.len());
         let (qubits, tile_bits) = (fused.held_qubits(), geometry.tile_bits);
-        let makes_start = fused.given.is_none() && purpose != Purpose::Gradient;
-        let start = fused.start.iter().filter(|gate| !makes_start && fused.varies(gate));
-        let mut queue: VecDeque<_> = start.chain(gates.operations()).collect();
-        let words = if purpose == Purpose::States { &[] } else { gates.readout.words() };
-
-        let schedule = Self { sum_of_entry: vec![NONE; fused.entry_count() as usize], ..Self::default() };
-        let mut builder = Builder { fused, is_real: gates.is_real, purpose, schedule };
+        let makes_start = fused.given.is_none() && self.purpose != Purpose::Gradient;
         let mut done = 0;
-        while builder.schedule.passes.is_empty() || !queue.is_empty() || done < words.len() {
-            let is_first = builder.schedule.passes.is_empty();
+        while self.schedule.passes.len() == first_pass || !queue.is_empty() || done < words.len() {
+            let is_first = self.schedule.passes.is_empty();
             let mut span = Span::of((0..geometry.run_bits.min(qubits)).map(|bit| 1 << bit));
             // The product start needs its slots. Given states are read in runs of at least four.
             let leading = if makes_start { SLOTS } else { 2 * usize::from(fused.given.is_some()) };
@@ -82,7 +83,7 @@ impl Schedule {
                     if !span.admit_all(operation.directions().chain([operation.parts]), tile_bits) {
                         return Choice::Leave;
                     }
-                    sums += builder.sums_of(operation) as usize >> u32::from(operation.role == Role::Block);
+                    sums += self.sums_of(operation) as usize >> u32::from(operation.role == Role::Block);
                     if sums >= MAX_SUMS { Choice::TakeLast } else { Choice::Take }
                 })
                 .into(),
@@ -98,26 +99,26 @@ impl Schedule {
                 words[done..].iter().take(most).take_while(|word| span.admit(word.flips, tile_bits)).count();
 
             let tile = Tile::new(geometry, qubits, span);
-            let (first_stage, first_sum) = (builder.schedule.stages.len(), builder.schedule.sum_count);
+            let (first_stage, first_sum) = (self.schedule.stages.len(), self.schedule.sum_count);
             let changes_states = is_first || !own.is_empty();
             if is_first {
-                builder.schedule.given_columns =
+                self.schedule.given_columns =
                     tile.columns.iter().map(|&column| in_plain_frame(fused, column)).collect();
                 if makes_start {
-                    builder.add_start(&tile);
+                    self.add_start(&tile);
                 }
             }
             while !own.is_empty() {
-                builder.add(&tile, &order::next_stage(fused, &mut own));
+                self.add(&tile, &order::next_stage(fused, &mut own));
             }
             for alike in words[done..done + fitting]
                 .chunk_by(|a, b| a.flips == b.flips)
                 .flat_map(|all| all.chunks(u16::MAX.into()))
             {
-                builder.add_words(&tile, alike, done as u32);
+                self.add_words(&tile, alike, done as u32);
                 done += alike.len();
             }
-            let Self { passes, stages, sum_count, .. } = &mut builder.schedule;
+            let Schedule { passes, stages, sum_count, .. } = &mut self.schedule;
             passes.push(Pass {
                 stages: first_stage..stages.len(),
                 sums: first_sum..*sum_count,
@@ -125,10 +126,31 @@ impl Schedule {
                 changes_states,
             });
         }
-        if purpose == Purpose::Words {
-            builder.schedule.sum_count = gates.readout.value_count() as u32;
+    }
+}
+
+impl Schedule {
+    pub fn new(gates: &Gates, geometry: Geometry, purpose: Purpose) -> Self {
+        let fused = &*gates.fused;
+        let makes_start = fused.given.is_none() && purpose != Purpose::Gradient;
+        let start = fused.start.iter().filter(|gate| !makes_start && fused.varies(gate));
+        let queue = start.chain(gates.operations()).collect();
+        let words = if purpose == Purpose::States { &[] } else { gates.readout.words() };
+
+        let schedule = Self { sum_of_entry: vec![NONE; fused.entry_count() as usize], ..Self::default() };
+        let mut builder = Builder { fused, is_real: gates.is_real, purpose, schedule };
+        let is_cut = gates.is_mixed() && purpose != Purpose::Words;
+        for (queue, state) in if is_cut { segments::cut(fused, queue) } else { vec![(queue, Some(1))] } {
+            let first = builder.schedule.passes.len();
+            builder.add_passes(geometry, queue, words);
+            builder.schedule.segments.push(Segment { passes: first..builder.schedule.passes.len(), state });
         }
-        builder.schedule
+        let mut schedule = builder.schedule;
+        (schedule.steps, schedule.slots) = segments::steps(&schedule.segments);
+        if purpose == Purpose::Words {
+            schedule.sum_count = gates.readout.value_count() as u32;
+        }
+        schedule
     }
 
     pub fn parities_of(&self, stage: &Stage) -> &[Parity] {

@@ -18,7 +18,7 @@ pub(super) enum Choice {
     Leave,
 }
 
-type Queue<'a> = VecDeque<&'a Operation>;
+pub(super) type Queue<'a> = VecDeque<&'a Operation>;
 
 /// Offers each operation that could act before all that have been left, and returns the places of those that are taken.
 fn find<'a>(queue: &Queue<'a>, mut choose: impl FnMut(&'a Operation) -> Choice) -> Vec<usize> {
@@ -65,17 +65,18 @@ fn are_apart(earlier: &Operation, later: &Operation) -> bool {
     let flips = |a: &Operation, mask| a.directions().any(|direction| is_odd(direction & mask));
     !later.qubits.iter().any(|qubit| flips(earlier, qubit.mask))
         && !earlier.qubits.iter().any(|qubit| flips(later, qubit.mask))
-        && (later.role != Role::Sign || !later.masks().any(|mask| flips(earlier, mask)))
+        && (!later.qubits.is_empty() || !later.masks().any(|mask| flips(earlier, mask)))
 }
 
-/// A stage of this role, and the share of its slots that it fills. Gates take signs along, and so many terms.
+/// A stage of this role, and the share of its slots that it fills. Gates take signs along, and so many terms or
+/// controls of shrinks.
 fn candidate(fused: &Fused, queue: &Queue, role: Role, mut terms: usize) -> (f32, Vec<usize>) {
     let (mut chosen, mut filled) = (Vec::<&Operation>::new(), 0);
     let slots = if role == Role::Shear { SLOTS - 1 } else { SLOTS };
     let places = find(queue, |operation| {
         let fits = match operation.role {
             Role::Sign => role == Role::Gate,
-            Role::Term => terms > 0,
+            Role::Term | Role::Shrink => terms > operation.controls.len(),
             own if own != role => false,
             Role::Block => chosen.is_empty() || fused.can_pair(operation),
             _ => chosen.first().is_none_or(|first| first.parts == operation.parts),
@@ -83,7 +84,9 @@ fn candidate(fused: &Fused, queue: &Queue, role: Role, mut terms: usize) -> (f32
         if !fits || !chosen.iter().all(|earlier| are_apart(earlier, operation)) {
             return Choice::Leave;
         }
-        terms -= usize::from(operation.role == Role::Term);
+        if matches!(operation.role, Role::Term | Role::Shrink) {
+            terms -= operation.controls.len().max(1);
+        }
         if operation.role == role {
             chosen.push(operation);
             filled += if role == Role::Block && !fused.can_pair(operation) {

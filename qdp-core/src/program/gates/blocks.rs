@@ -4,6 +4,7 @@ use num_complex::Complex64;
 use qdp_kernels::gates::{Factor, factor};
 
 use super::list::{Block, Body, GateList, Instruction, Kind, Matrix};
+use super::undoing::{MAX_GROWTH, undoing};
 
 /// The same bits of the block's own index.
 fn local(bits: &[u32], mask: u64) -> usize {
@@ -38,27 +39,41 @@ fn multiply(list: &GateList, bits: &[u32], each: &Instruction, value: f64, matri
     }
 }
 
-/// Fixed ones are added to `matrices`.
-pub(super) fn factors(list: &GateList, block: &Block, matrices: &mut Vec<Matrix>) -> Vec<Factor> {
+/// The matrix of constant instructions on these bits.
+pub(crate) fn product(list: &GateList, bits: &[u32], run: &[Instruction]) -> Vec<Complex64> {
+    let size = 1_usize << bits.len();
+    let mut matrix: Vec<_> = (0..size * size).map(|at| f64::from(at % (size + 1) == 0).into()).collect();
+    for each in run {
+        multiply(list, bits, each, list.constant(each).expect("they are constant"), &mut matrix);
+    }
+    matrix
+}
+
+/// Fixed ones are added to `matrices`. With them comes the block's [growth](super::fused::Operation::growth).
+pub(super) fn factors(list: &GateList, block: &Block, matrices: &mut Vec<Matrix>) -> (Vec<Factor>, f64) {
+    let (is_mixed, mut growth) = (list.mixed_qubits.is_some(), 0.0);
     let mut fixed = |elements: &[Complex64]| {
-        let argument = matrices.len() as u32;
-        matrices.extend(elements.as_chunks().0);
-        let (size, filled) =
-            (elements.len().isqrt(), (0..elements.len()).filter(|&at| elements[at] != Complex64::ZERO));
+        let (argument, size) = (matrices.len() as u32, elements.len().isqrt());
+        let (own, second) = if is_mixed { undoing(elements) } else { (0.0, None) };
+        growth += own;
+        let (target, both) = (factor::LOSSY * u8::from(second.is_some()), [elements, second.as_deref().unwrap_or(&[])].concat());
+        matrices.extend(both.as_chunks().0);
+        let filled = (0..both.len()).filter(|&at| both[at] != Complex64::ZERO);
         let [controls, wanted] =
-            filled.fold(0_u16, |all, at| all | 1 << ((at / size) ^ (at % size))).to_le_bytes();
-        Factor { kind: factor::FIXED, controls, wanted, argument, ..Factor::default() }
+            filled.fold(0_u16, |all, at| all | 1 << ((at / size % size) ^ (at % size))).to_le_bytes();
+        Factor { kind: factor::FIXED, target, controls, wanted, argument, ..Factor::default() }
     };
     let instructions = match &block.body {
-        Body::Constant(elements) => return vec![fixed(elements)],
+        Body::Constant(elements) => return (vec![fixed(elements)], growth),
         Body::Given(operands) => {
+            let (target, growth) = if is_mixed { (factor::LOSSY, f64::INFINITY) } else { (0, 0.0) };
             let number =
-                |&argument| Factor { scale: 1.0, kind: factor::NUMBER, argument, ..Factor::default() };
-            return operands.iter().map(number).collect();
+                |&argument| Factor { scale: 1.0, kind: factor::NUMBER, target, argument, ..Factor::default() };
+            return (operands.iter().map(number).collect(), growth);
         }
         Body::Product(instructions) => instructions,
     };
-    let (bits, size) = (&block.bits[..], 1_usize << block.bits.len());
+    let bits = &block.bits[..];
     let factor = |run: &[Instruction]| match list.constant(&run[0]) {
         None => Factor {
             scale: run[0].scale,
@@ -68,14 +83,8 @@ pub(super) fn factors(list: &GateList, block: &Block, matrices: &mut Vec<Matrix>
             wanted: local(bits, run[0].controls & !run[0].zeros) as u8,
             argument: run[0].argument,
         },
-        Some(_) => {
-            let mut matrix: Vec<_> =
-                (0..size * size).map(|at| f64::from(at % (size + 1) == 0).into()).collect();
-            for each in run {
-                multiply(list, bits, each, list.constant(each).expect("so is the first"), &mut matrix);
-            }
-            fixed(&matrix)
-        }
+        Some(_) => fixed(&product(list, bits, run)),
     };
-    instructions.chunk_by(|a, b| list.constant(a).and(list.constant(b)).is_some()).map(factor).collect()
+    let runs = instructions.chunk_by(|a, b| list.constant(a).and(list.constant(b)).is_some());
+    (runs.map(factor).collect(), growth.min(MAX_GROWTH))
 }

@@ -6,11 +6,11 @@ use crate::circuit::expression::Symbol;
 
 /// A node's function has the kernels' number. One of a single operand is given it on both sides.
 impl Symbol {
-    pub const FUNCTIONS: [Self; 19] = {
+    pub const FUNCTIONS: [Self; 20] = {
         use Symbol::*;
         [
             Add, Subtract, Multiply, Divide, Power, Sin, Cos, Tan, Arcsin, Arccos, Arctan, Exp, Log, Sqrt,
-            Tanh, Abs, Index, Bit, Sign,
+            Tanh, Abs, Index, Bit, Sign, Within,
         ]
     };
 
@@ -43,6 +43,7 @@ impl Symbol {
             Self::Abs => x.abs(),
             Self::Sign => f64::from(i8::from(x > 0.0) - i8::from(x < 0.0)),
             Self::Index if (0.0..=y).contains(&x) && x.fract() == 0.0 => x,
+            Self::Within if (0.0..=y).contains(&x) => x,
             Self::Bit if !x.is_nan() => ((x as u64).wrapping_shr(y as u32) & 1) as f64,
             _ => f64::NAN,
         }
@@ -72,6 +73,7 @@ impl Symbol {
             Self::Sqrt => 0.5 / value,
             Self::Tanh => 1.0 - value * value,
             Self::Abs => Self::Sign.value(x, x),
+            Self::Within => 1.0,
             _ => 0.0,
         };
         [alone, 0.0]
@@ -126,9 +128,13 @@ impl Expressions {
             .iter()
             .find(|node| Symbol::of(node) == Symbol::Index)
             .and_then(|node| self.constant(node.right));
-        match limit {
+        let fault: String = match limit {
             Some(limit) => format!("a basis state's bits or index must be a whole number from 0 to {limit}, and every angle finite"),
             None => "an angle is NaN or infinite; check the weights, and that the circuit's expressions are defined for this row".into(),
+        };
+        match self.nodes.iter().any(|node| Symbol::of(node) == Symbol::Within) {
+            true => format!("a channel's strength is outside its range, or {fault}"),
+            false => fault,
         }
     }
 }

@@ -16,7 +16,7 @@ pub(crate) struct Qubit {
     pub direction: u64,
 }
 
-/// All but the last have the kernels' numbers.
+/// The first four have the kernels' numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     /// A matrix on one qubit.
@@ -29,6 +29,9 @@ pub(crate) enum Role {
     Term,
     /// −1 where its controls are met. It has no qubit and no entry.
     Sign,
+    /// A real factor wherever its controls are not all met. It has no qubit. Its entry is a gate's, with the factor and
+    /// its reciprocal on the diagonal.
+    Shrink,
 }
 
 #[derive(Clone, Debug)]
@@ -41,6 +44,8 @@ pub(crate) struct Operation {
     pub parts: u64,
     /// Its place among the matrices and then the terms.
     pub entry: u32,
+    /// The logarithm of how much undoing it may magnify errors. It is infinite for one that is never undone.
+    pub growth: f64,
 }
 
 impl Operation {
@@ -62,6 +67,8 @@ pub(crate) struct Fused {
     pub qubits: u32,
     /// The highest of them, which tell the state from its derivatives.
     pub parts: u64,
+    /// As in a list of gates.
+    pub mixed_qubits: Option<u32>,
     pub width: usize,
     /// The gates act on the row's own amplitudes, and not on |0…0⟩.
     pub given: Option<Normalise>,
@@ -105,6 +112,16 @@ impl Fused {
     /// Whether it is a block whose elements are operands.
     pub fn is_given(&self, entry: u32) -> bool {
         self.factors(entry).first().is_some_and(|own| own.kind == factor::NUMBER)
+    }
+
+    /// Whether a second matrix undoes a block.
+    pub fn has_undoing(&self, entry: u32) -> bool {
+        self.factors(entry).iter().any(Factor::needs_undoing)
+    }
+
+    /// The qubits of the amplitudes that a row gives for a start.
+    pub fn given_qubits(&self) -> u32 {
+        self.mixed_qubits.map_or(self.qubits, |own| own + self.parts.count_ones())
     }
 
     /// Whether a block can share a stage with another. A GPU then needs 16 threads for a row, to add up their sums.

@@ -10,6 +10,7 @@ use super::blocks;
 use super::fused::{Fused, Operation, Qubit, Role};
 use super::list::{GateList, Instruction, Kind, Matrix, bits, is_odd};
 use super::readout::grouped;
+use super::undoing::MAX_GROWTH;
 use crate::program::family::Normalise;
 
 /// A diagonal gate with more controls has too many phase terms, and stays a gate.
@@ -60,7 +61,7 @@ fn factor_of(each: &Instruction) -> Factor {
 }
 
 fn alone(role: Role, qubit: Qubit) -> Operation {
-    Operation { role, qubits: [qubit].into(), controls: Box::default(), parts: 0, entry: NONE }
+    Operation { role, qubits: [qubit].into(), controls: Box::default(), parts: 0, entry: NONE, growth: 0.0 }
 }
 
 impl<'a> Builder<'a> {
@@ -84,8 +85,10 @@ impl<'a> Builder<'a> {
             self.add_shear(each);
         } else if each.kind == Kind::Block {
             let block = &self.list.blocks[each.argument as usize];
-            let factors = blocks::factors(self.list, block, &mut self.matrices);
-            self.push(self.operation(Role::Block, &block.bits, each), factors, each);
+            let (factors, growth) = blocks::factors(self.list, block, &mut self.matrices);
+            self.push(Operation { growth, ..self.operation(Role::Block, &block.bits, each) }, factors, each);
+        } else if each.kind == Kind::Shrink {
+            self.add_shrink(each);
         } else if each.kind == Kind::GlobalPhase {
             self.add_term(0, factor_of(each));
         } else if each.is_diagonal() && each.controls == 0 {
@@ -114,6 +117,7 @@ impl<'a> Builder<'a> {
             controls: bits(each.controls).map(control).collect(),
             parts: each.parts,
             entry: NONE,
+            growth: 0.0,
         }
     }
 
@@ -137,6 +141,14 @@ impl<'a> Builder<'a> {
             Some((_, factors)) => factors.push(factor_of(each)),
             None => self.push(own, vec![factor_of(each)], each),
         }
+    }
+
+    fn add_shrink(&mut self, each: &Instruction) {
+        let growth = each.scale.abs().ln().abs();
+        let (growth, reciprocal) = if growth > MAX_GROWTH { (f64::INFINITY, 1.0) } else { (growth, each.scale.recip()) };
+        let own = Factor { kind: factor::FIXED, argument: self.matrices.len() as u32, ..Factor::default() };
+        self.matrices.push([each.scale, 0.0, 0.0, reciprocal].map(Complex64::from));
+        self.push(Operation { growth, ..self.operation(Role::Shrink, &[], each) }, vec![own], each);
     }
 
     fn has_room(&self, gate: usize) -> bool {
@@ -247,9 +259,9 @@ impl<'a> Builder<'a> {
         let (mut blocks, mut entries) = (<[Vec<_>; SLOTS]>::default(), vec![0]);
         for place in order {
             let (operation, own) = &mut operations[place];
-            let (entry, mut count) = (roles.len() as u32, 1 << (2 * operation.qubits.len() - 2));
+            let (entry, mut count) = (roles.len() as u32, 1 << (2 * operation.qubits.len().max(1) - 2));
             if operation.role == Role::Block {
-                let extra = if own[0].kind == factor::NUMBER { count } else { 0 };
+                let extra = if own.iter().any(Factor::needs_undoing) { count } else { 0 };
                 blocks[operation.qubits.len() - 1].push(tables::Block { entry, undo_entry: entry + extra });
                 count += extra;
             }
@@ -268,6 +280,7 @@ impl<'a> Builder<'a> {
         Fused {
             qubits: list.qubits,
             parts: list.parts,
+            mixed_qubits: list.mixed_qubits,
             width: list.width,
             given,
             expressions,

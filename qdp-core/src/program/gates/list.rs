@@ -26,6 +26,8 @@ pub(crate) enum Kind {
     GlobalPhase,
     /// One of the list's blocks, which has its own targets.
     Block,
+    /// Multiplies by `scale` wherever its controls are not all met. It has no target.
+    Shrink,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -71,7 +73,7 @@ impl Instruction {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Body {
-    /// A unitary matrix, row by row.
+    /// A matrix, row by row. It is unitary unless the states are mixed.
     Constant(Vec<Complex64>),
     /// The operands that are the real and the imaginary part of each element. It need not be unitary.
     Given(Vec<u32>),
@@ -91,6 +93,8 @@ pub struct GateList<E = Expressions> {
     pub(crate) qubits: u32,
     /// The highest of them, which tell the state from its derivatives.
     pub(crate) parts: u64,
+    /// With a count, the states are [the Pauli coefficients](crate::passes::density) of so many qubits and any ancillas.
+    pub(crate) mixed_qubits: Option<u32>,
     /// The values in a row that reaches the gates, after any data map.
     pub(crate) width: usize,
     pub(crate) expressions: E,
@@ -109,7 +113,7 @@ impl<E> GateList<E> {
     /// The bits that an instruction changes or reads.
     pub(crate) fn support(&self, each: &Instruction) -> u64 {
         let own = match each.kind {
-            Kind::GlobalPhase => 0,
+            Kind::GlobalPhase | Kind::Shrink => 0,
             Kind::Block => self.blocks[each.argument as usize].bits.iter().map(|bit| 1 << bit).sum(),
             _ => 1 << each.target,
         };

@@ -1,12 +1,13 @@
 //! Circuits of any gates: their expressions, their fusion and their read-outs.
 
-mod blocks;
+pub(crate) mod blocks;
 pub(crate) mod expressions;
 pub(crate) mod fused;
 pub(crate) mod fusion;
 pub(crate) mod list;
 pub(crate) mod operator;
 pub(crate) mod readout;
+pub(crate) mod undoing;
 
 use std::any::Any;
 use std::fmt::{self, Debug};
@@ -14,7 +15,7 @@ use std::sync::Arc;
 
 use self::fused::{Fused, Operation};
 use self::readout::Readout;
-use crate::base::error::Result;
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::sync::BriefMutex;
 
 /// A fused circuit with what is read from it.
@@ -44,7 +45,7 @@ impl Gates {
             Self { fused, readout: Arc::new(readout), is_real: false, weights: None, cache: Arc::default() };
         let fused = &gates.fused;
         gates.is_real = !gates.has_closed_form()
-            && fused.given.is_none_or(|start| start.pad.im == 0.0)
+            && (gates.is_mixed() || fused.given.is_none_or(|start| start.pad.im == 0.0))
             && fused.start.iter().chain(gates.operations()).all(|each| fused.is_real(each));
         gates
     }
@@ -57,7 +58,22 @@ impl Gates {
 
     /// Whether states in memory have no imaginary parts either. That takes a real circuit whose stages alone see them.
     pub fn is_packed(&self) -> bool {
-        self.is_real && self.fused.given.is_none() && self.readout.has_only_words()
+        self.is_mixed() || self.is_real && self.fused.given.is_none() && self.readout.has_only_words()
+    }
+
+    /// Whether the states are the Pauli coefficients of density matrices.
+    pub fn is_mixed(&self) -> bool {
+        self.fused.mixed_qubits.is_some()
+    }
+
+    /// Tells why so few qubits have run out of memory.
+    pub fn explained(&self, error: Error) -> Error {
+        if !(self.is_mixed() && matches!(error.kind, ErrorKind::OutOfMemory)) {
+            return error;
+        }
+        let qubits = (self.fused.qubits - self.fused.parts.count_ones()) / 2;
+        let cause = format!("with noise, each row has a density matrix of 4^{qubits} values");
+        Error { message: format!("{cause}, so {}", error.message), ..error }
     }
 
     pub fn with_weights(self, weights: Option<Arc<[f64]>>) -> Self {

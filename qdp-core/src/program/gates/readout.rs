@@ -8,7 +8,7 @@ use super::operator::Operator;
 use crate::base::error::{Error, Result};
 
 /// The most qubits of a density matrix.
-const MAX_MATRIX_QUBITS: usize = 6;
+pub(crate) const MAX_MATRIX_QUBITS: usize = 6;
 
 /// A product of Pauli matrices: X on the bits that only `flips` has, Z on those that only `signs` has, and Y on
 /// those of both.
@@ -105,8 +105,43 @@ impl Observables {
     }
 }
 
+/// Sums of a mixed state's Pauli coefficients.
+#[derive(Debug)]
+pub struct Linear {
+    /// The reals of a row's result.
+    pub(crate) count: usize,
+    /// That of the first coefficient. It leads to the highest derivative.
+    pub(crate) first: usize,
+    /// Without them, the result is the coefficients themselves.
+    pub(crate) sums: Option<Sums>,
+    pub(crate) is_complex: bool,
+    /// They are probabilities, which rounding must not make negative.
+    pub(crate) is_clamped: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Sums {
+    pub forward: Sparse,
+    /// The transpose has a row for each of these coefficients, which are all that are read.
+    pub read: Vec<u64>,
+    pub backward: Sparse,
+}
+
+impl Sums {
+    /// Each term has its sum, its Pauli coefficient and its factor.
+    pub fn new(count: usize, terms: &[(usize, usize, f64)]) -> Self {
+        let mut read: Vec<_> = terms.iter().map(|term| term.1 as u64).collect();
+        read.sort_unstable();
+        read.dedup();
+        let turned = |&(sum, index, factor): &(_, usize, _)| (read.partition_point(|&own| own < index as u64), sum, factor);
+        let backward = Sparse::new(read.len(), terms.iter().map(turned));
+        Self { forward: Sparse::new(count, terms.iter().copied()), read, backward }
+    }
+}
+
 #[derive(Debug)]
 pub enum Readout {
+    Linear(Linear),
     States,
     Expectations(Observables),
     /// The density matrix of these bits, the first of them the least significant; or only its diagonal.
@@ -120,6 +155,7 @@ impl Readout {
     pub(crate) fn check(&self, qubits: u32) -> Result<()> {
         let fits = match self {
             Self::States => true,
+            Self::Linear(own) => own.count > 0,
             Self::Expectations(Observables { words, forward, .. }) => {
                 (1..1 << 27).contains(&forward.entries.len())
                     && words.iter().all(|word| (word.flips | word.signs) >> qubits == 0)
@@ -136,6 +172,7 @@ impl Readout {
     pub(crate) fn shape(&self, qubits: u32) -> (usize, bool) {
         match self {
             Self::States => (1 << qubits, true),
+            Self::Linear(own) => (own.count >> u32::from(own.is_complex), own.is_complex),
             Self::Expectations(observables) => (observables.forward.rows().len(), false),
             Self::Reduced { bits, is_matrix } => (1 << (bits.len() << usize::from(*is_matrix)), *is_matrix),
         }

@@ -12,11 +12,13 @@ import numpy as np
 
 from qdp._arguments import MAX_QUBITS, choice, integer_in_range
 from qdp._cached import cached_property
+from qdp._circuit.channel_methods import ChannelMethods
+from qdp._circuit.channels import check_strengths
 from qdp._circuit.expressions import Graph
-from qdp._circuit.gate_methods import Angle, GateMethods
+from qdp._circuit.gate_methods import Angle
 from qdp._circuit.method import Method
 from qdp._circuit.named import NAMED
-from qdp._circuit.operations import MAX_GATES, Operation
+from qdp._circuit.operations import CHANNELS, MAX_GATES, Operation
 from qdp._circuit.program import Program
 from qdp._circuit.steps import Normalise
 from qdp._errors import InvalidInputError
@@ -61,9 +63,12 @@ def empty_program(qubits: Any, features: Any, weights: Any, start: Any, bit_orde
     )
 
 
-class Builder(GateMethods, Method):
+class Builder(ChannelMethods, Method):
     """Copies share their program, and with it all that has been compiled, until one of them gets a further
     gate."""
+
+    #: The ancillas that gates may name, while a converter writes them.
+    _reach = 0
 
     def __init__(
         self,
@@ -97,8 +102,26 @@ class Builder(GateMethods, Method):
             if (place := held.index(wanted)) != qubit:
                 held[place], held[qubit] = held[qubit], held[place]
                 swaps.append(Operation("swap", (place, qubit)))
-        program = dataclasses.replace(empty, entries=own.entries, operations=(*swaps, *own.operations))
+        program = dataclasses.replace(
+            empty, ancillas=own.ancillas, entries=own.entries, operations=(*swaps, *own.operations)
+        )
         return self._of(program, start, self._values)
+
+    def _with_ancillas(self, count: int) -> int:
+        """Adds so many, and gives the number of the first."""
+        first = self.num_qubits + self._known.ancillas
+        integer_in_range("the count of qubits and ancillas", first + count, 1, MAX_QUBITS)
+        self._known = dataclasses.replace(self._known, ancillas=self._known.ancillas + count)
+        return first
+
+    def _new_ancilla(self) -> int:
+        """Gates may name it until `_finished`."""
+        self._reach += 1
+        return self._with_ancillas(1)
+
+    def _finished(self) -> Self:
+        self._reach = 0
+        return self
 
     @cached_property
     def _draft(self) -> tuple[Graph, list[Operation]]:
@@ -154,7 +177,7 @@ class Builder(GateMethods, Method):
         return self._symbols("weight", self.num_weights)
 
     def _checked_qubits(self, name: str, qubits: Sequence[Any]) -> tuple[int, ...]:
-        count = self._known.qubits or 0
+        count = (self._known.qubits or 0) + self._reach
         if len(qubits) == 1 and type(qubits[0]) is int and 0 <= qubits[0] < count:
             return (qubits[0],)
         for qubit in qubits:
@@ -177,9 +200,13 @@ class Builder(GateMethods, Method):
         argument: Any = None,
     ) -> Operation:
         graph, count = self._draft[0], len(controls)
-        places = tuple([graph.place_of(angle, f"the angle of {name}") for angle in angles])
+        what = f"the {'strength' if name in CHANNELS else 'angle'} of {name}"
+        places = tuple([graph.place_of(angle, what) for angle in angles])
         checked = self._checked_qubits(name, (*controls, *qubits))
-        return Operation(name, checked[count:], checked[:count], places, argument)
+        operation = Operation(name, checked[count:], checked[:count], places, argument)
+        if name in CHANNELS:
+            check_strengths(operation, graph.entries)
+        return operation
 
     def _extend(self, added: Sequence[Operation]) -> Self:
         operations = self._draft[1]

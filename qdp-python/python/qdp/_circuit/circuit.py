@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from qdp._arguments import check_version
+from qdp._arguments import check_version, optional_module
 from qdp._circuit import text
 from qdp._circuit.builder import Builder, empty_program
+from qdp._circuit.channels import check_strengths, kraus_of
 from qdp._circuit.expressions import Formula, Graph
 from qdp._circuit.gate_methods import listed
 from qdp._circuit.measurements import word_text
-from qdp._circuit.operations import Operation
+from qdp._circuit.operations import CHANNELS, Operation
 from qdp._circuit.program import Program
 from qdp._circuit.steps import Zero
 from qdp._circuit.unitary import matrix_of
@@ -26,7 +27,8 @@ _PICKLE_VERSION = 2
 
 
 class Record(NamedTuple):
-    """An operation of a circuit. Its parameters are its angles, and then any Pauli word or matrix."""
+    """An operation of a circuit. Its parameters are its angles or strengths, and then any Pauli words or
+    matrices."""
 
     name: str
     qubits: tuple[int, ...]
@@ -63,7 +65,7 @@ class Circuit(Builder):
         """
         from qdp._qiskit.importing import converted
 
-        return converted(cls, circuit, features, weights)
+        return converted(cls, circuit, features, weights)[0]
 
     @classmethod
     def from_pennylane(
@@ -88,6 +90,19 @@ class Circuit(Builder):
         from qdp._qiskit.exporting import converted
 
         return converted(self._with_values())
+
+    def with_noise(self, model: Any, *, layout: Iterable[int] | None = None) -> Self:
+        """A new circuit that does what this one would on a device. It has the same features, weights and qubit numbers.
+
+        Args:
+            model: A Qiskit back end or `Target`, for which the circuit is transpiled, or an Aer `NoiseModel`, into
+                whose basis it is rewritten.
+            layout: The device's qubit for each of ours.
+        """
+        optional_module("qiskit_aer", "aer", "qiskit-aer")
+        from qdp._qiskit.devices import with_noise
+
+        return self._of(with_noise(self._unbound, model, layout)._unbound, None, self._values)
 
     def draw(self, output: str = "text") -> Any:
         """Qiskit's drawing, as "text" or "mpl". Any start is a box."""
@@ -114,6 +129,13 @@ class Circuit(Builder):
                 own.append(word_text(tuple(zip(qubits, argument, strict=True))))
             elif name == "unitary":
                 own.append(tuple(map(tuple, matrix_of(argument).tolist())))
+            elif name == "kraus":
+                own += [tuple(map(tuple, matrix)) for matrix in kraus_of(operation).tolist()]
+            elif name == "pauli_channel":
+                words = (
+                    [each for each in zip(qubits, word, strict=True) if each[1] != "I"] for word in argument
+                )
+                own += [word_text(tuple(word)) for word in words]
             return Record(name, qubits, controls, tuple(own))
 
         return tuple(map(record, program.operations))
@@ -125,7 +147,7 @@ class Circuit(Builder):
 
     def depth(self) -> int:
         """The length of the longest chain of gates in which each shares a qubit with the next."""
-        depths = [0] * self.num_qubits
+        depths = [0] * (self.num_qubits + self._known.ancillas)
         for each in self._unbound.operations:
             qubits = each.qubits + each.controls
             depth = 1 + max([depths[qubit] for qubit in qubits], default=0)
@@ -177,8 +199,15 @@ class Circuit(Builder):
         }
         places = graph.extend(program.entries, lambda kind, number: leaves[kind][number])
 
+        for each in program.operations if program.is_noisy else ():
+            if each.name in CHANNELS:
+                check_strengths(each.moved(places), graph.entries)
+        if program.ancillas:
+            first = self._with_ancillas(program.ancillas)
+            ours += tuple(range(first, first + program.ancillas))
+
         def placed(operation: Operation) -> Operation:
-            step = -1 if operation.name == "unitary" and other.bit_order != self.bit_order else 1
+            step = -1 if operation.name in ("unitary", "kraus") and other.bit_order != self.bit_order else 1
             return operation.moved(places)._replace(
                 qubits=tuple([ours[qubit] for qubit in operation.qubits[::step]]),
                 controls=tuple([ours[qubit] for qubit in operation.controls]),
@@ -216,7 +245,7 @@ class Circuit(Builder):
 
     def _form(self) -> tuple[Any, ...]:
         own = self._unbound
-        sizes = own.qubits, own.features, own.weight_count, own.is_big_endian
+        sizes = own.qubits, own.ancillas, own.features, own.weight_count, own.is_big_endian
         return (
             sizes,
             self.start,
@@ -243,7 +272,7 @@ class Circuit(Builder):
         if state["version"] == 1:
             own = state["content"]
             start, order, entries = own["start"], own["bit_order"], own["entries"]
-            sizes = own["qubits"], own["features"], own["weights"]
+            sizes, ancillas = (own["qubits"], own["features"], own["weights"]), 0
             operations = tuple([Operation(*each) for each in own["operations"]])
         else:
             start, gates = state["start"], text.read(state["text"])[0]
@@ -252,9 +281,9 @@ class Circuit(Builder):
                 gates.entries,
                 gates.operations,
             )
-            sizes = gates.qubits, gates.features, gates.weight_count
+            sizes, ancillas = (gates.qubits, gates.features, gates.weight_count), gates.ancillas
         program = dataclasses.replace(
-            empty_program(*sizes, start, order), entries=entries, operations=operations
+            empty_program(*sizes, start, order), ancillas=ancillas, entries=entries, operations=operations
         )
         self._take(program, start, None if state["values"] is None else np.array(state["values"], float))
 

@@ -60,7 +60,13 @@ class Marginal:
     is_matrix: bool
 
 
-Measurement: TypeAlias = Sums | Marginal
+@dataclass(frozen=True)
+class Coefficients:
+    """The expectation of every Pauli word. The low half of an index has the word's X bits, and the high half its Z
+    bits, each as in a state's index."""
+
+
+Measurement: TypeAlias = Sums | Marginal | Coefficients
 
 
 class Readout:
@@ -79,6 +85,17 @@ class Readout:
     def _names(self, qubits: int) -> list[str]:
         """Of a row's real numbers, in their order."""
         raise NotImplementedError
+
+
+class _EveryWord(Readout):
+    _literal = "coefficients"
+
+    def _measurement(self, qubits: int) -> Measurement:
+        return Coefficients()
+
+
+#: A whole mixed state.
+EVERY_WORD = _EveryWord()
 
 
 def parsed_word(text: object) -> Word:

@@ -1,4 +1,4 @@
-"""An operation, and the one table of gates. The table drives the checks, the converters and the tests."""
+"""An operation, and the one table of gates and channels. The table drives the checks, the converters and the tests."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from qdp._circuit.expressions import Graph
 from qdp._circuit.unitary import matrix_of
+from qdp._errors import InvalidInputError
 
 #: The most gates that a user's circuit may have.
 MAX_GATES = 1_000_000
@@ -61,11 +62,26 @@ CONTROLLED: dict[str, tuple[str, int | None]] = {
     "mcx": ("x", None),
 }
 
+#: The channels, with the names of their strengths. One with controls measures those, and acts where all are one.
+CHANNELS: dict[str, tuple[str, ...]] = {
+    "depolarizing": ("p",),
+    "pauli_channel": ("a probability",),
+    "amplitude_damping": ("gamma",),
+    "generalized_amplitude_damping": ("gamma", "p"),
+    "phase_damping": ("gamma",),
+    "thermal_relaxation": ("t1", "t2", "time", "excited_state_population"),
+    "kraus": (),
+    "measure": (),
+    "reset": (),
+    "reset_error": ("p0", "p1"),
+    "readout_error": ("p1_given_0", "p0_given_1"),
+}
+
 _ADJOINTS = {"s": "sdg", "sdg": "s", "t": "tdg", "tdg": "t", "sx": "sxdg", "sxdg": "sx"}
 
 
 class Operation(NamedTuple):
-    """A gate as its user wrote it."""
+    """A gate or a channel as its user wrote it."""
 
     name: str
     qubits: tuple[int, ...]
@@ -73,7 +89,8 @@ class Operation(NamedTuple):
     #: Their places among the circuit's expressions.
     angles: tuple[int, ...] = ()
     #: A Pauli rotation's letters, or the bytes of a unitary's matrix. A unitary without them has the real and
-    #: the imaginary part of each element for its angles.
+    #: the imaginary part of each element for its angles. A Pauli channel has a word for each probability, with a
+    #: letter for each qubit, and a Kraus channel the bytes of its matrices.
     argument: Any = None
 
     def moved(self, places: Mapping[int, int] | Sequence[int]) -> Operation:
@@ -95,6 +112,8 @@ class Operation(NamedTuple):
 
     def inverted(self, graph: Graph) -> Operation:
         name, qubits, controls, angles, argument = self
+        if name in CHANNELS:
+            raise InvalidInputError(f"only gates have an inverse, but {name} is noise")
         if name == "unitary" and angles:
             real, imaginary = np.reshape(angles, (1 << len(qubits), -1, 2)).T.reshape(2, -1).tolist()
             return self._replace(

@@ -13,8 +13,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, assert_never
 
 from qdp._arguments import MAX_QUBITS
+from qdp._cached import cached_property
 from qdp._circuit.expressions import Entry, Graph, pruned
-from qdp._circuit.operations import Operation
+from qdp._circuit.operations import CHANNELS, Operation
 from qdp._circuit.steps import (
     FEATURE_LIMIT,
     Hadamards,
@@ -61,6 +62,8 @@ class Program:
     define: Callable[[Graph, int], list[Operation]] | None = None
     #: A built-in encoding alone has none, and fits any number. With one, `features` is set too.
     qubits: int | None = None
+    #: Further qubits, which only its operations use. They hold measured bits, or are a device's.
+    ancillas: int = 0
     weight_count: int = 0
     #: The expressions that the operations need, in the order of their first use.
     entries: tuple[Entry, ...] = ()
@@ -141,6 +144,11 @@ class Program:
     @property
     def has_gates(self) -> bool:
         return self.qubits is not None or self.define is not None
+
+    @cached_property
+    def is_noisy(self) -> bool:
+        """Whether its states are mixed."""
+        return self.ancillas > 0 or not CHANNELS.keys().isdisjoint([each[0] for each in self.operations])
 
     @property
     def weights(self) -> int:

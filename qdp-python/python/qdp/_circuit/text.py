@@ -12,7 +12,7 @@ import numpy as np
 
 from qdp._arguments import check_version
 from qdp._circuit import version_1
-from qdp._circuit.measurements import Marginal, Matrix, Measurement, Sums, Term
+from qdp._circuit.measurements import Coefficients, Marginal, Matrix, Measurement, Sums, Term
 from qdp._circuit.operations import Operation
 from qdp._circuit.program import Derivative, Program
 from qdp._circuit.steps import Hadamards, Normalise, OneHot, Pairs, Phases, Rotations, Start, Step, Zero
@@ -64,11 +64,16 @@ def _step(fields: Any) -> Step:
 def _operation_fields(operation: Operation) -> tuple[Any, ...]:
     if isinstance(operation.argument, str):
         return *operation[:4], {"word": [*operation.argument]}
+    if isinstance(operation.argument, tuple):
+        words = [[None if letter == "I" else letter for letter in word] for word in operation.argument]
+        return *operation[:4], {"words": words}
     return *operation[:4], {"matrix": np.frombuffer(operation.argument, "<f8").reshape(-1, 2).tolist()}
 
 
 def _operation(fields: tuple[Any, ...]) -> Operation:
-    if (own := fields[4]) is not None:
+    if (own := fields[4]) is not None and "words" in own:
+        own = tuple("".join(letter or "I" for letter in word) for word in own["words"])
+    elif own is not None:
         own = "".join(own["word"]) if "word" in own else np.array(own["matrix"], "<f8").tobytes()
     return Operation(*fields[:4])._replace(argument=own)
 
@@ -81,13 +86,17 @@ def _term(fields: tuple[Any, ...]) -> Term:
     return fields[0], fields[1], *[Matrix(**own) for own in fields[2:]]
 
 
-def _measurement_fields(measurement: Measurement) -> dict[str, Any]:
+def _measurement_fields(measurement: Measurement) -> Any:
+    if isinstance(measurement, Coefficients):
+        return "coefficients"
     if isinstance(measurement, Sums):
         return {"expectations": [[*map(_term_fields, each)] for each in measurement.observables]}
     return {"density_matrix" if measurement.is_matrix else "probabilities": measurement.qubits}
 
 
-def _measurement(fields: dict[str, Any]) -> Measurement:
+def _measurement(fields: Any) -> Measurement:
+    if fields == "coefficients":
+        return Coefficients()
     [(kind, own)] = fields.items()
     if kind == "expectations":
         return Sums(tuple(tuple(map(_term, each)) for each in own))
@@ -111,6 +120,8 @@ def written(program: Program, measurement: Measurement | None = None) -> str:
         ],
         "readout": measurement and _measurement_fields(measurement),
     }
+    if program.ancillas:
+        fields["ancillas"] = program.ancillas
     if program.derivatives:
         fields["derivatives"] = [each._asdict() for each in program.derivatives]
     return json.dumps(fields, separators=(",", ":"), check_circular=False)
@@ -134,6 +145,7 @@ def read(text: str) -> tuple[Program, Measurement | None]:
         own["bit_order"] == "big",
         own["features"],
         qubits=own["qubits"],
+        ancillas=own.get("ancillas", 0),
         weight_count=own["weights"],
         entries=tuple(
             (name, float(left) if name == "constant" else int(left), right)

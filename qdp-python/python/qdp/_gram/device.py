@@ -47,6 +47,13 @@ def _in_pytorch(backend: str, device: Any) -> tuple[Any, Any, bool]:
     return torch, name, name.type == "cuda"
 
 
+def _fill_traces(left: Any, right: Any, out: Any, mirror: Any) -> None:
+    """NumPy makes the product of a matrix with its own transpose exactly symmetric."""
+    np.matmul(left, (left if right is None else right).T, out=out).clip(0, 1, out=out)
+    if mirror is not None:
+        mirror[...] = out.T
+
+
 class Device:
     def __init__(self, engine: QdpEngine) -> None:
         self.engine, self._driver = engine, engine._driver
@@ -70,7 +77,11 @@ class Device:
         else:
             parts = [*self._driver.measure(rows, (program, qubits, EVERYTHING), readout, None, True)]
         if self.torch is None:
-            return parts[0].to_numpy()
+            return (
+                parts[0].to_numpy()
+                if len(parts) == 1
+                else np.concatenate([part.to_numpy() for part in parts])
+            )
         return parts[0].to_torch() if len(parts) == 1 else self.torch.cat([part.to_torch() for part in parts])
 
     def make(self, features: Features, rows: Any, first: int) -> Any:
@@ -82,6 +93,10 @@ class Device:
 
     def compare(self, features: Features, left: Any, right: Any, out: Any, mirror: Any) -> bool:
         """Fills a tile with the core's kernel, if it has one. Without `right` the tile is symmetric."""
+        if features.are_mixed:
+            if self.torch is None:
+                _fill_traces(left, right, out, mirror)
+            return self.torch is None
         return (
             isinstance(self._driver, NativeDriver)
             and (features.are_bounded or not self.is_gpu)

@@ -1,7 +1,8 @@
 """What stands for a row's state in a kernel: its amplitudes, or a point for each qubit of a product state.
 
 The fidelity of amplitudes is the squared magnitude of their inner product. That of points r and s is the
-product over the qubits of max(0, 1 − |r − s|² / 4), since a point is a Bloch vector.
+product over the qubits of max(0, 1 − |r − s|² / 4), since a point is a Bloch vector. A mixed state stands as
+its Pauli coefficients, scaled so that their plain inner product is the trace of the two states' product.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from typing import Any, TypeAlias, assert_never
 
 import numpy as np
 
-from qdp._circuit.measurements import Readout
+from qdp._circuit.measurements import EVERY_WORD, Readout
 from qdp._circuit.program import Program
 from qdp._circuit.steps import Normalise, OneHot, Zero
 from qdp._errors import InvalidInputError, UnsupportedTypeError, renumbering
@@ -43,7 +44,12 @@ class Features:
 
     def __init__(self, program: Program, width: int, stated: int | None, are_rows_real: bool) -> None:
         program = program if program.has_gates else program.fitted(width, stated)
-        executable = executable_for(program, None, width, stated) if program.is_entangled else None
+        self.are_mixed = program.is_noisy
+        executable = (
+            executable_for(program, EVERY_WORD if self.are_mixed else None, width, stated)
+            if program.is_entangled
+            else None
+        )
         self._width, self._qubits = (
             width,
             executable.qubits if executable else qubit_count(program, width, stated),
@@ -53,6 +59,8 @@ class Features:
         # Two real amplitudes would be less than the GPU loads at once.
         self._is_real = are_rows_real and self._qubits > 1
         match start:
+            case _ if self.are_mixed:
+                self._make, self.are_points, self._is_real, count = self._whole, False, True, 4**self._qubits
             case _ if executable:
                 self._is_real &= executable.is_real
                 self._make, self.are_points = self._whole, executable.is_product
@@ -87,6 +95,8 @@ class Features:
         return states.real.contiguous() if is_torch(type(states)) else np.ascontiguousarray(states.real)
 
     def _whole(self, simulate: Simulate, rows: Any) -> Any:
+        if self.are_mixed:
+            return simulate(rows, self._program, self._qubits, EVERY_WORD) * 0.5 ** (self._qubits / 2)
         if self.are_points:
             return simulate(rows, self._program, self._qubits, _BLOCH).reshape(len(rows), -1)
         return self._amplitudes(simulate(rows, self._program, self._qubits, None))

@@ -86,7 +86,7 @@ class Pass:
                 for rows in pieces(held, side):
                     inside = slice(rows.start - held.start, rows.stop - held.start)
                     tile = self._placed(given(slice(rows.start, rows.stop), columns))
-                    slopes[inside] += products.slopes(features.are_points, left[inside], right, tile)
+                    slopes[inside] += products.slopes(features, left[inside], right, tile)
             left.backward(slopes)
             if outs[0] is not None:
                 outs[0][held.start : held.stop] = block.grad  # type: ignore[assignment]
@@ -112,9 +112,10 @@ class _Slopes(torch.autograd.Function):
         )
 
         def both_ways(rows: slice, columns: slice) -> Tensor:
-            """The diagonal is a constant."""
+            """The diagonal of pure states is a constant."""
             tile = gradient[rows, columns] + gradient[columns, rows].T
-            tile.diagonal(rows.start - columns.start).zero_()
+            if not work.features.are_mixed:
+                tile.diagonal(rows.start - columns.start).zero_()
             return tile
 
         if y is None:

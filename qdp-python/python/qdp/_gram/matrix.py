@@ -68,7 +68,7 @@ class _Writer:
         for rows, columns in _tiles(range(len(left)), range(len(other)), _LIBRARY_SIDE, right is None):
             is_diagonal = right is None and rows == columns
             products.fill(
-                self._features.are_points,
+                self._features,
                 _cut(left, 0, rows),
                 None if is_diagonal else _cut(other, 0, columns),
                 _part(out, rows, columns),

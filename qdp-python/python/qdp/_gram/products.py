@@ -10,6 +10,7 @@ import qdp._torch  # noqa: F401 (it names a missing PyTorch)
 import torch
 from torch import Tensor
 
+from qdp._gram.features import Features
 from qdp._os import lock_across_forks
 
 #: A longer sum in single precision would lose too much.
@@ -39,16 +40,21 @@ def full_precision(device: torch.device) -> Iterator[None]:
         yield
 
 
-def of_amplitudes(left: Tensor, right: Tensor) -> Tensor:
+def _overlaps(left: Tensor, right: Tensor) -> Tensor:
     if left.shape[1] <= _SHORT_SUM or left.dtype.to_real() == torch.float64 or left.is_mps:
-        overlaps = left @ right.mH
-    else:
-        parts = zip(left.split(_SHORT_SUM, 1), right.split(_SHORT_SUM, 1), strict=True)
-        overlaps = left.new_zeros(
-            (len(left), len(right)), dtype=torch.promote_types(left.dtype, torch.float64)
-        )
-        for own, other in parts:
-            overlaps += own @ other.mH
+        return left @ right.mH
+    overlaps = left.new_zeros((len(left), len(right)), dtype=torch.promote_types(left.dtype, torch.float64))
+    for own, other in zip(left.split(_SHORT_SUM, 1), right.split(_SHORT_SUM, 1), strict=True):
+        overlaps += own @ other.mH
+    return overlaps
+
+
+def of_coefficients(left: Tensor, right: Tensor) -> Tensor:
+    return _overlaps(left, right).to(left.dtype)
+
+
+def of_amplitudes(left: Tensor, right: Tensor) -> Tensor:
+    overlaps = _overlaps(left, right)
     squares = (
         torch.addcmul(overlaps.real.square(), overlaps.imag, overlaps.imag)
         if left.is_complex()
@@ -64,22 +70,26 @@ def of_points(left: Tensor, right: Tensor) -> Tensor:
     return result
 
 
-def fill(are_points: bool, left: Tensor, right: Tensor | None, out: Tensor, mirror: Tensor | None) -> None:
+def fill(features: Features, left: Tensor, right: Tensor | None, out: Tensor, mirror: Tensor | None) -> None:
     """As the core's `fidelities`."""
+    compare = of_points if features.are_points else of_coefficients if features.are_mixed else of_amplitudes
     with full_precision(left.device):
-        values = (of_points if are_points else of_amplitudes)(left, left if right is None else right)
+        values = compare(left, left if right is None else right)
     if right is None:
-        values = values.triu_(1) + values.T
-        values.fill_diagonal_(1)
-    torch.clamp(values, max=1, out=out)
+        values = values.triu(1).T + values.triu_()
+        if not features.are_mixed:
+            values.fill_diagonal_(1)
+    torch.clamp(values, 0, 1, out=out)
     if mirror is not None:
         mirror.copy_(out.T)
 
 
-def slopes(are_points: bool, left: Tensor, right: Tensor, given: Tensor) -> Tensor:
+def slopes(features: Features, left: Tensor, right: Tensor, given: Tensor) -> Tensor:
     """The gradient of the left features, from that of their fidelities."""
     with full_precision(left.device):
-        if not are_points:
+        if features.are_mixed:
+            return given @ right
+        if not features.are_points:
             return torch.mm((left @ right.mH).mul_(given), right).mul_(2)
         # A qubit's factor is (1 + r · s) / 2. Its slope is that of the other factors, even where it is zero.
         own, other = (side.unflatten(1, (-1, 3)).transpose(0, 1) for side in (left, right))

@@ -70,14 +70,14 @@ def _call(
 def can_keep(x: Any, executable: Executable) -> bool:
     """Whether its states are worth keeping for the backward pass."""
     is_small = (
-        isinstance(x.shape[0], int) and x.shape[0] * 8 << is_double(x) << executable.qubits <= KEPT_BYTES
+        isinstance(x.shape[0], int) and x.shape[0] * 8 << is_double(x) << executable.state_bits <= KEPT_BYTES
     )
     return executable.gains_from_states and is_small
 
 
 def result_shapes(x: Any, executable: Executable, keeps: bool) -> list[tuple[tuple[int, ...], Any]]:
     """The result, and the states that are kept. Those are words, so that JAX never looks at their values."""
-    words = 2 * keeps << is_double(x) << executable.qubits
+    words = 2 * keeps << is_double(x) << executable.state_bits
     return [
         ((x.shape[0], executable.values), result_dtype(x, executable)),
         ((x.shape[0], words), np.dtype("uint32")),

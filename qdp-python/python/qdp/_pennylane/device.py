@@ -14,9 +14,10 @@ from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.transforms.core import CompilePipeline
 
 from qdp._arguments import PRECISIONS, check_version, choice, integer_in_range
+from qdp._circuit.unitary import MAX_UNITARY_QUBITS
 from qdp._pennylane import derivatives
 from qdp._pennylane.exponentials import with_own_exponentials
-from qdp._pennylane.frameworks import FRAMEWORKS
+from qdp._pennylane.frameworks import FRAMEWORKS, Framework
 from qdp._pennylane.operations import is_accepted
 from qdp._pennylane.simulation import Simulation, run_together
 from qdp._run.arrays import checked_backend
@@ -24,7 +25,7 @@ from qdp._run.arrays import checked_backend
 NAME = "qdp.qubit"
 _PICKLE_VERSION = 2
 #: So many tapes are held in our own form at a time.
-_TAPES_AT_ONCE = 256
+TAPES_AT_ONCE = 256
 _OWN_METHODS = ("adjoint", "backprop", "best")
 _COLLAPSING = (qml.ops.MidMeasure, qml.ops.Conditional, qml.Projector)
 #: Making one takes longer than a whole small step.
@@ -41,6 +42,35 @@ def _as_backprop(config: Any) -> Any:
     return dataclasses.replace(
         config, gradient_method="backprop", use_device_jacobian_product=False, grad_on_execution=False
     )
+
+
+def renamed(steps: Any, before: str, name: str, most: int) -> CompilePipeline:
+    """The preprocessing of PennyLane's device `before`, for one of ours. `most` is as for `native`."""
+    pipeline = CompilePipeline()
+    for step in steps:
+        options = dict(step.kwargs)
+        if "name" in options:
+            options["name"] = options["name"].replace(before, name)
+        if step.tape_transform is qml.devices.preprocess.decompose.tape_transform:
+            options["stopping_condition"] = functools.partial(
+                is_accepted, has_matrix_form=options["stopping_condition"], most=most
+            )
+        pipeline.add_transform(qml.transform(step.tape_transform), *step.args, **options)
+    return pipeline
+
+
+def framework_for(device: Any, tape: Any, config: Any) -> Framework | None:
+    """That of the tape's parameters, if we have it."""
+    observables = (each.obs for each in tape.measurements if each.obs is not None)
+    parameters = [value for each in (*tape.operations, *observables) for value in each.data]
+    kind = own = qml.math.get_interface(*{type(each): each for each in parameters}.values())
+    if kind in ("numpy", "scipy"):
+        kind = (config.gradient_method in ("backprop", None) and config.interface.get_like()) or "numpy"
+    if kind not in FRAMEWORKS:
+        return None
+    framework = FRAMEWORKS[kind](device.precision, device.backend, parameters)
+    framework.has_boxes = own == "autograd"
+    return framework
 
 
 @simulator_tracking
@@ -103,17 +133,9 @@ class QdpQubit(DefaultQubit):  # type: ignore[misc]
             qml.capture.enabled(),
         )
         if (pipeline := _pipelines.get(key)) is None:
-            pipeline = CompilePipeline()
-            for step in super().preprocess_transforms(dataclasses.replace(config, device_options={})):
-                options = dict(step.kwargs)
-                if "name" in options:
-                    options["name"] = options["name"].replace("default.qubit", NAME)
-                if "stopping_condition" in options:
-                    options["stopping_condition"] = functools.partial(
-                        is_accepted, has_matrix_form=options["stopping_condition"]
-                    )
-                pipeline.add_transform(qml.transform(step.tape_transform), *step.args, **options)
-            if len(_pipelines) > _TAPES_AT_ONCE:
+            steps = super().preprocess_transforms(dataclasses.replace(config, device_options={}))
+            pipeline = renamed(steps, "default.qubit", NAME, MAX_UNITARY_QUBITS)
+            if len(_pipelines) > TAPES_AT_ONCE:
                 _pipelines.clear()
             _pipelines[key] = pipeline
         return copy.copy(pipeline)
@@ -121,18 +143,10 @@ class QdpQubit(DefaultQubit):  # type: ignore[misc]
     def _simulation(self, tape: Any, config: Any) -> Simulation | None:
         if any(issubclass(kind, _COLLAPSING) for kind in {*map(type, tape.operations)}):
             return None
-        observables = (each.obs for each in tape.measurements if each.obs is not None)
-        parameters = [value for each in (*tape.operations, *observables) for value in each.data]
-        kind = qml.math.get_interface(*{type(each): each for each in parameters}.values())
-        if kind == "autograd":
-            tape = with_own_exponentials(tape)
-        elif kind in ("numpy", "scipy"):
-            kind = (config.gradient_method in ("backprop", None) and config.interface.get_like()) or "numpy"
-        if kind not in FRAMEWORKS:
+        if (framework := framework_for(self, tape, config)) is None:
             return None
-        own = Simulation(
-            tape, FRAMEWORKS[kind](self.precision, self.backend, parameters), self._debugger is not None
-        )
+        tape = with_own_exponentials(tape) if framework.has_boxes else tape
+        own = Simulation(tape, framework, self._debugger is not None)
         return own if own.wires else None
 
     def _results(self, tapes: Sequence[Any], config: Any) -> Iterator[Any]:
@@ -157,10 +171,10 @@ class QdpQubit(DefaultQubit):  # type: ignore[misc]
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
         self.reset_prng_key()
-        config, starts = execution_config or ExecutionConfig(), range(0, len(circuits), _TAPES_AT_ONCE)
+        config, starts = execution_config or ExecutionConfig(), range(0, len(circuits), TAPES_AT_ONCE)
         with qml.QueuingManager.stop_recording():
             return tuple(
-                each for at in starts for each in self._results(circuits[at : at + _TAPES_AT_ONCE], config)
+                each for at in starts for each in self._results(circuits[at : at + TAPES_AT_ONCE], config)
             )
 
     def _jacobian(self, tape: Any) -> Any:

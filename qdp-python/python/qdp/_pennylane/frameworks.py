@@ -31,6 +31,8 @@ class Framework:
     """This one is NumPy."""
 
     xp: Any = np
+    #: Whether some parameters are autograd's.
+    has_boxes = False
 
     def __init__(self, precision: str, backend: str, parameters: Sequence[Any]) -> None:
         self.precision, self.backend = precision, backend
@@ -114,7 +116,9 @@ class _Torch(Framework):
 
         device = self._device
         if self.backend == "cpu" or not x.is_cuda:
-            gpu = passes.gpu_for(self.backend, len(x) << program.fit_qubits(x.shape[1], None))
+            gpu = passes.gpu_for(
+                self.backend, len(x) << executable_for(program, readout, x.shape[1], None).state_bits
+            )
             if gpu is not None and (self.backend == "cuda" or self.xp.cuda.is_available()):
                 device = self.xp.device("cuda", gpu)
             elif self.backend == "cpu":

@@ -13,6 +13,7 @@ from qdp._circuit.builder import Builder
 from qdp._circuit.expressions import Imaginary, Symbol
 from qdp._circuit.unitary import MAX_UNITARY_QUBITS
 from qdp._errors import InvalidInputError
+from qdp._pennylane.channels import add_channel
 
 qml = optional_module("pennylane", "pennylane")
 # PennyLane then computes with a symbol as with a NumPy scalar.
@@ -98,6 +99,10 @@ def add_wrapped(
         with circuit._inverting():
             add_base(controls)
         return
+    if isinstance(operation.base, qml.operation.Channel):
+        raise InvalidInputError(
+            f"the channel {operation.base.name} can depend on a measurement, but not on a qubit"
+        )
     wires = operation.control_wires
     zeros = [wire for wire, value in zip(wires, operation.control_values, strict=True) if not value]
     circuit.x(zeros)
@@ -111,6 +116,8 @@ def add_operation(circuit: Builder, operation: Any, controls: Sequence[Any] = ()
     angles = [each.item() if getattr(each, "shape", None) == (1,) else each for each in operation.data]
     if type(operation) in _GATES:
         circuit._add(_GATES[type(operation)], angles, wires, controls)
+    elif isinstance(operation, qml.operation.Channel):
+        add_channel(circuit, operation, angles, controls)
     elif isinstance(operation, qml.GlobalPhase):
         circuit._add("global_phase", [-angles[0]], (), controls)
     elif isinstance(operation, qml.MultiRZ | qml.PauliRot):

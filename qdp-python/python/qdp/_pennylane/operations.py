@@ -194,8 +194,8 @@ def _write_elements(wires: Any, circuit: Builder, symbols: list[Any], controls: 
     circuit._add("unitary", parts.ravel().tolist(), wires, controls)
 
 
-def _with_matrix(operation: Any, wires: Any) -> Native | None:
-    """The matrix is an input, unless the operation has no parameters."""
+def _with_matrix(operation: Any, wires: Any, most: int) -> Native | None:
+    """The matrix is an input, unless the operation has no parameters. `most` is as for `native`."""
     matrix = operation.data[0] if type(operation) is qml.QubitUnitary else operation.matrix()
     is_plain = is_constant(matrix)
     if not is_plain and (
@@ -211,7 +211,7 @@ def _with_matrix(operation: Any, wires: Any) -> Native | None:
         if not off < _INVERTIBLE_TOLERANCE:
             return None
         if off < _UNITARY_TOLERANCE and is_plain and values.ndim == 2:
-            if not operation.data:
+            if not operation.data or (most < MAX_UNITARY_QUBITS and len(wires) > 1):
                 return Native(
                     (wires, values.tobytes()),
                     wires,
@@ -227,6 +227,8 @@ def _with_matrix(operation: Any, wires: Any) -> Native | None:
                     (0,) * 4,
                     functools.partial(_write_euler, wires),
                 )
+    if len(wires) > most:
+        return None
     if (axes := 3 - is_real(matrix)) == 3:
         if is_plain:
             matrix = np.ascontiguousarray(values)[..., None].view(float)
@@ -235,8 +237,9 @@ def _with_matrix(operation: Any, wires: Any) -> Native | None:
     return Native(("elements", wires), wires, [matrix], (axes,), functools.partial(_write_elements, wires))
 
 
-def _wrapped(operation: Any) -> Native | None:
-    if (base := native(operation.base)) is None:
+def _wrapped(operation: Any, most: int) -> Native | None:
+    is_barred = most < MAX_UNITARY_QUBITS and isinstance(operation, qml.ops.Controlled)
+    if (base := native(operation.base, 0 if is_barred else most)) is None:
         return None
     wires, values = (
         tuple(getattr(operation, "control_wires", ())),
@@ -250,7 +253,8 @@ def _wrapped(operation: Any) -> Native | None:
     return Native(key, wires + base.wires, base.values, base.axes, write)
 
 
-def native(operation: Any) -> Native | None:
+def native(operation: Any, most: int = MAX_UNITARY_QUBITS) -> Native | None:
+    """A matrix that is an input can have `most` wires. Mixed states take fewer, and with no controls."""
     kind = type(operation)
     if (axes := _CONTROLLED.get(kind)) is not None:
         return _traced(operation, operation.control_wires.labels + operation.base.wires.labels, (), axes)
@@ -266,7 +270,7 @@ def native(operation: Any) -> Native | None:
             else _traced(operation, operation.wires.labels, frozen, axes)
         )
     if _is_wrapper(operation):
-        return _wrapped(operation)
+        return _wrapped(operation, most)
     if kind in (qml.ops.Evolution, qml.TrotterProduct, qml.ApproxTimeEvolution) and (
         own := _evolution(operation)
     ):
@@ -275,7 +279,7 @@ def native(operation: Any) -> Native | None:
     data, wires = operation.data, operation.wires.labels
     is_fixed = not data or (all(map(is_constant, data)) and not _has_only_angles(operation))
     if (is_fixed or kind in _MATRICES) and 0 < len(wires) <= MAX_UNITARY_QUBITS and operation.has_matrix:
-        return _with_matrix(operation, wires)
+        return _with_matrix(operation, wires, most)
     return None
 
 
@@ -290,12 +294,12 @@ def _decomposes(operation: Any) -> bool:
         return False
 
 
-def is_accepted(operation: Any, has_matrix_form: Any) -> bool:
+def is_accepted(operation: Any, has_matrix_form: Any, most: int = MAX_UNITARY_QUBITS) -> bool:
     """Whether it needs no decomposition. `has_matrix_form` tells whether PennyLane could apply it to a
     state."""
     is_known = (
         type(operation) in _GATES or type(operation) in _CONTROLLED or type(operation) is qml.QubitUnitary
     )
-    if is_known or native(operation) is not None or isinstance(operation, qml.Snapshot):
+    if is_known or native(operation, most) is not None or isinstance(operation, qml.Snapshot):
         return True
     return bool(has_matrix_form(operation)) and not (_has_only_angles(operation) and _decomposes(operation))

@@ -22,7 +22,7 @@ from qdp.readouts import Probabilities
 _SHARED_VALUES = 1 << 14
 
 
-def _wire_order(acted_on: Iterable[Iterable[Hashable]], measurements: Sequence[Any]) -> tuple[Hashable, ...]:
+def wire_order(acted_on: Iterable[Iterable[Hashable]], measurements: Sequence[Any]) -> tuple[Hashable, ...]:
     """That of `default.qubit`, which shows in a state where the device has no wires."""
     acted = dict.fromkeys(itertools.chain(*acted_on))
     every = (*acted, *{wire: None for each in measurements for wire in each.wires if wire not in acted})
@@ -30,7 +30,7 @@ def _wire_order(acted_on: Iterable[Iterable[Hashable]], measurements: Sequence[A
     return tuple(range(len(every))) if are_numbered else every
 
 
-def _prepared(operation: Any, wires: tuple[Hashable, ...]) -> Any:
+def prepared(operation: Any, wires: tuple[Hashable, ...]) -> Any:
     if isinstance(operation, qml.StatePrep) and not operation.is_sparse and operation.wires.labels == wires:
         states = operation.data[0]
     else:
@@ -73,7 +73,7 @@ class Simulation:
             operations[:0] = qml.BasisState.compute_decomposition(tape[0].data[0], acted[0])
         natives = [*map(native, operations)]
         acted += [(own or each).wires for each, own in zip(operations, natives, strict=True)]
-        self.wires = _wire_order(acted, tape.measurements)
+        self.wires = wire_order(acted, tape.measurements)
         if is_prepared and not has_bits:
             self._preparation = first
         #: The runs, and the operation that PennyLane applies after each but the last.
@@ -87,7 +87,7 @@ class Simulation:
         self._measured = None if tape.shots else measured(tape.measurements, self.wires)
 
     def _prepare(self, operation: Any) -> None:
-        self._states, self._is_broadcast = _prepared(operation, self.wires), operation.batch_size is not None
+        self._states, self._is_broadcast = prepared(operation, self.wires), operation.batch_size is not None
         # `default.qubit` keeps a given state in single precision where the parameters have that too.
         dtypes = (str(getattr(value, "dtype", "")) for each in self._tape.operations for value in each.data)
         if (
@@ -160,10 +160,10 @@ class Simulation:
         return measure_final_state(mapped, final, self._is_broadcast, rng=options["rng"], prng_key=key)
 
 
-def run_together(simulations: Sequence[Simulation]) -> dict[Simulation, Any]:
+def run_together(simulations: Sequence[Any]) -> dict[Any, Any]:
     """Runs the tapes of one structure as one batch, and gives the rows of each that has run."""
-    batches: dict[Hashable, list[tuple[Simulation, Call]]] = {}
-    made: dict[Simulation, Any] = {}
+    batches: dict[Hashable, list[tuple[Any, Call]]] = {}
+    made: dict[Any, Any] = {}
     for each in simulations if simulations[1:] else ():
         if call := each.only_call():
             size = len(call.x) * executable_for(call.program, call.readout, call.x.shape[1], None).values

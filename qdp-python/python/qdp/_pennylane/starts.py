@@ -16,6 +16,7 @@ from qdp._pennylane.gates import autoray, qml
 from qdp.encodings import AmplitudeEmbedding, BasisEmbedding, _Encoding
 
 _CONSTRUCTORS = [inspect.unwrap(kind.__init__).__code__ for kind in (qml.StatePrep, qml.BasisState)]
+_HASH = qml.operation.Operator.hash.fget.__code__
 
 
 @dataclass
@@ -31,6 +32,14 @@ class Trace:
 TRACE: contextvars.ContextVar[Trace] = contextvars.ContextVar("trace")
 
 
+def _asking(methods: list[Any]) -> Any:
+    """The operation that is running one of these methods, if any."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code not in methods:
+        frame = frame.f_back
+    return frame and frame.f_locals["self"]
+
+
 class Traced(Symbol):
     """PennyLane checks the values of a state that it prepares. That check is passed, since a start makes it
     again on each row. No other question about a value is answered."""
@@ -39,12 +48,17 @@ class Traced(Symbol):
 
     def _preparation(self) -> Any:
         """The operation whose constructor asks."""
-        trace, frame = TRACE.get(None), inspect.currentframe()
-        while trace and frame:
-            if frame.f_code in _CONSTRUCTORS:
-                return frame.f_locals["self"]
-            frame = frame.f_back
-        self._refuse()
+        operation = _asking(_CONSTRUCTORS) if TRACE.get(None) else None
+        return self._refuse() if operation is None else operation
+
+    def __mod__(self, _: object) -> Any:
+        """A gate's hash is made from its angles, modulo 2π. With symbols it is that of the gate's identity."""
+        operation = _asking([_HASH])
+        return self._refuse() if operation is None else id(operation)
+
+    def __repr__(self) -> str:
+        operation = _asking([_HASH])
+        return super().__repr__() if operation is None else str(id(operation))
 
     def _refusal(self) -> UnsupportedTypeError:
         TRACE.get(Trace()).refusals.append(refusal := super()._refusal())

@@ -7,20 +7,21 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from qdp._arguments import integer_in_range
 from qdp._circuit.builder import Builder
+from qdp._circuit.outcomes import Outcomes, Step
 from qdp._errors import QdpError, UnsupportedTypeError
 from qdp._pennylane.gates import add_operation, has_no_symbols, qml
 from qdp._pennylane.starts import TRACE, Trace, Traced, leading_start
 
 B = TypeVar("B", bound=Builder)
 
-_SIMULATORS = ("default.qubit", "default.mixed", "reference.qubit", "qdp.qubit", "lightning.")
+_SIMULATORS = ("default.qubit", "default.mixed", "reference.qubit", "qdp.", "lightning.")
 _PREPARATION_RULE = "it may prepare a state only first, from the whole of its inputs"
 
 
@@ -43,7 +44,9 @@ def _transformed(tape: Any, transform: Any) -> Any:
     name, result = getattr(transform.tape_transform, "__name__", transform), object()
     try:
         [new], finish = transform.tape_transform(tape, *transform.args, **transform.kwargs)
-        if finish((result,)) is result and new.measurements == tape.measurements:
+        results = (result,) if len(tape.measurements) < 2 else tuple(object() for _ in tape.measurements)
+        finished = finish(results if len(results) == 1 else (results,))
+        if (finished is result or finished == results) and new.measurements == tape.measurements:
             return new
         cause = "it changes the measurements or their results"
     except Exception as error:
@@ -69,6 +72,44 @@ def _tape(function: Callable[..., Any], circuit: Builder, shapes: dict[str, tupl
     return qml.tape.QuantumScript.from_queue(queue)
 
 
+def _step(operation: Any) -> Step:
+    if isinstance(operation, qml.ops.MidMeasure):
+        return Step(operation.wires, operation.meas_uid)
+    bits = operation.meas_val.measurements if isinstance(operation, qml.ops.Conditional) else ()
+    return Step(
+        () if isinstance(operation, qml.Barrier) else operation.wires, None, [each.meas_uid for each in bits]
+    )
+
+
+def _add_all(circuit: Builder, operations: Sequence[Any]) -> None:
+    steps: list[tuple[Any, Step]] = []
+    for operation in operations:
+        steps.append((operation, _step(operation)))
+        if isinstance(operation, qml.ops.MidMeasure):
+            if operation.postselect is not None:
+                raise UnsupportedTypeError("a circuit cannot have a measurement with postselect")
+            steps.append((None, Step(operation.wires if operation.reset else ())))
+    # PennyLane's measurement collapses a state even if it comes last.
+    last = Step(range(circuit.num_qubits))
+    outcomes = Outcomes(circuit, [*(step for _, step in steps), last])
+    for at, (operation, step) in enumerate(steps):
+        for wire in step.qubits if circuit._reach else ():
+            integer_in_range("a wire", wire, 0, circuit.num_qubits - 1)
+        if operation is None:
+            circuit.reset(step.qubits)
+        elif isinstance(operation, qml.ops.MidMeasure):
+            outcomes.measure(at, operation.wires[0], operation.meas_uid)
+        elif isinstance(operation, qml.ops.Conditional):
+            value = operation.meas_val
+            for controls in outcomes.cases(
+                step.read, lambda bits, value=value: value.processing_fn(*bits.values())
+            ):  # type: ignore[misc]
+                add_operation(circuit, operation.base, controls)
+        else:
+            add_operation(circuit, operation)
+    circuit._finished()
+
+
 def _filled(circuit: B, function: Any, shapes: dict[str, tuple[int, ...]]) -> B:
     is_node, token = isinstance(function, qml.QNode), TRACE.set(trace := Trace())
     try:
@@ -90,8 +131,7 @@ def _filled(circuit: B, function: Any, shapes: dict[str, tuple[int, ...]]) -> B:
             start = leading_start(first, trace, circuit._draft[0], circuit.num_features, circuit.num_qubits)
         if start is None or len(preparations) > 1:
             raise UnsupportedTypeError(f"the function cannot be traced with symbols; {_PREPARATION_RULE}")
-    for operation in operations[start is not None :]:
-        add_operation(circuit, operation)
+    _add_all(circuit, operations[start is not None :])
     if start is None:
         return circuit
     return circuit._with_start(start, circuit._checked_qubits(operations[0].name, [*operations[0].wires]))

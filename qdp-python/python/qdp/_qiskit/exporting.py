@@ -16,8 +16,9 @@ from qiskit.synthesis import OneQubitEulerDecomposer
 
 from qdp._arguments import optional_module
 from qdp._circuit import text
+from qdp._circuit.channels import as_kraus, strengths
 from qdp._circuit.expressions import evaluated
-from qdp._circuit.operations import BASES, CONTROLLED, Operation
+from qdp._circuit.operations import BASES, CHANNELS, CONTROLLED, Operation
 from qdp._circuit.program import Program
 from qdp._circuit.steps import Normalise, OneHot, Zero
 from qdp._errors import InvalidInputError, UnsupportedTypeError
@@ -52,7 +53,7 @@ _FUNCTIONS: dict[str, Any] = {
 }
 
 
-class _Writer:
+class Writer:
     def __init__(self, qubits: int) -> None:
         self.circuit = qiskit.QuantumCircuit(qubits)
 
@@ -143,9 +144,36 @@ class _Writer:
         else:
             self._matrix(STANDARD[base]().to_matrix(), qubits, controls)
 
-    def add_index(self, index: Any) -> None:
+    def add_gate(self, operation: Operation, angles: Sequence[Any], is_big_endian: bool) -> None:
+        """`angles` has a value for each place."""
+        name, qubits, controls, places, argument = operation.as_base()
+        own = qubits[:: -1 if is_big_endian and name == "unitary" else 1]
+        self.add(name, own, controls, [angles[at] for at in places], argument)
+
+    def add_channel(self, operation: Operation, program: Program) -> None:
+        name, values = operation.name, strengths(operation, program.entries)
+        if name == "readout_error" or operation.controls or any(map(math.isnan, values)):
+            kind = (
+                "is none"
+                if name == "readout_error"
+                else "has controls"
+                if operation.controls
+                else "has symbols"
+            )
+            raise InvalidInputError(
+                f"to_qiskit keeps only constant channels on states, and this {name} {kind}"
+            )
+        if name == "reset":
+            self.circuit.reset(operation.qubits)
+        elif operation.qubits:
+            matrices = [*as_kraus(operation, values, program.is_big_endian)]
+            self.circuit.append(
+                qiskit.circuit.Instruction("kraus", len(operation.qubits), 0, matrices), operation.qubits
+            )
+
+    def add_index(self, index: Any, count: int) -> None:
         """A basis state, by the inverse Fourier transform: Qiskit's angles cannot take a number's bits."""
-        for target in range(self.circuit.num_qubits):
+        for target in range(count):
             self.add("h", [target])
             self.add("p", [target], (), [math.pi / 2**target * index])
             for lower in range(target):
@@ -167,7 +195,7 @@ def angles_of(program: Program, features: Sequence[Any]) -> list[Any]:
     )
 
 
-def _mapped_angles(program: Program, features: list[Any], qubits: int) -> list[Any]:
+def mapped_angles(program: Program, features: list[Any], qubits: int) -> list[Any]:
     """As `host_angles`, with Qiskit's parameters."""
 
     def angle(*group: int) -> Any:
@@ -202,25 +230,27 @@ def _raw_features(start: Normalise, features: list[Any], qubits: int) -> Any:
 
 def converted(program: Program) -> Any:
     count, width = program.qubits or 0, program.features or 0
-    program, writer, features = program.fitted(width, count), _Writer(count), [*vector("x", width)]
+    program, writer, features = (
+        program.fitted(width, count),
+        Writer(count + program.ancillas),
+        [*vector("x", width)],
+    )
     order = -1 if program.is_big_endian else 1
     if isinstance(program.start, Normalise):
         writer.circuit.compose(
             _raw_features(program.start, features, count), range(count)[::order], inplace=True
         )
     elif program.start == OneHot():
-        writer.add_index(features[0])
-        writer.circuit = qiskit.QuantumCircuit(count).compose(writer.circuit, range(count)[::order])
+        writer.add_index(features[0], count)
+        every = [*range(count)[::order], *range(count, count + program.ancillas)]
+        writer.circuit = qiskit.QuantumCircuit(len(every)).compose(writer.circuit, every)
     elif program.steps or program.start != Zero():
-        features += _mapped_angles(program, features, count) if program.data_map else []
+        features += mapped_angles(program, features, count) if program.data_map else []
         program = text.read(native.Program.expanded(text.written(program), program.data_map is not None))[0]
     angles = angles_of(program, features)
-    for name, qubits, controls, places, argument in map(Operation.as_base, program.operations):
-        writer.add(
-            name,
-            qubits[:: order if name == "unitary" else 1],
-            controls,
-            [angles[at] for at in places],
-            argument,
-        )
+    for operation in program.operations:
+        if operation.name in CHANNELS:
+            writer.add_channel(operation, program)
+        else:
+            writer.add_gate(operation, angles, program.is_big_endian)
     return writer.circuit

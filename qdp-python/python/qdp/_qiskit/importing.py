@@ -23,9 +23,12 @@ from qiskit.quantum_info import Operator, SparsePauliOp
 from qdp._circuit.builder import Builder
 from qdp._circuit.observables import is_instance
 from qdp._circuit.operations import BASES, CONTROLLED
+from qdp._circuit.outcomes import Outcomes, Step
 from qdp._circuit.unitary import MAX_UNITARY_QUBITS
 from qdp._errors import InvalidInputError, UnsupportedTypeError
+from qdp._qiskit import conditions
 from qdp._qiskit.angles import as_angle
+from qdp._qiskit.noise import Noise, kraus_matrices
 
 B = TypeVar("B", bound=Builder)
 
@@ -50,42 +53,135 @@ def _has_parameters(operation: Any) -> bool:
     return any(isinstance(value, ParameterExpression) and value.parameters for value in values)
 
 
-class _Converter:
-    def __init__(self, circuit: Builder, symbols: dict[str, Any]) -> None:
-        self._circuit, self._symbols = circuit, symbols
+def _bits_read(step: Any) -> list[Any]:
+    """A block has bits of its own, which stand for the step's."""
+    return [*step.clbits, *conditions.bits_of(step.operation.condition)] if step.name == "if_else" else []
+
+
+class Converter:
+    """Writes Qiskit's steps into a circuit. With `noise`, each step is followed by its error."""
+
+    def __init__(self, circuit: Builder, symbols: dict[str, Any], noise: Noise | None = None) -> None:
+        self._circuit, self._symbols, self._noise = circuit, symbols, noise
         #: The qubits that may have left |0⟩.
         self._used: set[int] = set()
         self._is_inverting = False
+        self._outcomes = Outcomes(circuit, [])
+        #: The controls that are measured bits.
+        self._measured: set[int] = set()
         #: Those of an amplitude start, if there is one.
         self.start_qubits: Sequence[int] = ()
 
     def _angle(self, value: Any) -> Any:
         return as_angle(value, self._symbols)
 
-    def add_circuit(
-        self, source: Any, qubits: Sequence[int], controls: Sequence[int], measured: set[int] | None = None
-    ) -> None:
-        """Measurements are allowed only with `measured`, which collects their qubits."""
+    def add_whole(self, source: Any, qubits: Sequence[int], results: Iterable[Any] = ()) -> dict[Any, int]:
+        """Adds a circuit that may measure. Gives the qubit that holds each classical bit among `results`."""
+        places, data = dict(zip(source.qubits, qubits, strict=True)), [*source.data]
+        is_measuring = [step.name == "measure" and is_standard(step.operation) for step in data]
+        steps = (
+            [
+                Step(
+                    () if is_idle(step.operation) else [places[own] for own in step.qubits],
+                    step.clbits[0] if measures else None,
+                    _bits_read(step),
+                )
+                for step, measures in zip(data, is_measuring, strict=True)
+            ]
+            if any(is_measuring)
+            else []
+        )
+        self._outcomes = outcomes = Outcomes(self._circuit, steps, results)
+        self._add_phase(source, ())
+        for at, step in enumerate(data):
+            own = [places[qubit] for qubit in step.qubits]
+            if not is_measuring[at]:
+                self.add_step(step, own, (), None)
+            elif own[0] >= 0:
+                if self._noise and outcomes.matters(at, own[0]):
+                    self._noise.add_after(self._circuit, step.operation, own)
+                outcomes.measure(at, own[0], step.clbits[0], self._noise and self._noise.flips(own[0]))
+        return outcomes.holders
+
+    def _add_phase(self, source: Any, controls: Sequence[int]) -> None:
         if isinstance(source.global_phase, ParameterExpression) or source.global_phase:
             self._circuit._add("global_phase", [self._angle(source.global_phase)], (), controls)
+
+    def _add_circuit(
+        self, source: Any, qubits: Sequence[int], controls: Sequence[int], bits: dict[Any, Any] | None = None
+    ) -> None:
+        """A gate's definition or, with the outermost circuit's bit for each of its own, a block of a condition."""
+        self._add_phase(source, controls)
         places = dict(zip(source.qubits, qubits, strict=True))
         for step in source.data:
-            own, operation = [places[qubit] for qubit in step.qubits], step.operation
-            if operation.name == "measure" and measured is not None and is_standard(operation):
-                measured.update(own)
-            elif not is_idle(operation):
-                if measured and (again := measured.intersection(own)):
-                    raise InvalidInputError(
-                        f"qubit {min(again)} has {operation.name} after its measure; only final measurements "
-                        "are ignored"
+            own = [places[qubit] for qubit in step.qubits]
+            if bits is not None:
+                self.add_step(step, own, controls, bits)
+            elif not is_idle(step.operation):
+                self._add_operation(step.operation, own, controls)
+
+    def add_step(
+        self, step: Any, qubits: Sequence[int], controls: Sequence[int], bits: dict[Any, Any] | None
+    ) -> None:
+        """One that a device would run as it is."""
+        operation, outer = step.operation, (lambda bit: bit) if bits is None else bits.__getitem__
+        if isinstance(operation, qiskit.circuit.IfElseOp):
+            read = conditions.bits_of(operation.condition)
+            for block, wanted in zip(operation.blocks, (True, False), strict=False):
+
+                def is_met(values: dict[Any, int], wanted: bool = wanted) -> bool:
+                    return (
+                        bool(
+                            conditions.value_of(
+                                operation.condition, {bit: values[outer(bit)] for bit in read}
+                            )
+                        )
+                        == wanted
                     )
-                self._add_operation(operation, own, controls)
+
+                for own in self._outcomes.cases(map(outer, read), is_met):
+                    if {*own} & {*controls}:
+                        raise InvalidInputError(
+                            "an if_test inside another must read other bits; join the two conditions"
+                        )
+                    self._measured.update(own)
+                    self._add_circuit(
+                        block,
+                        qubits,
+                        [*controls, *own],
+                        dict(zip(block.clbits, map(outer, step.clbits), strict=True)),
+                    )
+                    self._measured.difference_update(own)
+            return
+        if not is_idle(operation):
+            self._add_operation(operation, qubits, controls)
+        if self._noise and min(qubits, default=-1) >= 0 and operation.name != "barrier":
+            before = len(self._circuit)
+            self._noise.add_after(self._circuit, operation, qubits, controls)
+            self._used.update(qubits if len(self._circuit) > before else ())
+
+    def _add_unitary(self, matrix: Any, qubits: Sequence[int], controls: Sequence[int]) -> None:
+        self._circuit.unitary(
+            matrix, qubits[:: -1 if self._circuit.bit_order == "big" else 1], controls=controls
+        )
+
+    def _add_noise(self, operation: Any, qubits: Sequence[int], controls: Sequence[int]) -> None:
+        """Aer's error has Kraus matrices for a definition too, but those lack its rarest branches."""
+        if self._is_inverting or not self._measured.issuperset(controls):
+            raise InvalidInputError(
+                f"the step {operation.name!r} is not a unitary gate, so it has no inverse and no control"
+            )
+        if operation.name == "reset":
+            self._circuit._add("reset", (), qubits, controls)
+        elif (error := getattr(operation, "_quantum_error", None)) is not None:
+            self._circuit._add_kraus(kraus_matrices(error.to_dict(), len(qubits)), qubits[::-1], controls)
+        else:
+            self._circuit._add_kraus(operation.params, qubits[::-1], controls)
 
     def _check_leading(self, name: str, qubits: Sequence[int], controls: Sequence[int]) -> None:
         if controls or self._is_inverting or self._used.intersection(qubits):
             raise InvalidInputError(
                 f"the step {name!r} is not a unitary gate, so it must come before all gates on its qubits"
-                + "; use prepare_state" * (name == "initialize")
             )
 
     def _add_raw_features(self, operation: Any, qubits: Sequence[int], controls: Sequence[int]) -> None:
@@ -125,9 +221,7 @@ class _Converter:
                 self._add_modified(base, inner, qubits, controls)
             self._is_inverting = was_inverting
         elif len(qubits) <= MAX_UNITARY_QUBITS and not _has_parameters(base):
-            self._circuit.unitary(
-                Operator(AnnotatedOperation(base, modifiers)).data, qubits, controls=controls
-            )
+            self._add_unitary(Operator(AnnotatedOperation(base, modifiers)).data, qubits, controls)
         elif last.power % 1 == 0:
             for _ in range(int(last.power)):
                 self._add_modified(base, inner, qubits, controls)
@@ -165,7 +259,7 @@ class _Converter:
                 alone.append(operation, alone.qubits)
                 options = {"optimization_level": 0, "qubits_initially_zero": False}
                 return qiskit.transpile(alone, basis_gates=["u", "cx"], **options)
-            cause = "a circuit takes only gates, barriers and final measurements"
+            cause = "a circuit takes only gates, channels, resets, and if_test after measurements that are in no block"
         except (qiskit.QiskitError, TypeError, ValueError, RuntimeError) as error:
             cause = "bind its parameters" if _has_parameters(operation) else str(error)
         raise InvalidInputError(
@@ -174,9 +268,16 @@ class _Converter:
 
     def _add_operation(self, operation: Any, qubits: Sequence[int], controls: Sequence[int]) -> None:
         circuit, name = self._circuit, operation.name
-        if name == "reset" and is_standard(operation):
-            return self._check_leading(name, qubits, controls)
-        if is_standard(operation) and (name in BASES or name in CONTROLLED):
+        is_reset = name == "reset" and is_standard(operation)
+        if is_reset and not (controls or self._is_inverting or qubits[0] in self._used):
+            return
+        if (
+            is_reset
+            or (name == "kraus" and not isinstance(operation, Gate))
+            or hasattr(operation, "_quantum_error")
+        ):
+            self._add_noise(operation, qubits, controls)
+        elif is_standard(operation) and (name in BASES or name in CONTROLLED):
             circuit._add(name, [*map(self._angle, operation.params)], qubits, controls)
         elif isinstance(operation, AnnotatedOperation):
             self._add_modified(operation.base_op, [*operation.modifiers], qubits, controls)
@@ -195,15 +296,13 @@ class _Converter:
             and 0 < len(qubits) <= MAX_UNITARY_QUBITS
             and (hasattr(operation, "__array__") or isinstance(operation, PauliEvolutionGate))
         ):
-            circuit.unitary(operation.to_matrix(), qubits, controls=controls)
+            self._add_unitary(operation.to_matrix(), qubits, controls)
         elif isinstance(operation, PauliEvolutionGate):
             self._add_evolution(operation, qubits, controls)
         elif is_instance(operation, *_RAW_FEATURES) and _has_parameters(operation):
             self._add_raw_features(operation, qubits, controls)
         else:
-            if isinstance(operation, qiskit.circuit.library.Initialize):
-                self._check_leading(name, qubits, controls)
-            return self.add_circuit(self._definition(operation), qubits, controls)
+            return self._add_circuit(self._definition(operation), qubits, controls)
         self._used.update(qubits, controls)
 
 
@@ -222,8 +321,15 @@ def converted(
     features: Iterable[Any] | None,
     weights: Iterable[Any] | None,
     kept: Sequence[int] | None = None,
-) -> B:
-    """`kept` are the qubits that become ours, if the others are idle."""
+    model: Any = None,
+    results: Iterable[Any] = (),
+) -> tuple[B, dict[Any, int]]:
+    """With the circuit comes the qubit or ancilla that holds each classical bit among `results`.
+
+    Args:
+        kept: The qubits that become ours, if the others are idle.
+        model: An Aer noise model, whose errors follow the steps that it names.
+    """
     if not isinstance(source, qiskit.QuantumCircuit):
         raise UnsupportedTypeError(f"from_qiskit takes a QuantumCircuit, not {type(source).__name__}")
     known = [parameter.name for parameter in source.parameters]
@@ -240,6 +346,9 @@ def converted(
             raise InvalidInputError(f"the parameter {name} is listed twice in features and weights")
     if missing := [name for name in known if name not in symbols]:
         raise InvalidInputError(f"the parameter {missing[0]} is in neither features nor weights")
-    converter = _Converter(circuit, symbols)
-    converter.add_circuit(source, [places.get(qubit, -1) for qubit in range(source.num_qubits)], (), set())
-    return circuit._with_start("amplitude", converter.start_qubits) if converter.start_qubits else circuit
+    converter = Converter(circuit, symbols, model and Noise(model, [*places]))
+    holders = converter.add_whole(
+        source, [places.get(qubit, -1) for qubit in range(source.num_qubits)], results
+    )
+    start = converter.start_qubits
+    return circuit._with_start("amplitude", start) if start else circuit._finished(), holders

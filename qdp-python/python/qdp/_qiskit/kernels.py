@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from qiskit.circuit import ParameterVector
 from qiskit.quantum_info import Statevector
 from qiskit_machine_learning import kernels
 from qiskit_machine_learning.utils import algorithm_globals
@@ -15,16 +16,23 @@ from qdp._circuit.circuit import Circuit
 from qdp._errors import InvalidInputError
 from qdp._gram.call import fidelity_kernel
 from qdp._gram.device import default_engine
-from qdp._qiskit.options import Options, is_exact_fidelity
-from qdp._run.arrays import Array, gpu_for
+from qdp._qiskit.options import Options, is_exact_fidelity, is_reference, sampler_of, simulator_of
+from qdp._qiskit.pubs import compact, measured_bits
+from qdp._run.arrays import Array, forward, gpu_for
+from qdp._run.executable import executable_for
+from qdp.readouts import Probabilities
+
+#: So many probabilities are made at a time.
+_CALL_VALUES = 1 << 22
 
 
 class FidelityKernel(Options, kernels.FidelityQuantumKernel):  # type: ignore[misc]
     """In the place of `FidelityQuantumKernel` or `FidelityStatevectorKernel`.
 
     Values are exact, unless `shots` makes them binomial estimates. Those are drawn by
-    `algorithm_globals.random`, and `enforce_psd` then projects a symmetric matrix. With a `fidelity` or a
-    `statevector_type` that could give other values, the namesake does the work.
+    `algorithm_globals.random`, and `enforce_psd` then projects a symmetric matrix. A `ComputeUncompute` on
+    Aer's sampler has that sampler's noise. With any other `fidelity` or `statevector_type` that could give other
+    values, the namesake does the work.
     """
 
     def __init__(
@@ -95,6 +103,32 @@ class FidelityKernel(Options, kernels.FidelityQuantumKernel):  # type: ignore[mi
         values, vectors = np.linalg.eigh(matrix)
         root = vectors * np.sqrt(values.clip(0))
         return np.asarray(root @ root.T)
+
+    def _get_kernel_entries(self, left_parameters: Array, right_parameters: Array) -> Any:
+        """The namesake asks for these pairs' fidelities. On Aer's sampler we run the circuit that its fidelity would."""
+        fidelity, sampler, count = self.fidelity, sampler_of(self.fidelity), self.feature_map.num_parameters
+        if sampler is None or is_reference(sampler) or not len(left_parameters):
+            return super()._get_kernel_entries(left_parameters, right_parameters)
+        vectors = [ParameterVector(name, count) for name in "xy"]
+        source = fidelity.create_fidelity_circuit(*map(self.feature_map.assign_parameters, vectors))
+        if (simulator := simulator_of(sampler, source)) is None:
+            return super()._get_kernel_entries(left_parameters, right_parameters)
+        bits, qubits = zip(*measured_bits(source).values(), strict=True)
+        program, places = compact(source, [*vectors[0], *vectors[1]], [], simulator.model, qubits, bits)
+        executable = executable_for(program, Probabilities([places[bit] for bit in bits]), 2 * count, None)
+        zeros = np.array([len(bits) - outcome.bit_count() for outcome in range(executable.values)]) / len(
+            bits
+        )
+        shares = zeros if fidelity._local else zeros == 1
+        rows, step = (
+            np.hstack([left_parameters, right_parameters]).astype(self._precision),
+            max(_CALL_VALUES // executable.values, 1),
+        )
+        parts = (
+            forward(executable, rows[at : at + step], None, self._backend, True) @ shares
+            for at in range(0, len(rows), step)
+        )
+        return np.concatenate([*parts]).clip(0, 1)
 
     def clear_cache(self) -> None:
         """No state is kept between calls."""

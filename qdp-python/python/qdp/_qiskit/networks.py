@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +12,11 @@ from qiskit.quantum_info import Pauli, SparsePauliOp
 from qiskit_machine_learning import neural_networks
 
 from qdp._arguments import optional_module
-from qdp._circuit.circuit import Circuit
 from qdp._circuit.measurements import Readout
 from qdp._circuit.observables import check_width
 from qdp._errors import InvalidInputError
-from qdp._qiskit.importing import converted, is_idle
-from qdp._qiskit.options import Options, is_exact_gradient, is_reference
+from qdp._qiskit.options import Options, Simulator, gradient_primitive, simulator_of
+from qdp._qiskit.pubs import compact, measured_bits
 from qdp._run import arrays as passes
 from qdp._run.arrays import Array
 from qdp._run.executable import Executable, executable_for
@@ -32,7 +31,7 @@ _ROUNDING = {"float32": 1e-10, "float64": 1e-22}
 class _Compiled(NamedTuple):
     #: The namesake's circuit, and what else it was made from.
     source: Any
-    key: Hashable
+    key: Any
     executable: Executable
     #: The outcome that each value of a sampler's read-out stands for.
     outcomes: list[int]
@@ -52,24 +51,25 @@ class _Network(Options):
         for name in ("_converted", "_readout", "_bits", "_outputs"):
             vars(self).pop(name, None)
 
-    def _executable(self, read: Iterable[int], readout: Callable[[dict[int, int]], Readout]) -> Executable:
-        """Qubits that are neither used nor read are left out, so `readout` is given the place of each."""
-        source = self._circuit
-        steps = [
-            step for step in source.data if step.operation.name != "measure" and not is_idle(step.operation)
-        ]
-        kept = sorted(
-            {source.find_bit(qubit).index for step in steps for qubit in step.qubits}.union(read) or {0}
-        )
-        parameters = [*source.parameters]
-        circuit = converted(
-            Circuit, source, parameters[: self.num_inputs], parameters[self.num_inputs :], kept
-        )
-        places = {qubit: place for place, qubit in enumerate(kept)}
-        return executable_for(circuit._program, readout(places), self.num_inputs, None)
+    def _executable(
+        self,
+        model: Any,
+        read: Iterable[int],
+        results: Collection[Any],
+        readout: Callable[[dict[Any, int]], Readout],
+    ) -> Executable:
+        """`readout` is given the places that `compact` gives."""
+        parameters, count = [*self._circuit.parameters], self.num_inputs
+        program, places = compact(self._circuit, parameters[:count], parameters[count:], model, read, results)
+        return executable_for(program, readout(places), count, None)
 
-    def _current(self) -> _Compiled:
+    def _current(self, simulator: Simulator) -> _Compiled:
         raise NotImplementedError
+
+    def _compiled_for(self, primitive: Any) -> _Compiled | None:
+        """None if the namesake must do the work."""
+        simulator = simulator_of(primitive, self._circuit)
+        return simulator and self._current(simulator)
 
     def _primitive(self) -> Any:
         raise NotImplementedError
@@ -99,9 +99,9 @@ class _Network(Options):
         )
 
     def _forward(self, input_data: Array | None, weights: Array | None) -> Any:
-        if not is_reference(self._primitive()):
+        if (compiled := self._compiled_for(self._primitive())) is None:
             return super()._forward(input_data, weights)  # type: ignore[misc]
-        compiled, (x, weights) = self._current(), self._prepared(input_data, weights)
+        x, weights = self._prepared(input_data, weights)
         values = self._values(compiled.executable, x, weights)
         outputs, count = self._outputs(compiled, lambda: values) + 1, math.prod(self.output_shape)
         sums = np.bincount(
@@ -111,9 +111,9 @@ class _Network(Options):
         return self._finished(result.reshape(len(x), *self.output_shape))
 
     def _backward(self, input_data: Array | None, weights: Array | None) -> Any:
-        if not is_exact_gradient(self.gradient):
+        if (compiled := self._compiled_for(gradient_primitive(self.gradient))) is None:
             return super()._backward(input_data, weights)  # type: ignore[misc]
-        compiled, (x, shared) = self._current(), self._prepared(input_data, weights)
+        x, shared = self._prepared(input_data, weights)
         executable, wanted = (
             compiled.executable,
             (self.input_gradients and self.num_inputs > 0, shared is not None),
@@ -151,7 +151,8 @@ def _pauli_sum(observable: Any) -> Any:
 
 
 class EstimatorQNN(_Network, neural_networks.EstimatorQNN):  # type: ignore[misc]
-    """Its namesake, with exact values in the place of those of Qiskit's reference estimators.
+    """Its namesake, with exact values in the place of those of Qiskit's reference estimators and of Aer's,
+    whose noise model it takes.
 
     Any other `estimator` or `gradient` is used as the namesake uses it, at the namesake's speed.
     """
@@ -183,17 +184,16 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):  # type: ignore[misc
             default_precision=default_precision,
             pass_manager=pass_manager,
         )
-        if is_reference(self.estimator):
-            self._current()
+        self._compiled_for(self.estimator)
 
     def _primitive(self) -> Any:
         return self.estimator
 
-    def _current(self) -> _Compiled:
+    def _current(self, simulator: Simulator) -> _Compiled:
         """The user may have changed an observable in place."""
         sums = [*map(_pauli_sum, self.observables)]
         key = [tuple(part.tobytes() for part in (each.paulis.x, each.paulis.z, each.coeffs)) for each in sums]
-        if (known := self._compiled) and known.source is self._circuit and known.key == tuple(key):
+        if (known := self._compiled) and known.source is self._circuit and known.key == (key, simulator.key):
             return known
         for each in sums:
             check_width(each.num_qubits, self._circuit.num_qubits)
@@ -207,27 +207,13 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):  # type: ignore[misc
             return Expectations([SparsePauliOp.from_sparse_list(each, width) for each in moved])
 
         executable = self._executable(
-            [qubit for each in terms for _, qubits, _ in each for qubit in qubits], readout
+            simulator.model,
+            [qubit for each in terms for _, qubits, _ in each for qubit in qubits],
+            (),
+            readout,
         )
-        self._compiled = _Compiled(self._circuit, tuple(key), executable, [])
+        self._compiled = _Compiled(self._circuit, (key, simulator.key), executable, [])
         return self._compiled
-
-
-def _measured(circuit: Any) -> dict[int, int]:
-    """The qubit behind each bit of an outcome. Those are the bits of the register `meas`, or else of all."""
-    registers = [each for each in circuit.cregs if each.name == "meas"] or circuit.cregs
-    bits = [bit for register in registers for bit in register]
-    qubits = {
-        step.clbits[0]: circuit.find_bit(step.qubits[0]).index
-        for step in circuit.data
-        if step.operation.name == "measure"
-    }
-    measured = {place: qubits[bit] for place, bit in enumerate(bits) if bit in qubits}
-    if not measured:
-        raise InvalidInputError("the circuit has classical bits, but measures nothing into them")
-    if circuit.layout is not None and measured == {qubit: qubit for qubit in range(circuit.num_qubits)}:
-        return dict(enumerate(circuit.layout.final_index_layout()))
-    return measured
 
 
 def _place(places: Array, key: Any) -> int:
@@ -235,7 +221,8 @@ def _place(places: Array, key: Any) -> int:
 
 
 class SamplerQNN(_Network, neural_networks.SamplerQNN):  # type: ignore[misc]
-    """Its namesake, with exact probabilities in the place of the counts of Qiskit's reference samplers.
+    """Its namesake, with exact probabilities in the place of the counts of Qiskit's reference samplers
+    and of Aer's, whose noise model it takes.
 
     Any other `sampler` or `gradient` is used as the namesake uses it, at the namesake's speed.
     """
@@ -269,8 +256,7 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):  # type: ignore[misc]
             input_gradients=input_gradients,
             pass_manager=pass_manager,
         )
-        if is_reference(self.sampler):
-            self._current()
+        self._compiled_for(self.sampler)
 
     def set_interpret(self, interpret: Callable[[int], Any] | None = None, output_shape: Any = None) -> None:
         # The namesake's default is a lambda, which cannot be pickled.
@@ -282,19 +268,17 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):  # type: ignore[misc]
     def _primitive(self) -> Any:
         return self.sampler
 
-    def _current(self) -> _Compiled:
-        if (known := self._compiled) and known.source is self._circuit:
+    def _current(self, simulator: Simulator) -> _Compiled:
+        if (known := self._compiled) and known.source is self._circuit and known.key == simulator.key:
             return known
-        measured = _measured(self._circuit)
-        qubits = sorted({*measured.values()})
+        measured, outcomes = measured_bits(self._circuit), [0]
+        for place in measured:
+            outcomes += [outcome | 1 << place for outcome in outcomes]
+        bits, qubits = zip(*measured.values(), strict=True)
         executable = self._executable(
-            qubits, lambda places: Probabilities([places[qubit] for qubit in qubits])
+            simulator.model, qubits, bits, lambda places: Probabilities([places[bit] for bit in bits])
         )
-        outcomes = [0]
-        for qubit in qubits:
-            bits = sum(1 << bit for bit in measured if measured[bit] == qubit)
-            outcomes += [outcome | bits for outcome in outcomes]
-        self._compiled = _Compiled(self._circuit, None, executable, outcomes)
+        self._compiled = _Compiled(self._circuit, simulator.key, executable, outcomes)
         return self._compiled
 
     def _outputs(self, compiled: _Compiled, values: Callable[[], Array]) -> Array:

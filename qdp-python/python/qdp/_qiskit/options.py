@@ -1,6 +1,7 @@
 """What the drop-ins have beyond their namesakes, and which of Qiskit's objects they stand in for."""
 
-from typing import Any
+import sys
+from typing import Any, NamedTuple
 
 from qiskit.primitives import StatevectorEstimator, StatevectorSampler
 from qiskit_machine_learning import gradients
@@ -19,23 +20,72 @@ def is_reference(primitive: object) -> bool:
     return type(primitive) in (StatevectorEstimator, StatevectorSampler, QMLEstimator, QMLSampler)
 
 
-def is_exact_gradient(gradient: Any) -> bool:
-    if type(gradient) in (gradients.ParamShiftSamplerGradient, gradients.LinCombSamplerGradient):
-        return is_reference(getattr(gradient, "_sampler", None))
-    return (
-        type(gradient) in (gradients.ParamShiftEstimatorGradient, gradients.LinCombEstimatorGradient)
-        and gradient.derivative_type.name == "REAL"
-        and is_reference(getattr(gradient, "_estimator", None))
+class Simulator(NamedTuple):
+    """What one of Qiskit's primitives that we stand in for does."""
+
+    #: An Aer noise model, if it has one.
+    model: Any
+    #: Equal while the model holds the same errors, which it keeps alive.
+    key: Any
+
+
+def _contents(value: Any) -> Any:
+    if isinstance(value, dict):
+        return [(key, _contents(own)) for key, own in value.items()]
+    return [*map(_contents, value)] if isinstance(value, list) else (id(value), value)
+
+
+def simulator_of(primitive: Any, circuit: Any) -> Simulator | None:
+    """None if the namesake must run this circuit on it."""
+    if is_reference(primitive):
+        return Simulator(None, None)
+    aer = sys.modules.get("qiskit_aer.primitives")
+    if (
+        aer is None
+        or type(primitive) not in (aer.EstimatorV2, aer.SamplerV2)
+        or not hasattr(primitive, "_backend")
+    ):
+        return None
+    options = {**primitive._backend.options, **primitive.options.run_options}
+    is_truncated = options.get("method") in ("matrix_product_state", "extended_stabilizer")
+    if is_truncated or not _runs_as_it_is(circuit):
+        return None
+    model = options.get("noise_model")
+    return Simulator(model, model and _contents(vars(model)))
+
+
+def _runs_as_it_is(circuit: Any) -> bool:
+    """Whether Aer would take each step as one. The noise of a delay is not in a model's public form."""
+    return all(
+        all(map(_runs_as_it_is, step.operation.blocks))
+        if step.name == "if_else"
+        else step.is_standard_gate()
+        or step.name in ("barrier", "measure", "reset", "unitary", "kraus", "quantum_channel")
+        for step in circuit.data
     )
+
+
+def gradient_primitive(gradient: Any) -> Any:
+    """The primitive whose exact derivative it gives, if it is such a gradient. The further gates of a linear
+    combination would have noise of their own."""
+    kind = type(gradient)
+    if kind in (gradients.ParamShiftSamplerGradient, gradients.LinCombSamplerGradient):
+        primitive = getattr(gradient, "_sampler", None)
+    elif kind in (gradients.ParamShiftEstimatorGradient, gradients.LinCombEstimatorGradient):
+        primitive = getattr(gradient, "_estimator", None) if gradient.derivative_type.name == "REAL" else None
+    else:
+        return None
+    return primitive if kind.__name__.startswith("ParamShift") or is_reference(primitive) else None
+
+
+def sampler_of(fidelity: Any) -> Any:
+    is_known = type(fidelity) is ComputeUncompute and hasattr(fidelity, "_local")
+    return getattr(fidelity, "_sampler", None) if is_known else None
 
 
 def is_exact_fidelity(fidelity: Any) -> bool:
-    return (
-        type(fidelity) is ComputeUncompute
-        and is_reference(getattr(fidelity, "_sampler", None))
-        and not getattr(fidelity, "_local", True)
-        and getattr(fidelity, "_pass_manager", True) is None
-    )
+    is_plain = is_reference(sampler_of(fidelity)) and not fidelity._local
+    return is_plain and getattr(fidelity, "_pass_manager", True) is None
 
 
 class Options:

@@ -44,7 +44,7 @@ def _lent(array: Array | None) -> Any:
 
 def forward(executable: Executable, x: Array, weights: Array | None, backend: str, validate: bool) -> Array:
     """Without `validate`, a bad row gives NaN."""
-    core = core_for(gpu_for(backend, len(x) << executable.qubits), _is_double(x))
+    core = core_for(gpu_for(backend, len(x) << executable.state_bits), _is_double(x))
     made = core.encode(from_numpy(x), executable.options, BATCH, None, validate, _lent(weights))
     return QuantumTensor(made).to_numpy()
 
@@ -61,7 +61,7 @@ def backward(
     """A complex gradient is ∂/∂Re + i ∂/∂Im. One that is not wanted has no values. A GPU needs PyTorch, to
     hold the arrays."""
     states = forward(executable, x, weights, backend, False) if executable.backward_needs_states else None
-    if (gpu := gpu_for(backend, len(x) << executable.qubits)) is not None and importlib.util.find_spec(
+    if (gpu := gpu_for(backend, len(x) << executable.state_bits)) is not None and importlib.util.find_spec(
         "torch"
     ):
         import torch

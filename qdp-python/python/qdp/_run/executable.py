@@ -14,9 +14,11 @@ from qdp import _methods
 from qdp._arguments import MAX_QUBITS
 from qdp._cached import cached_property
 from qdp._circuit import text
+from qdp._circuit.channels import strengths
 from qdp._circuit.data_maps import host_angles
 from qdp._circuit.expressions import is_partial
-from qdp._circuit.measurements import Marginal, Measurement, Readout, Sums
+from qdp._circuit.measurements import Coefficients, Marginal, Measurement, Readout, Sums
+from qdp._circuit.operations import CHANNELS
 from qdp._circuit.program import Derivative, Program
 from qdp._circuit.steps import Hadamards, Normalise, Zero
 from qdp._errors import InvalidInputError, UnsupportedTypeError
@@ -150,7 +152,19 @@ class Executable:
         """In one row's result."""
         if isinstance(own := self.measurement, Sums):
             return len(own.observables)
+        if isinstance(own, Coefficients):
+            return 1 << 2 * (self.program.qubits or 0)
         return 1 << (self.qubits if own is None else len(own.qubits) << own.is_matrix)
+
+    @cached_property
+    def is_mixed(self) -> bool:
+        """Whether it works on density matrices."""
+        return self.program.is_noisy or self.measurement == Coefficients()
+
+    @cached_property
+    def state_bits(self) -> int:
+        """A row's state has 2 to this power values."""
+        return self.qubits + self.is_mixed * ((self.program.qubits or 0) + 2 * self.program.ancillas)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -196,6 +210,7 @@ class Executable:
         return not (
             isinstance(own.start, Normalise)
             or own.derivatives
+            or self.is_mixed
             or any(layer.scale and layer.pairs and layer.pairs.listed(self.qubits) for layer in own.layers)
             or any(len(each.qubits) > 1 or each.controls for each in own.operations)
         )
@@ -220,7 +235,12 @@ class Executable:
         """Whether a row of finite values can be bad, other than by an overflow in sums and products."""
         start, entries = self.program.start, self.program.entries
         takes_any = isinstance(start, Zero) or getattr(start, "tolerance", None) == math.inf
-        return not takes_any or any(is_partial(entries, entry) for entry in entries)
+        channels = (each for each in self.program.operations if self.is_mixed and each.name in CHANNELS)
+        return (
+            not takes_any
+            or any(is_partial(entries, entry) for entry in entries)
+            or any(math.isnan(value) for each in channels for value in strengths(each, entries))
+        )
 
     def check_values(self, are_rows_complex: bool, are_weights_complex: bool = False) -> None:
         if are_rows_complex and not self.takes_complex:
@@ -248,6 +268,10 @@ def _made(program: Program, readout: Readout | None, width: int, stated: int | N
     if program.bound is not None:
         unbound = executable_for(program.bound[0], readout, width, stated)
         return dataclasses.replace(unbound, bound=(unbound, program.bound[1]))
+    if readout is None and program.is_noisy:
+        raise InvalidInputError(
+            f"{program.name} has noise, so it has no state vector; measure qdp.readouts.DensityMatrix or another read-out"
+        )
     program = program.fitted(width, stated)
     qubits = program.fit_qubits(width, stated)
     # The kernels of a built-in encoding have no gradient for angles that Python works out.

@@ -111,6 +111,8 @@ def quantum_fisher(x: Any, circuit: Any, weights: Any, *, reduction: str = "mean
         choice("reduction", reduction, {"mean": True, "none": False}),
         _methods.program_of(circuit),
     )
+    if program.is_noisy:
+        raise InvalidInputError(f"{program.name} has noise, and quantum_fisher takes only pure states")
     if not program.weights:
         raise InvalidInputError(
             f"{program.name} has no weights without values, so it has no Fisher information"

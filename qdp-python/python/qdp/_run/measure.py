@@ -129,7 +129,7 @@ def measure(
         step = max(
             min(
                 _PART_VALUES // executable.values,
-                _WATCHED_AMPLITUDES >> executable.qubits if progress else rows,
+                _WATCHED_AMPLITUDES >> executable.state_bits if progress else rows,
             ),
             1,
         )

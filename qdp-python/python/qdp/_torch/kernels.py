@@ -27,8 +27,8 @@ def empty_result(x: Tensor, executable: Executable) -> Tensor:
 def room_for_states(x: Tensor, executable: Executable) -> Tensor | None:
     """Where they are worth keeping."""
     rows, dtype = x.shape[0], _DTYPES[x.dtype in _DOUBLES][True]
-    if executable.gains_from_states and rows * dtype.itemsize << executable.qubits <= KEPT_BYTES:
-        return x.new_empty((rows, 1 << executable.qubits), dtype=dtype)
+    if executable.gains_from_states and rows * dtype.itemsize << executable.state_bits <= KEPT_BYTES:
+        return x.new_empty((rows, 1 << executable.state_bits), dtype=dtype)
     return None
 
 

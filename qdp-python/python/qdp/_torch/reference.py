@@ -7,6 +7,7 @@ from torch import Tensor
 
 from qdp._circuit.program import Program
 from qdp._circuit.steps import Zero
+from qdp._errors import InvalidInputError
 from qdp._inputs.tensors import is_wrapper
 from qdp._run.executable import Executable
 from qdp._torch import gates, rows, states
@@ -27,6 +28,10 @@ def results(
     first: int = 0,
 ) -> Tensor:
     """Flat for each row, and complex of `dtype` or as precise. Without validation a bad row gives NaN."""
+    if executable.is_mixed:
+        raise InvalidInputError(
+            f'{executable.name} has noise, which the back end "pytorch" cannot run; use "cpu" or "cuda"'
+        )
     executable.check_values(x.is_complex())
     executable.check_weights(None if weights is None else weights.shape, len(x))
     program, wide = executable.program, states.widened(x)

@@ -1,17 +1,21 @@
 //! The backward pass of a circuit on the CPU: it makes the states again unless they were kept, and undoes the gates
 //! on them and on their gradient together.
 
+use std::ops::Range;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use num_complex::Complex;
 
 use super::amplitude::Amplitude;
 use super::angles::{Adjoints, Wide};
 use super::readouts::{ProductState, multiply};
-use super::{Circuit, Group, Space, parts, room};
+use super::passes::Passes;
+use super::{Circuit, Group, Space, mixed, parts, room};
 use crate::backend::cpu::gradient;
 use crate::backend::cpu::lanes::{Lanes, Pairs};
 use crate::backend::cpu::real::Real;
 use crate::backend::stages::Purpose;
+use crate::backend::stages::segments::Step;
 use crate::base::error::Result;
 use crate::base::workers::pieces;
 use crate::memory::host::check_room;
@@ -31,7 +35,7 @@ impl Circuit<'_> {
         } else {
             Self::backward_in::<T, Pairs<T>>
         };
-        run(self, given, kept, by_rows, by_weights)
+        run(self, given, kept, by_rows, by_weights).map_err(|error| self.gates.explained(error))
     }
 
     fn backward_in<T: Real, A: Amplitude<Real = T>>(
@@ -72,12 +76,8 @@ impl Circuit<'_> {
                         .split_at(expressions.features as usize);
                     by_rows.fill(T::zero());
                     by_weights.fill(T::zero());
-                    if !by_rows.is_empty() {
-                        let start = cast_slice(&space.given);
-                        self.as_start(&rows, |own, _| {
-                            gradient::run::<T>(own, start, None, cast_slice_mut(by_rows))
-                        })
-                        .transpose()?;
+                    if !by_rows.is_empty() && self.gates.fused.given.is_some() {
+                        self.undo_start(&rows, cast_slice(&space.given), by_rows)?;
                     }
                     for (lane, (by_row, by_weights)) in
                         (0..rows.len()).zip(parts(by_rows, row_floats).zip(parts(by_weights, weights)))
@@ -129,61 +129,96 @@ impl Circuit<'_> {
                 adjoints.add_entry(angles, *gate, &overlaps.map(|sum| sum * angles.scale));
             }
         } else {
-            let is_stored = !self.is_whole::<T>() || !readout.has_only_words() || kept.is_some();
-            let floats = if is_stored { rows * self.floats() } else { 0 };
-            if space.gradients.is_empty() {
-                check_room(2 * floats * size_of::<T>())?;
-            }
-            let (states, gradients) = (room(&mut space.states, floats)?, room(&mut space.gradients, floats)?);
-            let start: &mut [T] = cast_slice_mut(&mut space.given);
-            match kept {
-                Some(kept) => states.copy_from_slice(kept),
-                None => self
-                    .passes(
-                        group,
-                        &*self.schedule::<T>(Purpose::States)?,
-                        [start, states, &mut []],
-                        is_shared,
-                    )
-                    .run(&mut space.tiles, &mut |_, _| {})?,
-            }
-            match readout {
-                Readout::States => gradients.copy_from_slice(given),
-                Readout::Expectations(own) if own.operators.is_empty() => {}
-                Readout::Expectations(own) => {
-                    gradients.fill(T::zero());
-                    for (operator, factors) in own.operators.iter().zip(&word_gradients[own.words.len()..]) {
-                        let each = states.chunks(self.floats()).zip(gradients.chunks_mut(self.floats()));
-                        for ((state, out), factor) in each.zip(factors.0) {
-                            let out: &mut [Complex<T>] = cast_slice_mut(out);
-                            multiply::<T>(operator, cast_slice(state), self.rows.cancel, |index, z| {
-                                out[index] +=
-                                    Complex::new(T::of(2.0 * factor * z.re), T::of(2.0 * factor * z.im));
-                            })?;
-                        }
-                    }
-                }
-                &Readout::Reduced { ref bits, is_matrix } => {
-                    let each = states
-                        .chunks(self.floats())
-                        .zip(given.chunks(width))
-                        .zip(gradients.chunks_mut(self.floats()));
-                    for ((state, given), out) in each {
-                        self.marginal(bits, is_matrix).write_gradient(
-                            cast_slice(state),
-                            given,
-                            cast_slice_mut(out),
-                        )?;
-                    }
-                }
-            }
-            let schedule = self.schedule::<T>(Purpose::Gradient)?;
-            let mut passes = self.passes(group, &schedule, [start, states, gradients], is_shared);
-            (passes.is_backward, passes.keeps_states, passes.context.word_gradients) =
-                (true, kept.is_some(), &word_gradients);
-            passes.run(&mut space.tiles, &mut |entry, sums| adjoints.add_entry(angles, entry, sums))?;
+            self.undo(group, space, is_shared, [given, kept.unwrap_or(&[])], &word_gradients, &mut adjoints)?;
         }
         adjoints.finish(angles);
         Ok(adjoints)
+    }
+
+    /// The gradient of the rows, from that of the start that they give.
+    fn undo_start<T: Real>(&self, rows: &Range<usize>, start: &[T], by_rows: &mut [T]) -> Result<()> {
+        let (fused, mut pure) = (&*self.gates.fused, Vec::new());
+        if self.gates.is_mixed() {
+            pure = self.amplitudes::<T>(rows)?;
+            for (own, given) in pure.chunks_mut(1 << fused.given_qubits()).zip(start.chunks(self.floats())) {
+                mixed::outer_back(fused, self.rows.cancel, own, given)?;
+            }
+        }
+        let start = if pure.is_empty() { cast_slice(start) } else { cast_slice(&pure) };
+        self.as_start(rows, |own, _| gradient::run::<T>(own, start, None, cast_slice_mut(by_rows))).unwrap_or(Ok(()))
+    }
+
+    /// The gradient of the last states, as far as the words of a stage do not give it.
+    fn seed<T: Real>(&self, states: &[T], given: &[T], word_gradients: &[Wide], gradients: &mut [T]) -> Result<()> {
+        let width = self.rows.plan.result_bytes() / size_of::<T>();
+        let mut rows = given.chunks(width).zip(gradients.chunks_mut(self.floats())).enumerate();
+        rows.try_for_each(|(row, (given, out))| {
+            let state = || cast_slice(&states[row * self.floats()..][..self.floats()]);
+            match &*self.gates.readout {
+                Readout::States => out.copy_from_slice(given),
+                Readout::Linear(own) => mixed::read_back(own, given, &mut out[..self.floats() / 2]),
+                Readout::Expectations(own) if own.operators.is_empty() => {}
+                Readout::Expectations(own) => {
+                    out.fill(T::zero());
+                    for (operator, factors) in own.operators.iter().zip(&word_gradients[own.words.len()..]) {
+                        let (out, factor): (&mut [Complex<T>], _) = (cast_slice_mut(out), 2.0 * factors.0[row]);
+                        multiply::<T>(operator, state(), self.rows.cancel, |index, z| {
+                            out[index] += Complex::new(T::of(factor * z.re), T::of(factor * z.im));
+                        })?;
+                    }
+                }
+                &Readout::Reduced { ref bits, is_matrix } => {
+                    self.marginal(bits, is_matrix).write_gradient(state(), given, cast_slice_mut(out))?
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Takes the schedule's steps.
+    fn undo<T: Real, A: Amplitude<Real = T>>(
+        &self,
+        group: &Group,
+        Space { tiles, given: start, stored, gradients, .. }: &mut Space<A>,
+        is_shared: bool,
+        [given, kept]: [&[T]; 2],
+        word_gradients: &[Wide],
+        adjoints: &mut Adjoints,
+    ) -> Result<()> {
+        let schedule = self.schedule::<T>(Purpose::Gradient)?;
+        let (count, start) = (schedule.segments.len(), cast_slice_mut::<_, T>(start));
+        let is_kept = !kept.is_empty() && count == 1;
+        let is_stored = !self.is_whole::<T>() || !self.gates.readout.has_only_words() || is_kept;
+        let floats = if is_stored { self.floats_of(group.rows.len()) } else { 0 };
+        if gradients.is_empty() {
+            check_room((schedule.slots + 1).saturating_mul(floats * size_of::<T>()))?;
+        }
+        stored.resize_with(schedule.slots, Vec::new);
+        let mut slots = stored.iter_mut().map(|own| room::<T>(own, floats)).collect::<Result<Vec<_>>>()?;
+        let gradients = room(gradients, floats)?;
+        for step in &schedule.steps {
+            match *step {
+                Step::Make { to, .. } if is_kept => slots[to].copy_from_slice(&kept[..floats]),
+                Step::Make { ref segments, from, to } => {
+                    if let Some(Ok([from, to])) = from.map(|from| slots.get_disjoint_mut([from, to])) {
+                        to.copy_from_slice(from);
+                    }
+                    let forward = self.schedule::<T>(Purpose::States)?;
+                    let passes = self.passes(group, &forward, [start, slots[to], &mut []], is_shared);
+                    Passes { numbers: forward.passes_of(segments.clone()), ..passes }.run(tiles, &mut |_, _| {})?;
+                }
+                Step::Undo { segment, slot } => {
+                    let states = slot.map_or(&mut [][..], |slot| slots[slot]);
+                    if segment + 1 == count {
+                        self.seed(states, given, word_gradients, gradients)?;
+                    }
+                    let mut passes = self.passes(group, &schedule, [start, states, gradients], is_shared);
+                    (passes.is_backward, passes.keeps_states) = (true, is_kept || count > 1);
+                    (passes.numbers, passes.context.word_gradients) = (schedule.passes_of(segment..segment + 1), word_gradients);
+                    passes.run(tiles, &mut |entry, sums| adjoints.add_entry(&group.angles, entry, sums))?;
+                }
+            }
+        }
+        Ok(())
     }
 }

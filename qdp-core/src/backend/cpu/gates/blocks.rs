@@ -5,7 +5,7 @@ use qdp_kernels::gates::{HELD, NONE, stage};
 
 use super::amplitude::Amplitude;
 use super::angles::{Wide, narrowed};
-use super::dense::{Dense, undoing};
+use super::dense::Dense;
 use super::walk::{Controls, Emit, Group, Tiles, Walk};
 use crate::backend::cpu::lanes::{LANES, Lanes};
 use crate::base::simd::{Fma, turn_by_turn, unrolled, vectorised};
@@ -53,11 +53,10 @@ impl<'a, A: Amplitude> Block<'a, A> {
             flip(&mut own, 1, &flips);
             own
         };
-        let matrix = angles.block(entry, qubits);
-        let own = in_lanes(&matrix);
+        let own = in_lanes(&angles.block(entry, qubits, false));
         let matrices = match is_backward {
             false => [own, Vec::new()],
-            true if angles.fused.is_given(entry) => [in_lanes(&undoing(&matrix)), own],
+            true if angles.fused.has_undoing(entry) => [in_lanes(&angles.block(entry, qubits, true)), own],
             true => [own.clone(), own],
         };
         Self {

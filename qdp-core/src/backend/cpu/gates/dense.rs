@@ -7,6 +7,7 @@ use super::amplitude::Exact;
 use super::angles::{Adjoints, Angles, Wide, generator, in_all_lanes, rotation};
 use crate::backend::cpu::lanes::{LANES, Lanes, Pairs};
 use crate::base::simd::{Fma, turn_by_turn, vectorised};
+use crate::program::gates::undoing::inverse;
 
 /// A matrix in each lane, row by row.
 pub(super) type Dense = Vec<Pairs<f64>>;
@@ -21,31 +22,8 @@ fn pairs(own: &Factor, size: usize) -> impl Iterator<Item = (usize, usize)> {
         .map(move |at| (at, at + step))
 }
 
-/// Gauss-Jordan elimination with the largest pivots. A matrix that is nearly singular gives NaN.
-fn inverse(mut left: Vec<Complex64>, size: usize) -> Vec<Complex64> {
-    let mut right: Vec<Complex64> =
-        (0..size * size).map(|at| f64::from(at % (size + 1) == 0).into()).collect();
-    for step in 0..size {
-        let square = |line: &usize| left[line * size + step].norm_sqr();
-        let pivot = (step..size).max_by(|a, b| square(a).total_cmp(&square(b))).expect("a line is left");
-        let scale =
-            left[pivot * size + step].conj() / if square(&pivot) > 1e-6 { square(&pivot) } else { f64::NAN };
-        let mut leads: Vec<_> = left.iter().skip(step).step_by(size).copied().collect();
-        leads.swap(step, pivot);
-        for side in [&mut left, &mut right] {
-            for column in 0..size {
-                side.swap(step * size + column, pivot * size + column);
-                let top = side[step * size + column] * scale;
-                (0..size).for_each(|line| side[line * size + column] -= leads[line] * top);
-                side[step * size + column] = top;
-            }
-        }
-    }
-    right
-}
-
 /// The adjoint of each lane's inverse.
-pub(super) fn undoing(matrix: &Dense) -> Dense {
+fn inverted(matrix: &Dense) -> Dense {
     let (size, mut result) = (matrix.len().isqrt(), matrix.clone());
     let (mut last, mut inverted) = (Vec::new(), Vec::new());
     for lane in 0..LANES {
@@ -96,34 +74,50 @@ fn slope(fma: Fma, own: &Factor, matrix: &Dense, gradient: &Dense) -> Wide {
     sum
 }
 
+fn identity(size: usize) -> Dense {
+    (0..size * size).map(|at| in_all_lanes(f64::from(at % (size + 1) == 0).into())).collect()
+}
+
 impl Angles<'_> {
-    /// Multiplies matrices by a factor of a block, or by its adjoint.
-    fn apply_factor(&self, entry: u32, at: usize, is_adjoint: bool, matrices: &mut [&mut Dense]) {
+    /// Multiplies matrices by a factor of a block, or by its adjoint. For each that has `true`, a fixed factor gives way to
+    /// the one whose adjoint undoes it.
+    fn apply_factor(&self, entry: u32, at: usize, is_adjoint: bool, matrices: &mut [(&mut Dense, bool)]) {
         let own = &self.fused.factors(entry)[at];
         if own.kind == factor::FIXED {
-            let fixed = self.fused.fixed(own, matrices[0].len().ilog2() as usize / 2);
-            return matrices.iter_mut().for_each(|matrix| multiply(fixed, is_adjoint, matrix));
+            for (matrix, is_undoing) in matrices {
+                let qubits = matrix.len().ilog2() as usize / 2;
+                multiply(self.fixed(own, qubits, *is_undoing), is_adjoint, matrix);
+            }
+            return;
         }
         let by = vectorised!(self.turn(entry, at));
         let by = rotation(own.kind, if is_adjoint { by.conj() } else { by }, 1.0);
-        matrices.iter_mut().for_each(|matrix| turn(own, &by, matrix));
+        matrices.iter_mut().for_each(|(matrix, _)| turn(own, &by, matrix));
     }
 
-    pub fn block(&self, entry: u32, qubits: usize) -> Dense {
-        let (factors, size) = (self.fused.factors(entry), 1 << qubits);
+    fn fixed(&self, own: &Factor, qubits: usize, is_undoing: bool) -> &[Complex64] {
+        let skipped = u32::from(is_undoing && own.needs_undoing()) << (2 * qubits - 2);
+        self.fused.fixed(&Factor { argument: own.argument + skipped, ..*own }, qubits)
+    }
+
+    /// Its matrix, or the one whose adjoint undoes that.
+    pub fn block(&self, entry: u32, qubits: usize, is_undoing: bool) -> Dense {
+        let factors = self.fused.factors(entry);
         let is_fixed = factors[0].kind == factor::FIXED;
         let mut matrix: Dense = if self.fused.is_given(entry) {
-            return factors
-                .chunks(2)
-                .map(|own| Pairs::new(self.value(own[0].argument), self.value(own[1].argument)))
-                .collect();
+            let element = |own: &[Factor]| Pairs::new(self.value(own[0].argument), self.value(own[1].argument));
+            return match is_undoing {
+                false => factors.chunks(2).map(element).collect(),
+                true if factors[0].target == factor::LOSSY => identity(1 << qubits),
+                true => inverted(&self.block(entry, qubits, false)),
+            };
         } else if is_fixed {
-            self.fused.fixed(&factors[0], qubits).iter().map(|&z| in_all_lanes(z)).collect()
+            self.fixed(&factors[0], qubits, is_undoing).iter().map(|&z| in_all_lanes(z)).collect()
         } else {
-            (0..size * size).map(|at| in_all_lanes(f64::from(at % (size + 1) == 0).into())).collect()
+            identity(1 << qubits)
         };
         (usize::from(is_fixed)..factors.len())
-            .for_each(|at| self.apply_factor(entry, at, false, &mut [&mut matrix]));
+            .for_each(|at| self.apply_factor(entry, at, false, &mut [(&mut matrix, is_undoing)]));
         matrix
     }
 }
@@ -140,14 +134,14 @@ impl Adjoints {
             let parts = gradient.iter().flat_map(|z| [z.re, z.im]);
             return factors.iter().zip(parts).for_each(|(own, part)| self.add(own.argument, part));
         }
-        let mut matrix = angles.block(entry, qubits);
+        let mut matrix = angles.block(entry, qubits, false);
         let first = factors.iter().position(|own| own.kind != factor::FIXED).unwrap_or(factors.len());
         for (at, own) in factors.iter().enumerate().skip(first).rev() {
             if own.kind != factor::FIXED {
                 self.add(own.argument, vectorised!(|fma| slope(fma, own, &matrix, &gradient)));
             }
             if at > first {
-                angles.apply_factor(entry, at, true, &mut [&mut matrix, &mut gradient]);
+                angles.apply_factor(entry, at, true, &mut [(&mut matrix, true), (&mut gradient, false)]);
             }
         }
     }

@@ -5,10 +5,12 @@ pub(super) mod angles;
 mod backward;
 mod blocks;
 mod dense;
+mod mixed;
 mod mover;
 mod passes;
 mod readouts;
 mod shears;
+mod shrinks;
 mod stage;
 mod walk;
 
@@ -16,6 +18,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use num_complex::Complex;
 use qdp_kernels::gates::SLOTS;
 
 use self::amplitude::{Amplitude, Exact};
@@ -69,6 +72,8 @@ struct Space<A: Amplitude> {
     tiles: Tiles<A>,
     given: Vec<u128>,
     states: Vec<u128>,
+    /// Further states, for the segments of a backward pass.
+    stored: Vec<Vec<u128>>,
     gradients: Vec<u128>,
 }
 
@@ -116,6 +121,11 @@ impl Circuit<'_> {
         2 << self.gates.fused.qubits
     }
 
+    /// Those of so many rows' states. The last needs no room for imaginary parts that it lacks.
+    fn floats_of(&self, rows: usize) -> usize {
+        rows * self.floats() - usize::from(self.gates.is_packed()) * self.floats() / 2
+    }
+
     /// Whether threads share each state, and take the rows one after another.
     fn shares_states<T: Real>(&self, rows: usize) -> bool {
         let tile_groups = self.floats() >> 1 >> geometry::<T>(&self.gates.fused).tile_bits >> LANES.ilog2();
@@ -145,20 +155,29 @@ impl Circuit<'_> {
         ))
     }
 
+    /// Those that a mixed start is made of.
+    fn amplitudes<T: Real>(&self, rows: &Range<usize>) -> Result<Vec<Complex<T>>> {
+        let mut all = vec![Complex::default(); rows.len() << self.gates.fused.given_qubits()];
+        self.as_start(rows, |own, family| normalise::encode::<T>(own, family, &mut all)).transpose().map(|_| all)
+    }
+
     /// Checks the rows, and writes their start to `given` if they have one.
     fn group<T: Real>(&self, rows: Range<usize>, given: &mut Vec<u128>) -> Result<Group<'_>> {
         self.rows.cancel.check()?;
         let fused = &*self.gates.fused;
         let (angles, bad) = Angles::new(fused, self.rows, &self.weights, &rows);
         let checked = rows.start..bad.filter(|_| self.rows.validate).map_or(rows.end, |(row, _)| row + 1);
-        let start = |own: &Rows, family: &Normalise| {
-            normalise::encode::<T>(
-                own,
-                family,
-                cast_slice_mut(room::<T>(given, checked.len() * self.floats())?),
-            )
-        };
-        self.as_start(&checked, start).transpose()?;
+        if fused.given.is_some() {
+            let given = room::<T>(given, self.floats_of(checked.len()))?;
+            if self.gates.is_mixed() {
+                let amplitudes = self.amplitudes::<T>(&checked)?;
+                for (own, out) in amplitudes.chunks(1 << fused.given_qubits()).zip(given.chunks_mut(self.floats())) {
+                    mixed::outer(fused, self.rows.cancel, own, out)?;
+                }
+            } else {
+                self.as_start(&checked, |own, family| normalise::encode::<T>(own, family, cast_slice_mut(given))).transpose()?;
+            }
+        }
         bad.map_or(Ok(()), |(row, fault)| self.rows.reject(row, fault))?;
         let gates = if fused.given.is_none() { &fused.start[..] } else { &[] };
         let start = gates.iter().map(|gate| (gate.entry, angles.wide_matrices(gate.entry))).collect();
@@ -176,6 +195,7 @@ impl Circuit<'_> {
         Passes {
             context: Context { angles: &group.angles, schedule, start: &group.start, word_gradients: &[] },
             memory: Memory { given, states, gradients },
+            numbers: 0..schedule.passes.len(),
             rows: group.rows.len(),
             is_row: self.spreads_rows::<T>(),
             is_packed: self.gates.is_packed(),
@@ -211,7 +231,7 @@ impl Circuit<'_> {
         } else {
             Self::forward_in::<T, Pairs<T>>
         };
-        run(self, out, kept)
+        run(self, out, kept).map_err(|error| self.gates.explained(error))
     }
 
     fn forward_in<T: Real, A: Amplitude<Real = T>>(&self, out: &mut [T], kept: &mut [T]) -> Result<()> {
@@ -239,7 +259,7 @@ impl Circuit<'_> {
         out: &mut [T],
         kept: &mut [T],
     ) -> Result<()> {
-        let (floats, width) = (group.rows.len() * self.floats(), out.len() / group.rows.len());
+        let (floats, width) = (self.floats_of(group.rows.len()), out.len() / group.rows.len());
         let (given, tiles) = (cast_slice_mut(&mut space.given), &mut space.tiles);
         let mut write_states = |given, states: &mut [T]| {
             self.passes(
@@ -252,6 +272,11 @@ impl Circuit<'_> {
         };
         match &*self.gates.readout {
             Readout::States => write_states(given, out)?,
+            Readout::Linear(readout) => {
+                let (schedule, states) = (self.schedule::<T>(Purpose::Words)?, if kept.is_empty() { room(&mut space.states, floats)? } else { kept });
+                self.passes(group, &schedule, [given, states, &mut []], is_shared).run(tiles, &mut |_, _| {})?;
+                states.chunks(self.floats()).zip(out.chunks_mut(width)).for_each(|(state, out)| mixed::read(readout, state, out));
+            }
             &Readout::Reduced { ref bits, is_matrix } => {
                 let (states, marginal) = (
                     if kept.is_empty() { room(&mut space.states, floats)? } else { kept },

@@ -2,6 +2,8 @@
 //! from start to end, unless the call has so few that each takes all lanes. A large one is alone in its group, and
 //! its tiles take turns in the lanes.
 
+use std::ops::Range;
+
 use super::amplitude::Amplitude;
 use super::angles::Wide;
 use super::mover::Mover;
@@ -42,6 +44,8 @@ pub(super) struct Memory<'a, T: Real> {
 pub(super) struct Passes<'a, T: Real> {
     pub context: Context<'a>,
     pub memory: Memory<'a, T>,
+    /// Which of the schedule's.
+    pub numbers: Range<usize>,
     pub rows: usize,
     /// The one row has the lanes to itself.
     pub is_row: bool,
@@ -60,13 +64,14 @@ pub(super) struct Passes<'a, T: Real> {
 impl<T: Real> Passes<'_, T> {
     /// `tiles` is working space, which may be kept from one call to the next.
     pub fn run<A: Amplitude<Real = T>>(&self, tiles: &mut Tiles<A>, emit: Emit) -> Result<()> {
-        let (fused, passes) = (self.context.angles.fused, &self.context.schedule.passes);
+        let (fused, passes) = (self.context.angles.fused, &self.numbers);
         let spare_bits = fused.held_qubits() - geometry::<T>(fused).tile_bits;
-        if spare_bits == 0 {
-            return self.run_tiles(0, 0, tiles, emit);
-        }
         for step in 0..passes.len() {
-            let pass = if self.is_backward { passes.len() - 1 - step } else { step };
+            let pass = if self.is_backward { passes.end - 1 - step } else { passes.start + step };
+            if spare_bits == 0 {
+                self.run_tiles(pass, 0, tiles, emit)?;
+                continue;
+            }
             let sums_of = |turn: usize, tiles: &mut Tiles<A>| {
                 let mut sums = Vec::new();
                 let mut keep = |index, values: &[Wide]| {
@@ -121,7 +126,7 @@ impl<T: Real> Passes<'_, T> {
             if self.keeps_states && angles.fused.qubits < tile_bits {
                 tiles.states.lanes.fill(A::default());
             }
-            if !is_whole || self.keeps_states {
+            if (!is_whole || self.keeps_states) && !states.is_empty() {
                 own.load(states, &mut tiles.states);
             }
             if !is_last || self.loads_gradients {
@@ -134,7 +139,7 @@ impl<T: Real> Passes<'_, T> {
                 of_given.store(&tiles.gradients, given);
             } else {
                 own.store(&tiles.gradients, gradients);
-                own.store(&tiles.states, if pass.changes_states { states } else { &[] });
+                own.store(&tiles.states, if pass.changes_states && number > self.numbers.start { states } else { &[] });
             }
             return Ok(());
         }

@@ -2,10 +2,11 @@
 
 use std::ops::Add;
 
-use qdp_kernels::gates::{HELD, NONE, Stage, flag, stage};
+use qdp_kernels::gates::{HELD, NONE, Parity, Stage, flag, stage};
 
 use super::amplitude::{Amplitude, Matrices, Overlaps};
 use super::angles::Wide;
+use super::shrinks::Shrinks;
 use super::walk::{Context, Controls, Emit, Group, Signed, Tiles, Walk};
 use crate::backend::cpu::lanes::{Lanes, Pairs, transform};
 use crate::backend::cpu::real::Real;
@@ -40,6 +41,15 @@ impl<'a> Walk<'a> {
             controls: self.controls(slot),
             sums: (self.stage.sums[slot] != NONE).then_some(4 * slot),
         }
+    }
+
+    /// The angles of its phase terms. Real states have none.
+    fn terms<A: Amplitude>(&self, is_adjoint: bool) -> Vec<Signed<Lanes<<A::Real as Real>::Turn>>> {
+        let angle = |term: &Parity| {
+            let own = self.context.angles.term::<A::Real>(term.index);
+            if is_adjoint { -own } else { own }
+        };
+        if A::PARTS == 1 { Vec::new() } else { self.signed(angle) }
     }
 
     /// `sums` start with four for each slot.
@@ -217,7 +227,7 @@ impl<A: Amplitude> Tiles<A> {
     }
 
     fn gates(&mut self, walk: &Walk) {
-        let terms = walk.signed(|term| walk.context.angles.term::<A::Real>(term.index));
+        let (terms, shrinks) = (walk.terms::<A>(false), Shrinks::new::<A>(walk));
         let gates: Vec<_> = (0..walk.stage.used_slots as usize).map(|slot| walk.gate(slot, false)).collect();
         self.each_group(
             walk,
@@ -227,6 +237,9 @@ impl<A: Amplitude> Tiles<A> {
             |fma, [states, _]: [&mut [A]; 2], group: Group, _: &mut [Lanes<A::Real>]| {
                 if walk.stage.flags & flag::SIGNS != 0 {
                     walk.negate(group, walk.signs(group), states);
+                }
+                if A::PARTS == 1 && !shrinks.is_empty() {
+                    shrinks.apply(walk, group, states, &mut []);
                 }
                 if A::PARTS == 2 && !terms.is_empty() {
                     let mut turns = by_class(&terms, group);
@@ -253,10 +266,8 @@ impl<A: Amplitude> Tiles<A> {
     }
 
     fn undo_gates(&mut self, walk: &Walk, emit: Emit) {
-        let (terms, signs) = (
-            walk.signed(|term| -walk.context.angles.term::<A::Real>(term.index)),
-            walk.signed(|_| Lanes::all(A::Real::of(1.0))),
-        );
+        let (terms, signs) = (walk.terms::<A>(true), walk.signed(|_| Lanes::all(A::Real::of(1.0))));
+        let shrinks = Shrinks::new::<A>(walk);
         let gates: Vec<_> = (0..walk.stage.used_slots as usize).map(|slot| walk.gate(slot, true)).collect();
         let (first_term, is_undone) = (4 * gates.len(), walk.stage.flags & flag::LEADING == 0);
         let sums = self.each_group(
@@ -299,6 +310,9 @@ impl<A: Amplitude> Tiles<A> {
                     }
                     transform(&mut weights, 0);
                     add_signed(&mut sums[first_term..], &signs, group, &weights);
+                }
+                if A::PARTS == 1 && !shrinks.is_empty() {
+                    shrinks.apply(walk, group, gradients, states);
                 }
                 if walk.stage.flags & flag::SIGNS != 0 {
                     let signs = walk.signs(group);

@@ -2,13 +2,13 @@
 //! on them and on their gradient together.
 
 use qdp_kernels::GatesKernel;
-use qdp_kernels::gates::{Blocks, Product, Slopes, Totals, Words};
-use qdp_kernels::params::Batch;
+use qdp_kernels::gates::{Blocks, Picks, Product, Slopes, Totals, Words};
 
 use super::{Call, Chunk};
 use crate::backend::Backward;
 use crate::backend::cuda::launch::Launcher;
 use crate::backend::stages::Purpose;
+use crate::backend::stages::segments::Step;
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::driver::status::cuda;
@@ -100,8 +100,8 @@ impl Chunk<'_> {
     /// # Safety
     /// `given` must hold the gradient of the chunk's result.
     unsafe fn sum_overlaps(&self, given: usize, dtype: Dtype) -> Result<(usize, u32)> {
-        let (Call { gates, space, shared, .. }, Launcher { plan, batch, .. }) = (self.call, self.launcher);
-        let (fused, states, gradients) = (&gates.fused, self.at(space.states), self.at(space.gradients));
+        let (Call { gates, space, shared, .. }, batch) = (self.call, self.launcher.batch);
+        let (fused, gradients) = (&gates.fused, self.at(space.gradients));
         let is_combined = matches!(&*gates.readout, Readout::Expectations(own) if !own.are_values);
         let output = if is_combined { self.at(space.word_gradients) } else { given };
         let words = Words { input: given, output, ..shared.tables.words[1] };
@@ -122,11 +122,48 @@ impl Chunk<'_> {
                 )?;
                 return Ok((shared.tables.sum_of_entry, output_width));
             }
-            if self.kept_states().is_none() {
-                self.run_forward(Purpose::States, states, dtype)?;
+            let (schedule, tiled) = self.schedule(Purpose::Gradient)?;
+            let start = space.given.filter(|_| batch.output != 0).map_or(0, |offset| self.at(offset));
+            let (kept, mut loaded) = (self.kept_states().filter(|_| schedule.segments.len() == 1), 0);
+            let address = |slot: Option<usize>| slot.map_or(0, |own| self.at(space.states + own * space.slot_bytes));
+            for step in &schedule.steps {
+                let (segment, states) = match *step {
+                    Step::Undo { segment, slot } => (segment, address(slot)),
+                    Step::Make { .. } if kept.is_some() => continue,
+                    Step::Make { ref segments, from, to } => {
+                        self.run_forward(Purpose::States, segments.clone(), [from, Some(to)].map(address), dtype)?;
+                        continue;
+                    }
+                };
+                if segment + 1 == schedule.segments.len() {
+                    loaded = self.seed(given, &words)?;
+                }
+                let (passes, mut newest) = (schedule.passes_of(segment..segment + 1), kept.unwrap_or(states));
+                for number in passes.clone().rev() {
+                    let is_read = number > passes.start && schedule.passes[number].changes_states;
+                    let stored = [if is_read { states } else { 0 }, if number > 0 { gradients } else { start }];
+                    self.pass(Purpose::Gradient, number, [newest, stored[0]], [loaded, stored[1]], words.output)?;
+                    (newest, loaded) = (if stored[0] == 0 { newest } else { states }, gradients);
+                }
             }
-            let mut loaded = match &*gates.readout {
-                Readout::States => given,
+            if let Some(family) = fused.given.filter(|_| start != 0) {
+                self.undo_start(family, start, dtype)?;
+            }
+            Ok((tiled.tables.sum_of_entry, schedule.sum_count))
+        }
+    }
+
+    /// Makes the gradient of the last states, and returns where it is. That is null if the words of a stage give all of it.
+    ///
+    /// # Safety
+    /// `given` must hold the gradient of the chunk's result, and `words` that of its values. Pure states must have been made.
+    unsafe fn seed(&self, given: usize, words: &Words) -> Result<usize> {
+        let (Call { gates, space, shared, .. }, gradients) = (self.call, self.at(self.call.space.gradients));
+        // SAFETY: the space has a buffer for the gradient of the states.
+        unsafe {
+            match &*gates.readout {
+                Readout::States => return Ok(given),
+                Readout::Expectations(own) if own.operators.is_empty() => return Ok(0),
                 Readout::Expectations(own) => {
                     for operator in 0..own.operators.len() {
                         let like = Product {
@@ -138,35 +175,20 @@ impl Chunk<'_> {
                         };
                         self.multiply(operator, like)?;
                     }
-                    if own.operators.is_empty() { 0 } else { gradients }
                 }
                 Readout::Reduced { bits, is_matrix } => {
-                    self.run(
-                        GatesKernel::Expand,
-                        self.rows() << fused.qubits,
-                        &self.reduced(bits, *is_matrix, given),
-                        &(),
-                    )?;
-                    gradients
+                    let reduced = self.reduced(bits, *is_matrix, given);
+                    self.run(GatesKernel::Expand, self.rows() << gates.fused.qubits, &reduced, &())?;
                 }
-            };
-            let (schedule, tiled) = self.schedule(Purpose::Gradient)?;
-            let start = space.given.filter(|_| batch.output != 0).map_or(0, |offset| self.at(offset));
-            let mut newest = self.states();
-            for (number, pass) in schedule.passes.iter().enumerate().rev() {
-                let stored = if number > 0 {
-                    [if pass.changes_states { states } else { 0 }, gradients]
-                } else {
-                    [0, start]
-                };
-                self.pass(Purpose::Gradient, number, [newest, stored[0]], [loaded, stored[1]], words.output)?;
-                (newest, loaded) = (if stored[0] == 0 { newest } else { states }, gradients);
+                Readout::Linear(own) => {
+                    cuda!(cuMemsetD8Async(gradients as u64, 0, space.slot_bytes, self.launcher.stream.raw()))?;
+                    let picks = Picks { input: given, output: gradients + own.first * self.real_bytes(), ..shared.tables.picks[1] };
+                    if picks.count > 0 {
+                        self.run(GatesKernel::Pick, self.rows() * picks.count as usize, &picks, &())?;
+                    }
+                }
             }
-            if let Some(family) = fused.given.filter(|_| start != 0) {
-                let (plan, batch): (_, &Batch) = (plan.of_start(family), batch);
-                self.launcher.with_batch(&plan, batch).undo_normalise(&family, start, dtype)?;
-            }
-            Ok((tiled.tables.sum_of_entry, schedule.sum_count))
         }
+        Ok(gradients)
     }
 }

@@ -3,6 +3,7 @@
 mod backward;
 mod readouts;
 pub(crate) mod space;
+mod start;
 mod tables;
 
 use std::cell::Cell;
@@ -81,7 +82,7 @@ impl<'a> Launcher<'a> {
         let mut angles = shared.tables.angles;
         let _weights = self.weights(gates, &mut angles)?;
         let space = Space::new(self.plan, gates, self.batch.rows, angles.shared_gates, is_backward)?;
-        let scratch = self.scratch(space.bytes)?;
+        let scratch = self.scratch(space.bytes).map_err(|error| gates.explained(error))?;
         let [values, scales, matrices, turns, adjoints] =
             [space.values, space.scales, space.matrices, space.turns, space.adjoints]
                 .map(|offset| scratch.address() + offset);
@@ -339,17 +340,21 @@ impl Chunk<'_> {
         }
     }
 
-    /// Runs a forward schedule.
+    /// Runs segments of a forward schedule, from the states at `from` unless they are the first.
     ///
     /// # Safety
     /// `states` must have room for the chunk's, unless the schedule is one pass from zero that only sums words.
-    unsafe fn run_forward(&self, purpose: Purpose, states: usize, dtype: Dtype) -> Result<()> {
-        let (Launcher { plan, batch, .. }, fused) = (self.launcher, &self.call.gates.fused);
-        let given = fused.given.map_or(0, |_| self.call.space.given.map_or(states, |offset| self.at(offset)));
-        if let Some(family) = fused.given {
-            let (plan, batch) = (plan.of_start(family), Batch { output: given, ..*batch });
-            // SAFETY: the same rows, and room for their states.
-            unsafe { self.launcher.with_batch(&plan, &batch) }.normalise(&family, dtype)?;
+    unsafe fn run_forward(
+        &self,
+        purpose: Purpose,
+        segments: Range<usize>,
+        [mut from, states]: [usize; 2],
+        dtype: Dtype,
+    ) -> Result<()> {
+        if let Some(family) = self.call.gates.fused.given.filter(|_| segments.start == 0) {
+            from = self.call.space.given.map_or(states, |offset| self.at(offset));
+            // SAFETY: either has room for the states.
+            unsafe { self.make_start(family, from, dtype) }?;
         }
         let ((schedule, _), is_wanted) = (
             self.schedule(purpose)?,
@@ -357,9 +362,9 @@ impl Chunk<'_> {
                 || self.kept_states().is_some()
                 || !self.call.gates.readout.has_only_words(),
         );
-        schedule.passes.iter().enumerate().try_for_each(|(number, pass)| {
-            let is_read = pass.changes_states && (is_wanted || number + 1 < schedule.passes.len());
-            let both = [if number == 0 { given } else { states }, if is_read { states } else { 0 }];
+        schedule.passes_of(segments).try_for_each(|number| {
+            let is_read = schedule.passes[number].changes_states && (is_wanted || number + 1 < schedule.passes.len());
+            let both = [std::mem::replace(&mut from, states), if is_read { states } else { 0 }];
             // SAFETY: the space gives the start a buffer of its own wherever it must have one.
             unsafe { self.pass(purpose, number, both, [0; 2], 0) }
         })

@@ -1,6 +1,6 @@
 //! The forward pass of a circuit on a GPU, up to what is read from its states.
 
-use qdp_kernels::gates::{self as params, Product, Totals, Words};
+use qdp_kernels::gates::{self as params, Picks, Product, Totals, Words};
 use qdp_kernels::{GatesKernel, THREADS};
 
 use super::space::{forward_purpose, reduced_part_bits};
@@ -79,7 +79,12 @@ impl Chunk<'_> {
         // SAFETY: the output has room for the read-out, and the space for what leads to it.
         unsafe {
             match &*gates.readout {
-                Readout::States => self.run_forward(Purpose::States, output, dtype),
+                Readout::States => self.run_forward(Purpose::States, 0..1, [0, output], dtype),
+                Readout::Linear(own) => {
+                    self.run_forward(forward_purpose(gates), 0..1, [0, states], dtype)?;
+                    let picks = Picks { input: states + own.first * self.real_bytes(), output, ..shared.tables.picks[0] };
+                    self.run(GatesKernel::Pick, self.rows() * own.count, &picks, &())
+                }
                 Readout::Expectations(observables) => {
                     let combine = Words { input: sums, output, ..shared.tables.words[0] };
                     if gates.has_closed_form() {
@@ -91,7 +96,7 @@ impl Chunk<'_> {
                             &words,
                         )?;
                     } else {
-                        self.run_forward(forward_purpose(gates), states, dtype)?;
+                        self.run_forward(forward_purpose(gates), 0..1, [0, states], dtype)?;
                         self.sum_operators()?;
                     }
                     if observables.are_values {
@@ -100,7 +105,7 @@ impl Chunk<'_> {
                     self.run(GatesKernel::Combine, self.rows() * plan.result_width(), &combine, &())
                 }
                 Readout::Reduced { bits, is_matrix } => {
-                    self.run_forward(Purpose::States, states, dtype)?;
+                    self.run_forward(Purpose::States, 0..1, [0, states], dtype)?;
                     let (direct, input) = (self.reduced(bits, *is_matrix, output), self.at(space.parts));
                     let threads =
                         (self.rows() * plan.result_width()) << (direct.lane_bits + direct.part_bits);

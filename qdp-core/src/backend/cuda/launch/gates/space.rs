@@ -39,17 +39,21 @@ pub(super) struct Space {
     pub word_gradients: usize,
     pub by_weights: usize,
     pub parts: usize,
+    /// A backward pass has the states of each slot in turn, so many bytes apart.
     pub states: usize,
+    pub slot_bytes: usize,
     pub gradients: usize,
     /// For the overlaps with a projector's vector.
     pub projected: usize,
+    /// Those that a mixed start is made of, and their gradient.
+    pub amplitudes: [usize; 2],
     /// None where given states can be loaded from the place that they are stored to.
     pub given: Option<usize>,
 }
 
 /// The schedule of a forward pass.
 pub(super) fn forward_purpose(gates: &Gates) -> Purpose {
-    if gates.readout.value_count() == 0 { Purpose::States } else { Purpose::Words }
+    if gates.readout.value_count() == 0 && !gates.is_mixed() { Purpose::States } else { Purpose::Words }
 }
 
 impl Space {
@@ -97,6 +101,7 @@ impl Space {
         let backward = |bytes: usize| if is_backward { bytes } else { 0 };
         let (nodes, matrix) =
             (fused.expressions.nodes.len(), 4 * tables::amplitude_bytes(gates, plan.precision));
+        let pure = if gates.is_mixed() && fused.given.is_some() { (2 * real) << fused.given_qubits() } else { 0 };
         let row_bytes = [
             (fused.gate_count() - shared_gates) as usize * matrix,
             nodes * 8,
@@ -107,9 +112,11 @@ impl Space {
             backward(words * real),
             backward(fused.expressions.read_weights.len() * real),
             parts,
-            if holds_states { state } else { 0 },
+            if holds_states { state * schedule.map_or(0, |own| own.slots) } else { 0 },
             backward(state),
             if operators.iter().any(|own| own.inner.is_some()) { state } else { 0 },
+            pure,
+            backward(pure),
             if fused.given.is_some() && moves_start { state } else { 0 },
         ];
         let (tables, all) = (
@@ -133,6 +140,8 @@ impl Space {
             states,
             gradients,
             projected,
+            amplitudes,
+            amplitude_gradients,
             given,
         ] = row_bytes.map(|own| {
             let start = bytes;
@@ -155,6 +164,8 @@ impl Space {
             states,
             gradients,
             projected,
+            amplitudes: [amplitudes, amplitude_gradients],
+            slot_bytes: rows * state,
             given,
         })
     }

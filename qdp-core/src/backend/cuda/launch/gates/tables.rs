@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::cast_slice;
-use qdp_kernels::gates::{Angles, NONE, Node, Product, Reader, SLOTS, Words, factor};
+use qdp_kernels::gates::{Angles, NONE, Node, Picks, Product, Reader, SLOTS, Words, factor};
 
 use crate::backend::stages::tile::Geometry;
 use crate::backend::stages::{Purpose, Schedule};
@@ -18,7 +18,7 @@ use crate::program::gates::Gates;
 use crate::program::gates::expressions::Expressions;
 use crate::program::gates::fused::Fused;
 use crate::program::gates::operator::{self, Operator};
-use crate::program::gates::readout::{Readout, grouped};
+use crate::program::gates::readout::{Linear, Readout, grouped};
 
 /// Tables on the device, and what tells where each is.
 pub(super) struct Uploaded<T> {
@@ -64,6 +64,8 @@ pub(super) struct Shared {
     /// For a product state, whose qubits have four sums each.
     pub sum_of_entry: usize,
     pub blocks: [usize; SLOTS],
+    /// From a mixed state to its read-out, and back.
+    pub picks: [Picks; 2],
     /// Any inner one and the outer one, of each operator.
     pub products: Vec<(Option<Product>, Product)>,
 }
@@ -91,6 +93,19 @@ fn readers(fused: &Fused) -> (Vec<u32>, Vec<Reader>) {
         sides.map(|(id, kind)| (id as usize, Reader { kind, index: node.place }))
     });
     grouped(fused.expressions.count(), of_factors.chain(of_nodes))
+}
+
+fn picks(own: &Linear, state: usize, add: &mut dyn FnMut(&[u8]) -> usize) -> [Picks; 2] {
+    let mut both = [(state, own.count), (own.count, state)]
+        .map(|(input_stride, output_stride)| Picks { input_stride, output_stride, count: own.count as u32, ..Picks::default() });
+    both[0].is_clamped = own.is_clamped.into();
+    if let Some(sums) = &own.sums {
+        for (picks, matrix) in both.iter_mut().zip([&sums.forward, &sums.backward]) {
+            (picks.starts, picks.entries) = (add(cast_slice(&matrix.starts)), add(cast_slice(&matrix.entries)));
+        }
+        (both[1].places, both[1].count) = (add(cast_slice(&sums.read)), sums.read.len() as u32);
+    }
+    both
 }
 
 pub(super) fn shared(context: &'static Context, gates: &Gates) -> Result<Arc<Uploaded<Shared>>> {
@@ -151,6 +166,10 @@ pub(super) fn shared(context: &'static Context, gates: &Gates) -> Result<Arc<Upl
                     },
                 );
             }
+            let picks = match &*gates.readout {
+                Readout::Linear(own) => picks(own, 1 << fused.qubits, add),
+                _ => Default::default(),
+            };
             let mut product = |mask, own: &operator::Product| Product {
                 starts: add(cast_slice(&own.starts)),
                 elements: add(cast_slice(&own.elements)),
@@ -165,7 +184,7 @@ pub(super) fn shared(context: &'static Context, gates: &Gates) -> Result<Arc<Upl
             };
             let products = gates.readout.operators().iter().map(both).collect();
             let blocks = fused.blocks.each_ref().map(|own| add(cast_slice(own)));
-            Shared { angles, words, sum_of_entry: add(cast_slice(&sum_of_entry)), blocks, products }
+            Shared { angles, words, sum_of_entry: add(cast_slice(&sum_of_entry)), blocks, picks, products }
         })
     })
 }
