@@ -174,8 +174,9 @@ test-gpu: $(READY)
 
 # PennyLane's own suite for devices, analytic and with shots. No operation may be skipped as unsupported.
 test-pennylane: $(READY)
-	for shots in None 20000; do $(RUN) -c 'from pennylane.devices.tests import cli; cli()' \
-		--device qdp.qubit --shots $$shots --quiet --no-flaky-report -p no:cacheprovider $(ARGS) || exit; done
+	for device in qdp.qubit qdp.mixed; do for shots in None 20000; do \
+		$(RUN) -c 'from pennylane.devices.tests import cli; cli()' --device $$device --shots $$shots \
+		--quiet --no-flaky-report -p no:cacheprovider $(ARGS) || exit; done; done
 
 # NVIDIA's compute-sanitizer, on qdp's kernels alone: memcheck over the GPU tests, and racecheck over those that
 # reach every kernel. It leaves out the tests that are large or start a process of their own. For a backtrace

@@ -1,7 +1,8 @@
-"""Trains one classifier on an ideal circuit and one under a device's noise, and plots how each does on that device in
-noisy_classifier.png.
+"""Trains one classifier on an ideal circuit and one under a device's noise, and plots how each does on that
+device in noisy_classifier.png.
 
-Noise shrinks and shifts the circuit's outputs, so a model that has never seen it draws its boundary in the wrong place.
+Noise shrinks and shifts the circuit's outputs, so a model that has never seen it draws its boundary in the
+wrong place.
 """
 
 import numpy as np
@@ -15,10 +16,10 @@ import qdp.torch
 
 QUBITS, LAYERS, STEPS = 3, 4, 120
 
-# An old device: its qubits relax in 15 microseconds, and they are often misread.
+# An old device: its qubits relax in 4 microseconds, and they are often misread.
 backend = GenericBackendV2(QUBITS, seed=0)
 backend.target.qubit_properties = [
-    type(each)(t1=15e-6, t2=15e-6, frequency=each.frequency) for each in backend.target.qubit_properties
+    type(each)(t1=4e-6, t2=4e-6, frequency=each.frequency) for each in backend.target.qubit_properties
 ]
 for measurement in backend.target["measure"].values():
     measurement.error = 0.05

@@ -1,4 +1,5 @@
-"""Noisy circuits under test, with an oracle on whole density matrices that shares no code with the package."""
+"""Noisy circuits under test, with an oracle on whole density matrices that shares no code with the
+package."""
 
 import itertools
 from dataclasses import dataclass, replace
@@ -208,7 +209,8 @@ def noisy_spec(
 
 
 def noisy_layers(qubits, layers=6, damping=0.01, depolarizing=0.005 * 4 / 3):
-    """The plain circuit, with damping after each `Rot` and depolarising noise on both qubits after each CNOT."""
+    """The plain circuit, with damping after each `Rot` and depolarising noise on both qubits after each
+    CNOT."""
     plain = layered_spec(qubits, layers)
     spec, rotations = NoisySpec(**vars(replace(plain, gates=[]))), itertools.cycle(range(4))
     for gate in plain.gates:

@@ -14,6 +14,7 @@ from qdp.encodings import ZFeatureMap, ZZFeatureMap
 from testing.circuits import random_spec
 from testing.cluster import local_cluster
 from testing.conftest import ROOT
+from testing.noise import noisy_spec
 from testing.samples import rows_for
 
 ROWS = rows_for("angle", 5, 200)
@@ -74,6 +75,16 @@ def test_the_kernel_equals_a_single_processs_though_a_worker_dies(ray, engine, t
     assert np.array_equal(matrix, matrix.T)
     assert (matrix.diagonal() == 1).all()
     assert np.allclose(matrix, expected, rtol=0, atol=2e-6)
+
+
+def test_a_noisy_circuit(ray, engine):
+    circuit, readout = noisy_spec(3, 6, features=5).circuit().bind([1, 2, 3, 4]), qdp.readouts.Probabilities()
+    dataset = ray.data.from_items([{"x": row, "id": number} for number, row in enumerate(ROWS)])
+    mapped = qdp.ray.map_states(dataset, np.sqrt, None, circuit, readout=readout, keep="id", workers=1)
+    found = [row["value"] for row in sorted(mapped.take_all(), key=lambda row: row["id"])]
+    assert np.array_equal(found, np.sqrt(engine.measure(ROWS, None, circuit, readout=readout)))
+    matrix = qdp.ray.fidelity_kernel(ROWS, None, circuit, tile_rows=70)
+    assert np.allclose(matrix, qdp.fidelity_kernel(ROWS, None, circuit, engine=engine), rtol=0, atol=2e-6)
 
 
 def test_the_kernel_of_a_data_set_and_an_array(ray, engine):

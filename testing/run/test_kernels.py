@@ -12,6 +12,7 @@ import torch
 import qdp
 from qdp import encodings
 from testing.circuits import KINDS, inputs, kind_spec, random_spec, readouts_for
+from testing.noise import noisy_spec
 from testing.samples import NAMED, rows_for
 
 pytestmark = pytest.mark.gpu
@@ -168,6 +169,19 @@ def test_blocks_signs_and_shears(precision, qubits, kind):
         [first] = torch.autograd.grad(result.sum(), x, create_graph=True)
         found.append([each.cpu() for each in (result, first, *torch.autograd.grad(first.sum(), weights))])
     assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-2) for a, b in zip(*found, strict=True))
+
+
+@pytest.mark.parametrize("start", [None, "amplitude"])
+@pytest.mark.parametrize("qubits", [1, 4, 7])
+def test_noise(precision, qubits, start):
+    spec, found = noisy_spec(qubits, 12, strength=0.5, computed=0.3, start=start, features=2), []
+    for device in ("cpu", "cuda"):
+        x, weights = (
+            torch.tensor(each, device=device, requires_grad=True) for each in inputs(spec, 2, precision)
+        )
+        result = qdp.torch.measure(x, None, spec.circuit(), readout=readouts_for(qubits)[2], weights=weights)
+        found.append([each.cpu() for each in (result, *torch.autograd.grad(result.sum(), (x, weights)))])
+    assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in zip(*found, strict=True))
 
 
 @pytest.mark.parametrize("qubits", [7, 13])

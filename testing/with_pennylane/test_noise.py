@@ -160,5 +160,5 @@ def test_a_bad_strength_and_a_pickle():
     node = qml.QNode(lambda p: (qml.BitFlip(p, 0), qml.expval(qml.Z(0)))[1], device)
     assert (device.precision, node(0.25)) == ("float32", 0.5)
     for bad in (1.5, torch.tensor(-0.1, requires_grad=True)):
-        with pytest.raises(ValueError, match="probability|interval"):
+        with pytest.raises(ValueError, match=r"probability|interval"):
             node(bad)

@@ -94,7 +94,11 @@ impl Circuit {
 
     /// The bit of a state's index for a qubit.
     pub(crate) fn bit(&self, qubit: u32) -> u32 {
-        if self.bit_order == BitOrder::Big && qubit < self.size().0 { self.size().0 - 1 - qubit } else { qubit }
+        if self.bit_order == BitOrder::Big && qubit < self.size().0 {
+            self.size().0 - 1 - qubit
+        } else {
+            qubit
+        }
     }
 
     /// Whether it needs density matrices.
@@ -148,8 +152,9 @@ impl Circuit {
             )));
         }
         let (qubits, features) = self.size();
-        let has_size =
-            (1..=MAX_QUBITS.saturating_sub(self.ancillas)).contains(&qubits) && self.features.is_some() && self.has_derivatives();
+        let has_size = (1..=MAX_QUBITS.saturating_sub(self.ancillas)).contains(&qubits)
+            && self.features.is_some()
+            && self.has_derivatives();
         let is_bare = self.qubits.is_none()
             && self.operations.is_empty()
             && self.readout.is_none()

@@ -132,7 +132,9 @@ impl Operation {
                 {
                     (count, 0)
                 }
-                (PauliChannel, Some(Argument::Words(words))) if words.iter().all(|word| word.len() == count) => {
+                (PauliChannel, Some(Argument::Words(words)))
+                    if words.iter().all(|word| word.len() == count) =>
+                {
                     (count, words.len())
                 }
                 (PauliRotation | Unitary | Kraus | PauliChannel, _) | (_, Some(_)) => return false,

@@ -54,7 +54,8 @@ impl Circuit {
             return Program::new(Definition { features, ..family::definition(&encoding, None) });
         }
         let read = if is_mixed { density::readout } else { in_bits };
-        let readout = circuit.readout.as_ref().map(|measurement| read(&circuit, measurement, &gates)).transpose()?;
+        let readout =
+            circuit.readout.as_ref().map(|measurement| read(&circuit, measurement, &gates)).transpose()?;
         let gates = if is_mixed { density::joined(gates) } else { gather::gather(gates, from_zero) };
         let (steps, start) = (vec![Step::Gates(Arc::new(gates))], family::start(circuit.start));
         let program =

@@ -139,7 +139,8 @@ impl Plan {
 
     /// The plan for the states that a circuit starts from.
     pub fn of_start(&self, family: Normalise) -> Self {
-        let qubits = if let Family::Gates(gates) = &self.family { gates.fused.given_qubits() } else { self.qubits };
+        let qubits =
+            if let Family::Gates(gates) = &self.family { gates.fused.given_qubits() } else { self.qubits };
         Self { family: Family::Normalise(family), qubits, page_qubits: qubits, ..*self }
     }
 

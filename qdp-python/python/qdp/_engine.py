@@ -321,7 +321,8 @@ def estimate_memory(
     """The bytes that an engine takes on its device, at the peak, to encode `batch_size` rows.
 
     The rows are taken to be contiguous float64 on the host, and as wide as `num_qubits` allows. Naming a
-    back end needs no such device. A noisy circuit has no states to encode, so its figure is that of `measure`.
+    back end needs no such device. A noisy circuit has no states to encode, so its figure is that of
+    `measure`.
     """
     qubits, rows = (
         integer_in_range("num_qubits", num_qubits, 1, MAX_QUBITS),

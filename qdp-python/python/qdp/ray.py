@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from qdp import _backend, _methods
+from qdp import _backend, _methods, readouts
 from qdp._arguments import (
     NULL_HANDLING,
     PRECISIONS,
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     import ray
 
-    from qdp._tensor import QuantumTensor
+    from qdp._circuit.measurements import Readout
     from qdp.encodings import EncodingMethod
 else:
     ray = optional_module("ray", "ray", "'ray[data]'")
@@ -76,12 +76,14 @@ class _Encoder:
 
     def __init__(
         self,
-        fn: Callable[[QuantumTensor], Any],
+        fn: Callable[[Any], Any],
         engine: tuple[str, str],
         keep: list[str],
         options: dict[str, Any],
+        readout: Readout | None,
     ) -> None:
         self._fn, self._engine, self._keep, self._options = fn, _engine(*engine), keep, options
+        self._readout = readout
 
     def __call__(self, table: pa.Table) -> Iterator[dict[str, Any]]:
         from ray.data.block import BlockAccessor
@@ -106,9 +108,13 @@ class _Encoder:
             done += len(states)
             yield (BlockAccessor.for_block(kept).to_numpy() if self._keep else {}) | made
 
-    def _batches(self, features: pa.Table) -> Iterator[QuantumTensor]:
+    def _batches(self, features: pa.Table) -> Iterator[Any]:
         try:
-            yield from self._engine.stream(features, **self._options)
+            if self._readout is None:
+                yield from self._engine.stream(features, **self._options)
+            else:
+                options = {name: value for name, value in self._options.items() if name != "batch_size"}
+                yield self._engine.measure(features, readout=self._readout, **options)
         except InvalidInputError as error:
             if error.row is None:
                 raise
@@ -118,10 +124,11 @@ class _Encoder:
 
 def map_states(
     dataset: ray.data.Dataset,
-    fn: Callable[[QuantumTensor], Any],
+    fn: Callable[[Any], Any],
     num_qubits: int | None = None,
     encoding_method: EncodingMethod = "amplitude",
     *,
+    readout: Readout | None = None,
     columns: Columns = None,
     keep: Columns = None,
     batch_size: int | None = None,
@@ -136,6 +143,8 @@ def map_states(
     Args:
         fn: Takes a batch of states on the actor's device. It gives a dict of arrays or tensors, or just one,
             which becomes the column "value".
+        readout: With one, `fn` takes a NumPy array of its values in the place of the states. A noisy circuit
+            needs one.
         columns: The features. By default they are chosen as for any table, among those not kept.
         keep: Columns that are carried into the result.
         batch_size: The most rows that `fn` is given. By default, about 64 MiB of states.
@@ -144,6 +153,7 @@ def map_states(
         ray_options: Passed on to `Dataset.map_batches`, such as `num_gpus=0.5`.
     """
     choice("null_handling", null_handling, NULL_HANDLING)
+    readout = None if readout is None else readouts._checked(readout)
     options = {
         "num_qubits": qubit_count(num_qubits),
         "encoding_method": _methods.kept(encoding_method),
@@ -158,7 +168,13 @@ def map_states(
     backend, resources = _placement(backend)
     return dataset.map_batches(
         _Encoder,
-        fn_constructor_args=(fn, (backend, precision), [*map(str, column_names(keep) or ())], options),
+        fn_constructor_args=(
+            fn,
+            (backend, precision),
+            [*map(str, column_names(keep) or ())],
+            options,
+            readout,
+        ),
         batch_format="pyarrow",
         batch_size=batch_size or _RAY_BATCH_ROWS,
         **{"compute": ray.data.ActorPoolStrategy(size=size), **resources, **ray_options},

@@ -132,7 +132,10 @@ impl Builder<'_> {
         let mut stage = self.with_gates(tile, stage::GATES, &gates);
         self.add_signs(tile, &mut stage, &signs);
         let is_start = |own: &&Operation| self.fused.start.as_ptr_range().contains(&std::ptr::from_ref(*own));
-        let is_full = terms.is_empty() && shrinks.is_empty() && gates.len() == SLOTS && stage.flags & flag::CONTROLS == 0;
+        let is_full = terms.is_empty()
+            && shrinks.is_empty()
+            && gates.len() == SLOTS
+            && stage.flags & flag::CONTROLS == 0;
         let are_real = !self.is_real && gates.iter().all(|gate| self.fused.is_real(gate));
         let flags = [
             (operations.iter().all(is_start), flag::LEADING),
@@ -148,7 +151,9 @@ impl Builder<'_> {
         let mut parities: Vec<_> = terms.iter().map(parity).collect();
         for Operation { controls, entry, .. } in shrinks {
             let sum = |at: usize| if at + 1 == controls.len() { *entry } else { NONE };
-            parities.extend((0..).zip(controls).map(|(at, &own)| Parity { sum: sum(at), ..control(tile, &stage, own) }));
+            parities.extend(
+                (0..).zip(controls).map(|(at, &own)| Parity { sum: sum(at), ..control(tile, &stage, own) }),
+            );
         }
         self.push(stage, parities);
     }

@@ -34,7 +34,10 @@ pub(super) fn cut<'a>(fused: &Fused, mut queue: Queue<'a>) -> Vec<(Queue<'a>, Op
         let (before, mut growth) = (segments.len(), 0.0);
         let (own, state) = match queue.front().filter(|next| before > 0 && next.growth > MAX_GROWTH) {
             Some(next) if fused.varies(next) => (queue.drain(..1).collect(), before),
-            Some(_) => (take(&mut queue, |each| if fused.varies(each) { Choice::Leave } else { Choice::Take }), before),
+            Some(_) => (
+                take(&mut queue, |each| if fused.varies(each) { Choice::Leave } else { Choice::Take }),
+                before,
+            ),
             None => {
                 let own = take(&mut queue, |each| {
                     let fits = growth + each.growth <= MAX_GROWTH;
@@ -79,4 +82,34 @@ pub(super) fn steps(segments: &[Segment]) -> (Vec<Step>, usize) {
         steps.push(Step::Undo { segment, slot: at.map(slot) });
     }
     (steps, stretches + stride - 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Segment, Step, steps};
+
+    #[test]
+    fn each_segment_is_undone_from_its_own_state_and_few_are_held() {
+        for count in [1, 2, 5, 17, 400] {
+            let state = |at: usize| (at % 7 != 3).then_some(at + usize::from(at % 5 != 2));
+            let segments =
+                Vec::from_iter((0..count).map(|at| Segment { passes: at..at + 1, state: state(at) }));
+            let (steps, slots) = steps(&segments);
+            let (mut held, mut undone, mut made) = (vec![None; slots], Vec::new(), 0);
+            for step in steps {
+                match step {
+                    Step::Make { segments, from, to } => {
+                        assert_eq!(from.map_or(Some(0), |slot| held[slot]), Some(segments.start));
+                        (held[to], made) = (Some(segments.end), made + segments.len());
+                    }
+                    Step::Undo { segment, slot } => {
+                        assert_eq!(slot.and_then(|slot| held[slot]), state(segment));
+                        undone.push(segment);
+                    }
+                }
+            }
+            assert!(undone.into_iter().eq((0..count).rev()));
+            assert!(slots <= 2 * count.isqrt() + 2 && made <= 2 * count);
+        }
+    }
 }

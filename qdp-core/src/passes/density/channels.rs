@@ -77,12 +77,20 @@ impl Writer {
     }
 
     /// A word changes the sign of a coefficient where the bits of its mask are odd.
-    fn pauli_channel(&mut self, own: &[u32], masks: &[u64], probabilities: &[u32], controls: u64) -> Result<()> {
+    fn pauli_channel(
+        &mut self,
+        own: &[u32],
+        masks: &[u64],
+        probabilities: &[u32],
+        controls: u64,
+    ) -> Result<()> {
         // Each one's lowest bit is in no other, and is given its parity for a while.
-        let mut basis: Vec<u64> = if own.len() <= SLOTS { own.iter().map(|bit| 1 << bit).collect() } else { Vec::new() };
+        let mut basis: Vec<u64> =
+            if own.len() <= SLOTS { own.iter().map(|bit| 1 << bit).collect() } else { Vec::new() };
         let has = |mask: u64, vector: u64| mask >> vector.trailing_zeros() & 1 == 1;
         for &mask in masks {
-            let rest = basis.iter().fold(mask, |rest, &vector| if has(rest, vector) { rest ^ vector } else { rest });
+            let rest =
+                basis.iter().fold(mask, |rest, &vector| if has(rest, vector) { rest ^ vector } else { rest });
             if rest != 0 {
                 basis.iter_mut().filter(|vector| has(**vector, rest)).for_each(|vector| *vector ^= rest);
                 basis.push(rest);
@@ -104,7 +112,8 @@ impl Writer {
         }
         for step in (0..basis.len()).map(|bit| 1 << bit) {
             for at in (0..table.len()).filter(|at| at & step == 0) {
-                [table[at], table[at | step]] = [Add, Subtract].map(|symbol| self.of(symbol, table[at], table[at | step]));
+                [table[at], table[at | step]] =
+                    [Add, Subtract].map(|symbol| self.of(symbol, table[at], table[at | step]));
             }
         }
         let total = self.within(table[0], WHOLE);
@@ -119,7 +128,8 @@ impl Writer {
             }
         };
         let (inside, outside) = pivots.split_at(pivots.len().min(SLOTS));
-        let chosen = |values: usize| (0..).zip(outside).map(|(at, bit)| (values as u64 >> at & 1) << bit).sum::<u64>();
+        let chosen =
+            |values: usize| (0..).zip(outside).map(|(at, bit)| (values as u64 >> at & 1) << bit).sum::<u64>();
         gather(self);
         for (values, factors) in table.chunks(1 << inside.len()).enumerate().filter(|_| !inside.is_empty()) {
             let elements = self.diagonal(factors);
@@ -138,7 +148,8 @@ impl Writer {
                     let [x, z] = self.pair(circuit.bit(qubit));
                     letter.map_or(0, |own| u64::from(own != Pauli::X) << x | u64::from(own != Pauli::Z) << z)
                 };
-                let masks: Vec<u64> = words.iter().map(|word| qubits.iter().zip(word).map(part).sum()).collect();
+                let masks: Vec<u64> =
+                    words.iter().map(|word| qubits.iter().zip(word).map(part).sum()).collect();
                 return self.pauli_channel(&own, &masks, strengths, controls);
             }
             Some(Argument::Matrix(matrices)) => {
@@ -166,7 +177,8 @@ impl Writer {
 
     pub(super) fn channel(&mut self, circuit: &Circuit, operation: &Operation) -> Result<()> {
         let controls: Vec<_> = operation.2.iter().map(|&qubit| self.pair(circuit.bit(qubit))).collect();
-        let measured: Vec<_> = (0..).zip(TO_PROBABILITIES).map(|(at, own)| own * f64::from(at % 2 == 0)).collect();
+        let measured: Vec<_> =
+            (0..).zip(TO_PROBABILITIES).map(|(at, own)| own * f64::from(at % 2 == 0)).collect();
         controls.iter().for_each(|&own| self.constant(own.into(), &measured));
         self.controlled_channel(circuit, operation, controls.iter().map(|[_, z]| 1 << z).sum())?;
         controls.iter().for_each(|&own| self.constant(own.into(), &TO_PROBABILITIES.map(|own| 2.0 * own)));

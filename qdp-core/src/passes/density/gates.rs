@@ -42,7 +42,11 @@ impl Writer {
         };
         let turn = Instruction::new(Kind::RotateY, target, 1 << control);
         let around = (each.kind == Kind::RotateY).then(|| Instruction::new(Kind::Not, z, 1 << x));
-        let all = [around, Some(Instruction { scale: scale * each.scale, argument: each.argument, ..turn }), around];
+        let all = [
+            around,
+            Some(Instruction { scale: scale * each.scale, argument: each.argument, ..turn }),
+            around,
+        ];
         self.list.instructions.extend(all.into_iter().flatten());
     }
 
@@ -51,7 +55,10 @@ impl Writer {
         let controls: Vec<_> = bits(each.controls).map(|bit| bit as u32).collect();
         let (scale, mut subset) = (each.scale / (controls.len() as f64).exp2(), 0);
         for step in 1..=1_u64 << controls.len() {
-            self.rotation(Instruction { scale: if is_odd(subset & !each.zeros) { -scale } else { scale }, ..each });
+            self.rotation(Instruction {
+                scale: if is_odd(subset & !each.zeros) { -scale } else { scale },
+                ..each
+            });
             if let Some(&control) = controls.get(step.trailing_zeros() as usize).or(controls.last()) {
                 subset ^= 1 << control;
                 let join = if each.kind == Kind::RotateZ { Self::cnot } else { Self::cz };
@@ -65,7 +72,12 @@ impl Writer {
         while let Some(target) = each.controls.checked_ilog2() {
             (each.controls, each.scale) = (each.controls ^ 1 << target, each.scale / 2.0);
             let scale = if each.zeros >> target & 1 == 1 { -each.scale } else { each.scale };
-            self.controlled_rotation(Instruction { kind: Kind::RotateZ, target: target as u16, scale, ..each });
+            self.controlled_rotation(Instruction {
+                kind: Kind::RotateZ,
+                target: target as u16,
+                scale,
+                ..each
+            });
         }
     }
 
@@ -101,7 +113,8 @@ impl Writer {
             Body::Constant(elements) => {
                 for (matrix, target, values) in givens::rotations(elements) {
                     let others = |wanted: usize| {
-                        let chosen = own.iter().enumerate().filter(|(at, _)| *at != target && wanted >> at & 1 == 1);
+                        let chosen =
+                            own.iter().enumerate().filter(|(at, _)| *at != target && wanted >> at & 1 == 1);
                         chosen.map(|(_, bit)| 1 << bit).sum::<u64>()
                     };
                     let like = Instruction::new(Kind::Fixed, own[target], controls | others(usize::MAX));
@@ -112,7 +125,11 @@ impl Writer {
                 let elements = transfer::of_expressions(&mut self.graph, parts, qubits);
                 self.block(self.pairs(own), &elements, 0, 0);
             }
-            _ => return Err(Error::invalid("with noise, a matrix of inputs can have two qubits and no controls")),
+            _ => {
+                return Err(Error::invalid(
+                    "with noise, a matrix of inputs can have two qubits and no controls",
+                ));
+            }
         }
         Ok(())
     }

@@ -33,7 +33,8 @@ fn as_shrink(matrix: &[Complex64]) -> Option<(usize, f64)> {
     let is_near = |at: usize, value: f64| (matrix[at].re - value).abs() < NOTHING;
     let mask: usize = (0..size.ilog2()).map(|bit| usize::from(!is_near((size + 1) << bit, 1.0)) << bit).sum();
     let factor = matrix[mask * (size + 1)].re;
-    let wanted = |at: usize| f64::from(at % (size + 1) == 0) * if (at / size) & mask == 0 { 1.0 } else { factor };
+    let wanted =
+        |at: usize| f64::from(at % (size + 1) == 0) * if (at / size) & mask == 0 { 1.0 } else { factor };
     (0..matrix.len()).all(|at| is_near(at, wanted(at))).then_some((mask, factor))
 }
 
@@ -48,7 +49,9 @@ fn factored(matrix: &[Complex64]) -> Option<([Vec<Complex64>; 2], f64)> {
     let (low, high) = (largest(1), largest(4));
     let left = at(low.0, low.1) * at(high.0, high.1) / at(low.0 + high.0, low.1 + high.1);
     let factor = |column: usize| if column == 0 { 1.0 } else { left };
-    let own = [1, 4].map(|step| Vec::from_iter((0..16).map(|k| Complex64::from(at(k / 4 * step, k % 4 * step) / factor(k % 4)))));
+    let own = [1, 4].map(|step| {
+        Vec::from_iter((0..16).map(|k| Complex64::from(at(k / 4 * step, k % 4 * step) / factor(k % 4))))
+    });
     let is_near = |place: usize| {
         let (line, column) = (place / 16, place % 16);
         let product = own[0][line % 4 * 4 + column % 4] * own[1][line / 4 * 4 + column / 4];
@@ -60,7 +63,9 @@ fn factored(matrix: &[Complex64]) -> Option<([Vec<Complex64>; 2], f64)> {
 fn add_constant(list: &mut GateList, bits: Vec<u32>, matrix: Vec<Complex64>) {
     let instruction = match as_shrink(&matrix) {
         Some((0, _)) => return,
-        Some((mask, scale)) => shrink((0..).zip(&bits).map(|(at, bit)| (mask as u64 >> at & 1) << bit).sum(), scale),
+        Some((mask, scale)) => {
+            shrink((0..).zip(&bits).map(|(at, bit)| (mask as u64 >> at & 1) << bit).sum(), scale)
+        }
         None => list.add_block(bits, Body::Constant(matrix), 0),
     };
     list.instructions.push(instruction);
@@ -68,19 +73,26 @@ fn add_constant(list: &mut GateList, bits: Vec<u32>, matrix: Vec<Complex64>) {
 
 /// The same instruction, or cheaper ones.
 fn split(list: &mut GateList, each: Instruction) -> Vec<Instruction> {
-    let block = list.blocks.get(each.argument as usize).filter(|_| each.kind == Kind::Block && each.controls == 0);
-    let Some(Block { bits, body: Body::Constant(matrix) }) = block.filter(|own| own.bits.len() == 4).cloned() else {
+    let block =
+        list.blocks.get(each.argument as usize).filter(|_| each.kind == Kind::Block && each.controls == 0);
+    let Some(Block { bits, body: Body::Constant(matrix) }) = block.filter(|own| own.bits.len() == 4).cloned()
+    else {
         return vec![each];
     };
-    let Some((both, scale)) = factored(&matrix).filter(|_| as_shrink(&matrix).is_none()) else { return vec![each] };
+    let Some((both, scale)) = factored(&matrix).filter(|_| as_shrink(&matrix).is_none()) else {
+        return vec![each];
+    };
     let noise = ((scale - 1.0).abs() >= NOTHING).then(|| shrink(list.support(&each), scale));
-    let blocks = bits.chunks(2).zip(both).map(|(bits, own)| list.add_block(bits.into(), Body::Constant(own), 0));
+    let blocks =
+        bits.chunks(2).zip(both).map(|(bits, own)| list.add_block(bits.into(), Body::Constant(own), 0));
     noise.into_iter().chain(blocks).collect()
 }
 
 fn close(list: &mut GateList, bits: [u32; 2], run: &mut Run) {
     let Run { members, rotations, .. } = std::mem::take(run);
-    if members.iter().all(|each| each.kind != Kind::Block) && members.iter().filter(|each| each.has_angle()).count() < 2 {
+    if members.iter().all(|each| each.kind != Kind::Block)
+        && members.iter().filter(|each| each.has_angle()).count() < 2
+    {
         list.instructions.extend(members);
     } else if rotations == 0 {
         add_constant(list, bits.into(), product(list, &bits, &members));
@@ -95,7 +107,10 @@ pub(in crate::passes) fn joined(mut list: GateList) -> GateList {
     let mut runs: Vec<_> = (0..all).map(|bit| (pair(qubits, bit), Run::default())).collect();
     let before = std::mem::take(&mut list.instructions);
     for each in before.into_iter().flat_map(|each| split(&mut list, each)).collect::<Vec<_>>() {
-        let (support, block) = (list.support(&each), (each.kind == Kind::Block).then(|| list.blocks[each.argument as usize].clone()));
+        let (support, block) = (
+            list.support(&each),
+            (each.kind == Kind::Block).then(|| list.blocks[each.argument as usize].clone()),
+        );
         let is_rotation = list.constant(&each).is_none();
         let mut is_joined = false;
         for (bits, run) in &mut runs {
@@ -115,7 +130,8 @@ pub(in crate::passes) fn joined(mut list: GateList) -> GateList {
                 close(&mut list, *bits, run);
             }
             if let Some(growth) = growth {
-                (run.rotations, run.growth, is_joined) = (run.rotations + usize::from(is_rotation), run.growth + growth, true);
+                (run.rotations, run.growth, is_joined) =
+                    (run.rotations + usize::from(is_rotation), run.growth + growth, true);
                 run.members.push(each);
             }
         }

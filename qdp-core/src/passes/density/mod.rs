@@ -63,7 +63,8 @@ impl Writer {
     }
 
     fn constant(&mut self, bits: Vec<u32>, elements: &[f64]) {
-        let block = self.list.add_block(bits, Body::Constant(elements.iter().map(Complex64::from).collect()), 0);
+        let block =
+            self.list.add_block(bits, Body::Constant(elements.iter().map(Complex64::from).collect()), 0);
         self.list.instructions.push(block);
     }
 
@@ -104,7 +105,8 @@ pub(super) fn lowered(circuit: &Circuit) -> Result<Draft> {
         return Err(Error::invalid("a circuit with noise has no state vector; measure its DensityMatrix"));
     };
     if 2 * all as usize + circuit.derivatives.len() > MAX_QUBITS as usize {
-        let message = format!("with noise, each row has a density matrix of 4^{all} values, which no memory holds");
+        let message =
+            format!("with noise, each row has a density matrix of 4^{all} values, which no memory holds");
         return Err(Error::new(ErrorKind::OutOfMemory, message));
     }
     let (mut pure, counts) = decompose(circuit);
@@ -126,7 +128,10 @@ pub(super) fn lowered(circuit: &Circuit) -> Result<Draft> {
         errors.try_for_each(|operation| writer.channel(circuit, operation))?;
     }
     if let Measurement::Probabilities(read) = measurement {
-        circuit.bits(read).into_iter().for_each(|bit| writer.constant(writer.pair(bit).into(), &TO_PROBABILITIES));
+        circuit
+            .bits(read)
+            .into_iter()
+            .for_each(|bit| writer.constant(writer.pair(bit).into(), &TO_PROBABILITIES));
     }
     Ok(Draft { expressions: writer.graph.expressions, ..writer.list })
 }

@@ -17,20 +17,29 @@ const MAX_TERMS: usize = 1 << 24;
 const MAX_COEFFICIENTS: usize = 1 << 30;
 
 fn too_large() -> Error {
-    Error::invalid("with noise, this read-out has too many Pauli words; read fewer qubits, or a sparser matrix")
+    Error::invalid(
+        "with noise, this read-out has too many Pauli words; read fewer qubits, or a sparser matrix",
+    )
 }
 
 /// The index of the word that has these x and z bits on these bits of a pure state's index.
 fn index(qubits: u32, bits: &[u32], x: usize, z: usize) -> usize {
-    let own = |(at, &bit): (u32, &u32)| (x >> at & 1) << pair(qubits, bit)[0] | (z >> at & 1) << pair(qubits, bit)[1];
+    let own = |(at, &bit): (u32, &u32)| {
+        (x >> at & 1) << pair(qubits, bit)[0] | (z >> at & 1) << pair(qubits, bit)[1]
+    };
     (0..).zip(bits).map(own).sum()
 }
 
 /// A matrix on these bits as a sum of Pauli words. The elements of those with the same x bits are a Walsh transform apart.
-fn words(qubits: u32, bits: &[u32], elements: impl Iterator<Item = Element>) -> Result<Vec<(usize, Complex64)>> {
+fn words(
+    qubits: u32,
+    bits: &[u32],
+    elements: impl Iterator<Item = Element>,
+) -> Result<Vec<(usize, Complex64)>> {
     let (size, mut diagonals) = (1 << bits.len(), BTreeMap::new());
     for Element { line, column, value } in elements {
-        diagonals.entry((line ^ column) as usize).or_insert_with(|| vec![Complex64::ZERO; size])[line as usize] += value;
+        diagonals.entry((line ^ column) as usize).or_insert_with(|| vec![Complex64::ZERO; size])
+            [line as usize] += value;
         if diagonals.len() * size > MAX_TERMS {
             return Err(too_large());
         }
@@ -39,7 +48,8 @@ fn words(qubits: u32, bits: &[u32], elements: impl Iterator<Item = Element>) -> 
     for (x, mut values) in diagonals {
         for step in (0..bits.len()).map(|bit| 1 << bit) {
             for at in (0..size).filter(|at| at & step == 0) {
-                (values[at], values[at | step]) = (values[at] + values[at | step], values[at] - values[at | step]);
+                (values[at], values[at | step]) =
+                    (values[at] + values[at | step], values[at] - values[at | step]);
             }
         }
         let word = |(z, value): (usize, Complex64)| {
@@ -51,15 +61,21 @@ fn words(qubits: u32, bits: &[u32], elements: impl Iterator<Item = Element>) -> 
 }
 
 fn of_operator(circuit: &Circuit, own: &Operator) -> Result<Vec<(usize, Complex64)>> {
-    let (bits, all) = (Vec::from_iter(own.qubits.iter().map(|&qubit| circuit.bit(qubit))), own.elements.iter());
+    let (bits, all) =
+        (Vec::from_iter(own.qubits.iter().map(|&qubit| circuit.bit(qubit))), own.elements.iter());
     if !own.is_projector {
         return words(circuit.size().0, &bits, all.copied());
     }
-    let product = |a: &Element, b: &Element| Element { line: a.line, column: b.line, value: a.value * b.value.conj() };
+    let product =
+        |a: &Element, b: &Element| Element { line: a.line, column: b.line, value: a.value * b.value.conj() };
     words(circuit.size().0, &bits, all.clone().flat_map(|a| all.clone().map(move |b| product(a, b))))
 }
 
-pub(in crate::passes) fn readout(circuit: &Circuit, measurement: &Measurement, gates: &GateList) -> Result<Readout> {
+pub(in crate::passes) fn readout(
+    circuit: &Circuit,
+    measurement: &Measurement,
+    gates: &GateList,
+) -> Result<Readout> {
     let (qubits, mut terms) = (circuit.size().0, Vec::new());
     let count = match measurement {
         Measurement::Coefficients => 1 << (2 * qubits),
@@ -67,11 +83,20 @@ pub(in crate::passes) fn readout(circuit: &Circuit, measurement: &Measurement, g
             for (sum, own) in sums.iter().enumerate() {
                 for Term(letters, factor, operator) in own {
                     let letter = |&(qubit, own): &(u32, Pauli)| {
-                        index(qubits, &[circuit.bit(qubit)], usize::from(own != Pauli::Z), usize::from(own != Pauli::X))
+                        index(
+                            qubits,
+                            &[circuit.bit(qubit)],
+                            usize::from(own != Pauli::Z),
+                            usize::from(own != Pauli::X),
+                        )
                     };
                     let word: usize = letters.iter().map(letter).sum();
-                    let others = operator.as_ref().map_or(Ok(vec![(0, Complex64::ONE)]), |own| of_operator(circuit, own))?;
-                    terms.extend(others.into_iter().map(|(other, value)| (sum, word | other, factor * value.re)));
+                    let others = operator
+                        .as_ref()
+                        .map_or(Ok(vec![(0, Complex64::ONE)]), |own| of_operator(circuit, own))?;
+                    terms.extend(
+                        others.into_iter().map(|(other, value)| (sum, word | other, factor * value.re)),
+                    );
                     (terms.len() <= MAX_TERMS).then_some(()).ok_or_else(too_large)?;
                 }
             }
@@ -79,7 +104,8 @@ pub(in crate::passes) fn readout(circuit: &Circuit, measurement: &Measurement, g
         }
         Measurement::Probabilities(read) => {
             let bits = circuit.bits(read);
-            terms.extend((0..1 << bits.len()).map(|outcome| (outcome, index(qubits, &bits, 0, outcome), 1.0)));
+            terms
+                .extend((0..1 << bits.len()).map(|outcome| (outcome, index(qubits, &bits, 0, outcome), 1.0)));
             terms.len()
         }
         Measurement::DensityMatrix(read) => {

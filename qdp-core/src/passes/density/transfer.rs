@@ -10,7 +10,8 @@ const NOTHING: f64 = 1e-15;
 
 /// In the column `at` of a word's matrix, the line of its one element, and that element.
 fn element(word: usize, qubits: u32, at: usize) -> (usize, Complex64) {
-    let part = |first: u32| (0..qubits).map(|qubit| (word >> (2 * qubit + first) & 1) << qubit).sum::<usize>();
+    let part =
+        |first: u32| (0..qubits).map(|qubit| (word >> (2 * qubit + first) & 1) << qubit).sum::<usize>();
     let (x, z) = (part(0), part(1));
     (at ^ x, Complex64::I.powu((x & z).count_ones() + 2 * (z & at).count_ones()))
 }
@@ -42,9 +43,13 @@ pub(super) fn of_expressions(graph: &mut Graph, parts: &[u32], qubits: u32) -> V
     let sum = |place| {
         let mut sum = None;
         for (factor, own, other) in terms(qubits, place) {
-            let ([a, b], [c, d]) = ([0, 1].map(|at| parts[2 * own + at]), [0, 1].map(|at| parts[2 * other + at]));
-            for (scale, left, right) in [(factor.re, a, c), (factor.re, b, d), (factor.im, a, d), (-factor.im, b, c)] {
-                let product = (scale != 0.0).then(|| graph.function(Symbol::Multiply, left.min(right), left.max(right)));
+            let ([a, b], [c, d]) =
+                ([0, 1].map(|at| parts[2 * own + at]), [0, 1].map(|at| parts[2 * other + at]));
+            for (scale, left, right) in
+                [(factor.re, a, c), (factor.re, b, d), (factor.im, a, d), (-factor.im, b, c)]
+            {
+                let product = (scale != 0.0)
+                    .then(|| graph.function(Symbol::Multiply, left.min(right), left.max(right)));
                 let term = graph.times_number(scale, product);
                 sum = graph.sum(sum, term);
             }

@@ -56,7 +56,10 @@ pub(super) fn factors(list: &GateList, block: &Block, matrices: &mut Vec<Matrix>
         let (argument, size) = (matrices.len() as u32, elements.len().isqrt());
         let (own, second) = if is_mixed { undoing(elements) } else { (0.0, None) };
         growth += own;
-        let (target, both) = (factor::LOSSY * u8::from(second.is_some()), [elements, second.as_deref().unwrap_or(&[])].concat());
+        let (target, both) = (
+            factor::LOSSY * u8::from(second.is_some()),
+            [elements, second.as_deref().unwrap_or(&[])].concat(),
+        );
         matrices.extend(both.as_chunks().0);
         let filled = (0..both.len()).filter(|&at| both[at] != Complex64::ZERO);
         let [controls, wanted] =
@@ -67,8 +70,13 @@ pub(super) fn factors(list: &GateList, block: &Block, matrices: &mut Vec<Matrix>
         Body::Constant(elements) => return (vec![fixed(elements)], growth),
         Body::Given(operands) => {
             let (target, growth) = if is_mixed { (factor::LOSSY, f64::INFINITY) } else { (0, 0.0) };
-            let number =
-                |&argument| Factor { scale: 1.0, kind: factor::NUMBER, target, argument, ..Factor::default() };
+            let number = |&argument| Factor {
+                scale: 1.0,
+                kind: factor::NUMBER,
+                target,
+                argument,
+                ..Factor::default()
+            };
             return (operands.iter().map(number).collect(), growth);
         }
         Body::Product(instructions) => instructions,

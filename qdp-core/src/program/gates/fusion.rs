@@ -145,7 +145,8 @@ impl<'a> Builder<'a> {
 
     fn add_shrink(&mut self, each: &Instruction) {
         let growth = each.scale.abs().ln().abs();
-        let (growth, reciprocal) = if growth > MAX_GROWTH { (f64::INFINITY, 1.0) } else { (growth, each.scale.recip()) };
+        let (growth, reciprocal) =
+            if growth > MAX_GROWTH { (f64::INFINITY, 1.0) } else { (growth, each.scale.recip()) };
         let own = Factor { kind: factor::FIXED, argument: self.matrices.len() as u32, ..Factor::default() };
         self.matrices.push([each.scale, 0.0, 0.0, reciprocal].map(Complex64::from));
         self.push(Operation { growth, ..self.operation(Role::Shrink, &[], each) }, vec![own], each);

@@ -133,7 +133,9 @@ impl Sums {
         let mut read: Vec<_> = terms.iter().map(|term| term.1 as u64).collect();
         read.sort_unstable();
         read.dedup();
-        let turned = |&(sum, index, factor): &(_, usize, _)| (read.partition_point(|&own| own < index as u64), sum, factor);
+        let turned = |&(sum, index, factor): &(_, usize, _)| {
+            (read.partition_point(|&own| own < index as u64), sum, factor)
+        };
         let backward = Sparse::new(read.len(), terms.iter().map(turned));
         Self { forward: Sparse::new(count, terms.iter().copied()), read, backward }
     }

@@ -22,7 +22,8 @@ def _few(name: str, qubits: Qubits) -> tuple[Any, ...]:
     own = listed(qubits)
     if not 1 <= len(own) <= MAX_KRAUS_QUBITS:
         raise InvalidInputError(
-            f"{name} acts on one qubit or jointly on two, not on {len(own)}; for noise on each qubit, call it for each"
+            f"{name} acts on one qubit or jointly on two, not on {len(own)}; for noise on each qubit, call "
+            "it for each"
         )
     return own
 
@@ -58,7 +59,8 @@ class ChannelMethods(GateMethods):
     def thermal_relaxation(
         self, t1: Angle, t2: Angle, time: Angle, qubit: Qubits, *, excited_state_population: Angle = 0
     ) -> Self:
-        """What a wait of this `time` does. All three times have one unit, and `t1` and `t2` may be infinite."""
+        """What a wait of this `time` does. All three times have one unit, and `t1` and `t2` may be
+        infinite."""
         return self._gate(
             "thermal_relaxation", (finite_time(t1), finite_time(t2), time, excited_state_population), (qubit,)
         )
@@ -73,7 +75,8 @@ class ChannelMethods(GateMethods):
         return self._gate("reset", (), (qubit,))
 
     def readout_error(self, p1_given_0: Angle, p0_given_1: Angle, qubit: Qubits) -> Self:
-        """Flips the qubit's bit when it is read at the end, in whichever basis. It leaves `DensityMatrix` alone."""
+        """Flips the qubit's bit when it is read at the end, in whichever basis. It leaves `DensityMatrix`
+        alone."""
         return self._gate("readout_error", (p1_given_0, p0_given_1), (qubit,))
 
     def _add_channel(self, channel: Any, qubits: Sequence[Any], controls: Sequence[Any] = ()) -> Self:

@@ -75,7 +75,8 @@ def checked_kraus(matrices: Any, qubits: int) -> Array:
         error_size = np.abs((array.conj().transpose(0, 2, 1) @ array).sum(0) - np.eye(size)).max()
     if not error_size <= _TOLERANCE:
         raise InvalidInputError(
-            f"the Kraus matrices do not preserve the trace: the sum of K†K is {error_size:.2g} away from the identity"
+            f"the Kraus matrices do not preserve the trace: the sum of K†K is {error_size:.2g} away from "
+            "the identity"
         )
     return array
 
@@ -97,7 +98,8 @@ def _words(qubits: int) -> tuple[list[str], Array]:
 
 
 def simplest(matrices: Array, qubits: int) -> dict[str, float] | Array:
-    """The same channel as Pauli words with their probabilities if it is one, and else as the fewest Kraus matrices."""
+    """The same channel as Pauli words with their probabilities if it is one, and else as the fewest Kraus
+    matrices."""
     if qubits <= _MAX_PAULI_QUBITS:
         words, basis = _words(qubits)
         parts = matrices.reshape(len(matrices), -1) @ basis.conj().T / 2**qubits
@@ -110,26 +112,31 @@ def simplest(matrices: Array, qubits: int) -> dict[str, float] | Array:
             }
     if qubits > MAX_KRAUS_QUBITS:
         raise InvalidInputError(
-            f"a channel on {qubits} qubits must be a mixture of Pauli words on up to {_MAX_PAULI_QUBITS}; any other can "
-            f"have {MAX_KRAUS_QUBITS}"
+            f"a channel on {qubits} qubits must be a mixture of Pauli words on up to {_MAX_PAULI_QUBITS}; "
+            f"any other can have {MAX_KRAUS_QUBITS}"
         )
-    if len(matrices) <= 4**qubits:
+    return fewest(matrices)
+
+
+def fewest(matrices: Array) -> Array:
+    """Kraus matrices of the same channel, of which there are no more than each has elements."""
+    if len(matrices) <= matrices[0].size:
         return matrices
-    return np.linalg.qr(matrices.reshape(len(matrices), -1), "r").reshape(-1, *matrices.shape[1:])
+    return np.asarray(np.linalg.qr(matrices.reshape(len(matrices), -1), "r")).reshape(-1, *matrices.shape[1:])
 
 
 def _relaxation(name: str, values: Sequence[float]) -> tuple[float, float, float]:
     """What is left of X and Y, what is left of Z, and what Z gains."""
-    match name, *values:
-        case ("measure",):
+    match name, values:
+        case "measure", _:
             return 0, 1, 0
-        case ("reset",):
+        case "reset", _:
             return 0, 0, 1
-        case "reset_error", p0, p1:
+        case "reset_error", [p0, p1]:
             return 1 - p0 - p1, 1 - p0 - p1, p0 - p1
-        case "phase_damping", gamma:
+        case "phase_damping", [gamma]:
             return math.sqrt(1 - gamma), 1, 0
-        case "thermal_relaxation", t1, t2, time, excited:
+        case "thermal_relaxation", [t1, t2, time, excited]:
             return math.exp(-time / t2), math.exp(-time / t1), -math.expm1(-time / t1) * (1 - 2 * excited)
     gamma, excited, *_ = *values, 0
     return math.sqrt(1 - gamma), 1 - gamma, gamma * (1 - 2 * excited)
@@ -150,4 +157,4 @@ def as_kraus(operation: Operation, values: Sequence[float], is_big_endian: bool)
     choi = np.diag([1 + along + gain, 1 - along + gain, 1 - along - gain, 1 + along - gain]) / 2
     choi[0, 3] = choi[3, 0] = across
     chances, vectors = np.linalg.eigh(choi)
-    return (vectors * np.sqrt(chances.clip(0))).T[chances > _NOTHING**2].reshape(-1, 2, 2)
+    return np.reshape((vectors * np.sqrt(chances.clip(0))).T[chances > _NOTHING**2], (-1, 2, 2))

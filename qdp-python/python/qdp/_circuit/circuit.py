@@ -92,11 +92,12 @@ class Circuit(Builder):
         return converted(self._with_values())
 
     def with_noise(self, model: Any, *, layout: Iterable[int] | None = None) -> Self:
-        """A new circuit that does what this one would on a device. It has the same features, weights and qubit numbers.
+        """A new circuit that does what this one would on a device. It has the same features, weights and
+        qubit numbers.
 
         Args:
-            model: A Qiskit back end or `Target`, for which the circuit is transpiled, or an Aer `NoiseModel`, into
-                whose basis it is rewritten.
+            model: A Qiskit back end or `Target`, for which the circuit is transpiled, or an Aer `NoiseModel`,
+                into whose basis it is rewritten.
             layout: The device's qubit for each of ours.
         """
         optional_module("qiskit_aer", "aer", "qiskit-aer")

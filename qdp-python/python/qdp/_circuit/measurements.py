@@ -62,8 +62,8 @@ class Marginal:
 
 @dataclass(frozen=True)
 class Coefficients:
-    """The expectation of every Pauli word. The low half of an index has the word's X bits, and the high half its Z
-    bits, each as in a state's index."""
+    """The expectation of every Pauli word. The low half of an index has the word's X bits, and the high half
+    its Z bits, each as in a state's index."""
 
 
 Measurement: TypeAlias = Sums | Marginal | Coefficients

@@ -1,4 +1,5 @@
-"""An operation, and the one table of gates and channels. The table drives the checks, the converters and the tests."""
+"""An operation, and the one table of gates and channels. The table drives the checks, the converters and the
+tests."""
 
 from __future__ import annotations
 
@@ -62,7 +63,8 @@ CONTROLLED: dict[str, tuple[str, int | None]] = {
     "mcx": ("x", None),
 }
 
-#: The channels, with the names of their strengths. One with controls measures those, and acts where all are one.
+#: The channels, with the names of their strengths. One with controls measures those, and acts where all are
+#: one.
 CHANNELS: dict[str, tuple[str, ...]] = {
     "depolarizing": ("p",),
     "pauli_channel": ("a probability",),
@@ -89,8 +91,8 @@ class Operation(NamedTuple):
     #: Their places among the circuit's expressions.
     angles: tuple[int, ...] = ()
     #: A Pauli rotation's letters, or the bytes of a unitary's matrix. A unitary without them has the real and
-    #: the imaginary part of each element for its angles. A Pauli channel has a word for each probability, with a
-    #: letter for each qubit, and a Kraus channel the bytes of its matrices.
+    #: the imaginary part of each element for its angles. A Pauli channel has a word for each probability,
+    #: with a letter for each qubit, and a Kraus channel the bytes of its matrices.
     argument: Any = None
 
     def moved(self, places: Mapping[int, int] | Sequence[int]) -> Operation:

@@ -1,5 +1,5 @@
-"""Measurements inside a circuit. A measured bit stays in its qubit, or in an ancilla if that qubit is used again
-while the bit is still needed. It then controls the gates that depend on it."""
+"""Measurements inside a circuit. A measured bit stays in its qubit, or in an ancilla if that qubit is used
+again while the bit is still needed. It then controls the gates that depend on it."""
 
 from __future__ import annotations
 
@@ -57,8 +57,8 @@ class Outcomes:
         return bool(self._readers[at]) or self._uses[qubit][-1] > at
 
     def measure(self, at: int, qubit: int, bit: Hashable, flips: tuple[float, float] | None = None) -> None:
-        """`flips` are the probabilities of reading 1 for 0, and 0 for 1. A last measurement that nothing depends on
-        does nothing."""
+        """`flips` are the probabilities of reading 1 for 0, and 0 for 1. A last measurement that nothing
+        depends on does nothing."""
         circuit, uses, readers = self._circuit, self._uses[qubit], self._readers[at]
         later = uses[bisect.bisect_right(uses, at) :][:1]
         is_condition = bool(readers) and readers[0] < self._count

@@ -92,8 +92,8 @@ def fidelity_kernel(
 
     `x` and `y` are anything that `encode_batch` takes. Without `y` the matrix is that of `x` with itself:
     exactly symmetric, with a unit diagonal. With noise an entry is the trace of the product of two density
-    matrices, so the diagonal has their purities. The states need not fit in memory together. Columns of the same
-    names are matched by name. Flat data is one sample where a batch of single values would mean nothing.
+    matrices, so the diagonal has their purities. The states need not fit in memory together. Columns of the
+    same names are matched by name. Flat data is one sample where a batch of single values would mean nothing.
     Gradients flow to those of `x`, `y` and `weights` that are torch tensors.
 
     Args:

@@ -36,7 +36,8 @@ _ELEMENTS = np.array([word_matrix(letter).ravel() / 2 for letter in "IXZY"])
 
 
 def _channel(operation: Any) -> Native | None:
-    """Constant strengths are part of the circuit, since constant noise is far cheaper to differentiate through."""
+    """Constant strengths are part of the circuit, since constant noise is far cheaper to differentiate
+    through."""
     wires, data = operation.wires.labels, operation.data
     if not has_strengths(operation):
         matrices = operation.kraus_matrices()
@@ -242,4 +243,4 @@ class QdpMixed(DefaultMixed):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         check_version("device", state, _PICKLE_VERSION)
-        vars(self).update({name: value for name, value in state.items() if name != "version"})
+        self.__dict__.update({name: value for name, value in state.items() if name != "version"})

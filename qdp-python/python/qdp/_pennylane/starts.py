@@ -51,8 +51,9 @@ class Traced(Symbol):
         operation = _asking(_CONSTRUCTORS) if TRACE.get(None) else None
         return self._refuse() if operation is None else operation
 
-    def __mod__(self, _: object) -> Any:
-        """A gate's hash is made from its angles, modulo 2π. With symbols it is that of the gate's identity."""
+    def __mod__(self, _: object) -> Any:  # type: ignore[override]
+        """A gate's hash is made from its angles, modulo 2π. With symbols it is that of the gate's
+        identity."""
         operation = _asking([_HASH])
         return self._refuse() if operation is None else id(operation)
 

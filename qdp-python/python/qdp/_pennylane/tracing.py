@@ -5,6 +5,7 @@ A function is called with symbols and never with numbers, so what it does then h
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -81,6 +82,10 @@ def _step(operation: Any) -> Step:
     )
 
 
+def _is_met(value: Any, bits: dict[Any, int]) -> Any:
+    return value.processing_fn(*bits.values())
+
+
 def _add_all(circuit: Builder, operations: Sequence[Any]) -> None:
     steps: list[tuple[Any, Step]] = []
     for operation in operations:
@@ -100,10 +105,7 @@ def _add_all(circuit: Builder, operations: Sequence[Any]) -> None:
         elif isinstance(operation, qml.ops.MidMeasure):
             outcomes.measure(at, operation.wires[0], operation.meas_uid)
         elif isinstance(operation, qml.ops.Conditional):
-            value = operation.meas_val
-            for controls in outcomes.cases(
-                step.read, lambda bits, value=value: value.processing_fn(*bits.values())
-            ):  # type: ignore[misc]
+            for controls in outcomes.cases(step.read, functools.partial(_is_met, operation.meas_val)):
                 add_operation(circuit, operation.base, controls)
         else:
             add_operation(circuit, operation)

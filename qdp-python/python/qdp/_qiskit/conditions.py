@@ -37,7 +37,7 @@ def value_of(condition: Any, bits: Mapping[Any, int]) -> int:
     """Given the value of each of its bits."""
     match condition:
         case holder, wanted:
-            return value_of(expr.lift(holder), bits) == wanted
+            return value_of(expr.lift(holder), bits) == int(wanted)
         case expr.Var():
             return sum(bits[bit] << place for place, bit in enumerate(_bits(condition.var)))
         case expr.Value():

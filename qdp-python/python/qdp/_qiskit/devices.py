@@ -38,8 +38,8 @@ def _as_gates(program: Program, circuit: Builder) -> tuple[list[Operation], list
         )
     if any(each.name == "measure" for each in program.operations):
         raise InvalidInputError(
-            "with_noise cannot tell which gates depend on a measurement inside the circuit; add Aer's errors to the "
-            "Qiskit circuit before from_qiskit"
+            "with_noise cannot tell which gates depend on a measurement inside the circuit; add Aer's "
+            "errors to the Qiskit circuit before from_qiskit"
         )
     program, graph = program.fitted(circuit.num_features, circuit.num_qubits), circuit._draft[0]
     features = [*circuit.features]
@@ -60,8 +60,8 @@ def _as_gates(program: Program, circuit: Builder) -> tuple[list[Operation], list
 def _exported(
     program: Program, operations: Sequence[Operation], values: Sequence[Any]
 ) -> tuple[Any, dict[str, Any]]:
-    """Each angle is a parameter of its own, so that Qiskit has no formula to rewrite. A channel is a barrier that
-    has its place for a label."""
+    """Each angle is a parameter of its own, so that Qiskit has no formula to rewrite. A channel is a barrier
+    that has its place for a label."""
     writer, parameters = (
         Writer((program.qubits or 0) + program.ancillas),
         ParameterVector("angle", len(values)),
@@ -116,8 +116,8 @@ def _used(circuit: Any, count: int) -> list[int]:
 
 
 def _placed(source: Any, target: Any, layout: list[int] | None) -> tuple[Any, Sequence[int]]:
-    """The transpiled circuit, and the device's qubit for each of its own. Each further qubit that a route crosses
-    takes four times the work, so routes stay among ours where those are connected."""
+    """The transpiled circuit, and the device's qubit for each of its own. Each further qubit that a route
+    crosses takes four times the work, so routes stay among ours where those are connected."""
     placed, count = _transpiled(source, target=target, initial_layout=layout), source.num_qubits
     used = _used(placed, count)
     if len(used) > count and (coupling := target.build_coupling_map()) is not None:

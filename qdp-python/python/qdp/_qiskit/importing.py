@@ -100,7 +100,9 @@ class Converter:
             elif own[0] >= 0:
                 if self._noise and outcomes.matters(at, own[0]):
                     self._noise.add_after(self._circuit, step.operation, own)
-                outcomes.measure(at, own[0], step.clbits[0], self._noise and self._noise.flips(own[0]))
+                outcomes.measure(
+                    at, own[0], step.clbits[0], self._noise.flips(own[0]) if self._noise else None
+                )
         return outcomes.holders
 
     def _add_phase(self, source: Any, controls: Sequence[int]) -> None:
@@ -110,7 +112,8 @@ class Converter:
     def _add_circuit(
         self, source: Any, qubits: Sequence[int], controls: Sequence[int], bits: dict[Any, Any] | None = None
     ) -> None:
-        """A gate's definition or, with the outermost circuit's bit for each of its own, a block of a condition."""
+        """A gate's definition or, with the outermost circuit's bit for each of its own, a block of a
+        condition."""
         self._add_phase(source, controls)
         places = dict(zip(source.qubits, qubits, strict=True))
         for step in source.data:
@@ -259,7 +262,7 @@ class Converter:
                 alone.append(operation, alone.qubits)
                 options = {"optimization_level": 0, "qubits_initially_zero": False}
                 return qiskit.transpile(alone, basis_gates=["u", "cx"], **options)
-            cause = "a circuit takes only gates, channels, resets, and if_test after measurements that are in no block"
+            cause = "it may be a gate, a channel, a reset, or an if_test of measurements outside any block"
         except (qiskit.QiskitError, TypeError, ValueError, RuntimeError) as error:
             cause = "bind its parameters" if _has_parameters(operation) else str(error)
         raise InvalidInputError(

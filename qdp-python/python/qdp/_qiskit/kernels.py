@@ -31,8 +31,8 @@ class FidelityKernel(Options, kernels.FidelityQuantumKernel):  # type: ignore[mi
 
     Values are exact, unless `shots` makes them binomial estimates. Those are drawn by
     `algorithm_globals.random`, and `enforce_psd` then projects a symmetric matrix. A `ComputeUncompute` on
-    Aer's sampler has that sampler's noise. With any other `fidelity` or `statevector_type` that could give other
-    values, the namesake does the work.
+    Aer's sampler has that sampler's noise. With any other `fidelity` or `statevector_type` that could give
+    other values, the namesake does the work.
     """
 
     def __init__(
@@ -105,7 +105,8 @@ class FidelityKernel(Options, kernels.FidelityQuantumKernel):  # type: ignore[mi
         return np.asarray(root @ root.T)
 
     def _get_kernel_entries(self, left_parameters: Array, right_parameters: Array) -> Any:
-        """The namesake asks for these pairs' fidelities. On Aer's sampler we run the circuit that its fidelity would."""
+        """The namesake asks for these pairs' fidelities. On Aer's sampler we run the circuit that its
+        fidelity would."""
         fidelity, sampler, count = self.fidelity, sampler_of(self.fidelity), self.feature_map.num_parameters
         if sampler is None or is_reference(sampler) or not len(left_parameters):
             return super()._get_kernel_entries(left_parameters, right_parameters)

@@ -12,7 +12,7 @@ from qiskit.circuit.library import get_standard_gate_name_mapping
 from qiskit.quantum_info import Operator
 
 from qdp._circuit.builder import Builder
-from qdp._circuit.channels import Array, simplest, word_matrix
+from qdp._circuit.channels import Array, fewest, simplest, word_matrix
 from qdp._errors import InvalidInputError
 
 _RESET = np.array([[[1, 0], [0, 0]], [[0, 1], [0, 0]]], complex)
@@ -55,9 +55,7 @@ def kraus_matrices(error: dict[str, Any], count: int) -> Array:
     def product(factors: Any) -> Array:
         result = identity
         for own in factors:
-            result = (own[:, None] @ result).reshape(-1, size, size)
-            if len(result) > size * size:
-                result = np.linalg.qr(result.reshape(len(result), -1), "r").reshape(-1, size, size)
+            result = fewest((own[:, None] @ result).reshape(-1, size, size))
         return result
 
     if error["type"] == "plerror":

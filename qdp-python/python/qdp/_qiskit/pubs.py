@@ -13,8 +13,8 @@ from qdp._qiskit.importing import converted, is_idle
 
 
 def measured_bits(circuit: Any) -> dict[int, tuple[Any, int]]:
-    """The classical bit behind each bit of an outcome, and the qubit that is measured into it. Those are the bits of
-    the register `meas`, or else of all."""
+    """The classical bit behind each bit of an outcome, and the qubit that is measured into it. Those are the
+    bits of the register `meas`, or else of all."""
     registers = [each for each in circuit.cregs if each.name == "meas"] or circuit.cregs
     bits = [bit for register in registers for bit in register]
     qubits = {
@@ -36,8 +36,8 @@ def measured_bits(circuit: Any) -> dict[int, tuple[Any, int]]:
 def compact(
     source: Any, inputs: Any, weights: Any, model: Any, read: Iterable[int], results: Collection[Any]
 ) -> tuple[Program, dict[Any, int]]:
-    """Leaves out the qubits that are neither used nor `read`. With the program comes its qubit for each of the others,
-    and for each classical bit among `results`."""
+    """Leaves out the qubits that are neither used nor `read`. With the program comes its qubit for each of
+    the others, and for each classical bit among `results`."""
     is_dynamic = "if_else" in source.count_ops()
     steps = [
         step for step in source.data if (is_dynamic or step.name != "measure") and not is_idle(step.operation)

@@ -270,7 +270,8 @@ def _made(program: Program, readout: Readout | None, width: int, stated: int | N
         return dataclasses.replace(unbound, bound=(unbound, program.bound[1]))
     if readout is None and program.is_noisy:
         raise InvalidInputError(
-            f"{program.name} has noise, so it has no state vector; measure qdp.readouts.DensityMatrix or another read-out"
+            f"{program.name} has noise, so it has no state vector; measure qdp.readouts.DensityMatrix or "
+            "another read-out"
         )
     program = program.fitted(width, stated)
     qubits = program.fit_qubits(width, stated)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from qdp._circuit.expressions import evaluated
-from qdp._circuit.measurements import Matrix, Measurement, Sums
+from qdp._circuit.measurements import Marginal, Matrix, Measurement, Sums
 from qdp._circuit.operations import Operation
 from qdp._circuit.program import Program
 
@@ -152,5 +152,6 @@ def measured(program: Program, measurement: Measurement, state: Tensor) -> Tenso
             for each in measurement.observables
         ]
         return torch.stack(columns, 1)
+    assert isinstance(measurement, Marginal)
     lines = state[:, indices.by_values(measurement.qubits)]
     return (lines @ lines.mH).flatten(1) if measurement.is_matrix else (lines * lines.conj()).real.sum(2)

@@ -8,8 +8,8 @@ use num_complex::Complex;
 
 use super::amplitude::Amplitude;
 use super::angles::{Adjoints, Wide};
-use super::readouts::{ProductState, multiply};
 use super::passes::Passes;
+use super::readouts::{ProductState, multiply};
 use super::{Circuit, Group, Space, mixed, parts, room};
 use crate::backend::cpu::gradient;
 use crate::backend::cpu::lanes::{Lanes, Pairs};
@@ -145,11 +145,18 @@ impl Circuit<'_> {
             }
         }
         let start = if pure.is_empty() { cast_slice(start) } else { cast_slice(&pure) };
-        self.as_start(rows, |own, _| gradient::run::<T>(own, start, None, cast_slice_mut(by_rows))).unwrap_or(Ok(()))
+        self.as_start(rows, |own, _| gradient::run::<T>(own, start, None, cast_slice_mut(by_rows)))
+            .unwrap_or(Ok(()))
     }
 
     /// The gradient of the last states, as far as the words of a stage do not give it.
-    fn seed<T: Real>(&self, states: &[T], given: &[T], word_gradients: &[Wide], gradients: &mut [T]) -> Result<()> {
+    fn seed<T: Real>(
+        &self,
+        states: &[T],
+        given: &[T],
+        word_gradients: &[Wide],
+        gradients: &mut [T],
+    ) -> Result<()> {
         let width = self.rows.plan.result_bytes() / size_of::<T>();
         let mut rows = given.chunks(width).zip(gradients.chunks_mut(self.floats())).enumerate();
         rows.try_for_each(|(row, (given, out))| {
@@ -161,7 +168,8 @@ impl Circuit<'_> {
                 Readout::Expectations(own) => {
                     out.fill(T::zero());
                     for (operator, factors) in own.operators.iter().zip(&word_gradients[own.words.len()..]) {
-                        let (out, factor): (&mut [Complex<T>], _) = (cast_slice_mut(out), 2.0 * factors.0[row]);
+                        let (out, factor): (&mut [Complex<T>], _) =
+                            (cast_slice_mut(out), 2.0 * factors.0[row]);
                         multiply::<T>(operator, state(), self.rows.cancel, |index, z| {
                             out[index] += Complex::new(T::of(factor * z.re), T::of(factor * z.im));
                         })?;
@@ -205,7 +213,8 @@ impl Circuit<'_> {
                     }
                     let forward = self.schedule::<T>(Purpose::States)?;
                     let passes = self.passes(group, &forward, [start, slots[to], &mut []], is_shared);
-                    Passes { numbers: forward.passes_of(segments.clone()), ..passes }.run(tiles, &mut |_, _| {})?;
+                    Passes { numbers: forward.passes_of(segments.clone()), ..passes }
+                        .run(tiles, &mut |_, _| {})?;
                 }
                 Step::Undo { segment, slot } => {
                     let states = slot.map_or(&mut [][..], |slot| slots[slot]);
@@ -214,7 +223,8 @@ impl Circuit<'_> {
                     }
                     let mut passes = self.passes(group, &schedule, [start, states, gradients], is_shared);
                     (passes.is_backward, passes.keeps_states) = (true, is_kept || count > 1);
-                    (passes.numbers, passes.context.word_gradients) = (schedule.passes_of(segment..segment + 1), word_gradients);
+                    (passes.numbers, passes.context.word_gradients) =
+                        (schedule.passes_of(segment..segment + 1), word_gradients);
                     passes.run(tiles, &mut |entry, sums| adjoints.add_entry(&group.angles, entry, sums))?;
                 }
             }

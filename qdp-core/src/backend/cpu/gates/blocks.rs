@@ -36,6 +36,28 @@ fn flip<A: Amplitude>(all: &mut [A], parts: usize, flips: &[u32]) {
     }
 }
 
+#[inline(always)]
+fn dot<A: Amplitude>(fma: Fma, line: &[A], [a, b, c, d]: [A; 4]) -> A {
+    let sum = line[0].product(fma, a).plus_product(fma, line[1], b);
+    sum.plus_product(fma, line[2], c).plus_product(fma, line[3], d)
+}
+
+/// These two have no loop, since the compiler would vectorise across its turns.
+#[inline(always)]
+fn times<A: Amplitude>(fma: Fma, matrix: &[A; 16], x: [A; 4]) -> [A; 4] {
+    [dot(fma, matrix, x), dot(fma, &matrix[4..], x), dot(fma, &matrix[8..], x), dot(fma, &matrix[12..], x)]
+}
+
+#[inline(always)]
+fn plus<A: Amplitude>(fma: Fma, [a, b, c, d]: [A; 4], factor: A, x: [A; 4]) -> [A; 4] {
+    [
+        a.plus_product(fma, factor, x[0]),
+        b.plus_product(fma, factor, x[1]),
+        c.plus_product(fma, factor, x[2]),
+        d.plus_product(fma, factor, x[3]),
+    ]
+}
+
 impl<'a, A: Amplitude> Block<'a, A> {
     fn new(walk: &Walk<'a>, which: usize, qubits: usize, is_backward: bool) -> Self {
         let (angles, entry, first, size) =
@@ -130,6 +152,56 @@ impl<'a, A: Amplitude> Block<'a, A> {
         }
     }
 
+    /// The same as `visit`, for a real 4 × 4 matrix without controls. That is what a mixed state's qubit gets, and it
+    /// fits in the registers, as do its sums.
+    #[inline(always)]
+    fn visit_quads(
+        &self,
+        fma: Fma,
+        [states, gradients]: [&mut [A]; 2],
+        group: Group,
+        sums: &mut [Lanes<A::Real>],
+    ) {
+        let (across, down, last) = (self.lines[1], self.lines[2], states.len() - 1);
+        let places = |offset: usize| {
+            let at = group.first ^ offset;
+            [at & last, (at ^ across) & last, (at ^ down) & last, (at ^ across ^ down) & last]
+        };
+        let Some(first) = self.matrices[0].first_chunk::<16>() else { return };
+        let Some(second) = self.matrices[1].first_chunk::<16>() else {
+            let matrix = *first;
+            for &(_, offset) in &self.rests {
+                let [a, b, c, d] = places(offset);
+                [states[a], states[b], states[c], states[d]] =
+                    times(fma, &matrix, [states[a], states[b], states[c], states[d]]);
+                turn_by_turn();
+            }
+            return;
+        };
+        let (gradients, mut overlaps) = (&mut gradients[..=last], [[A::default(); 4]; 4]);
+        for &(_, offset) in &self.rests {
+            let [a, b, c, d] = places(offset);
+            let before = times(fma, first, [states[a], states[b], states[c], states[d]]);
+            [states[a], states[b], states[c], states[d]] = before;
+            let after = [gradients[a], gradients[b], gradients[c], gradients[d]];
+            let [p, q, r, s] = overlaps;
+            overlaps = [
+                plus(fma, p, after[0], before),
+                plus(fma, q, after[1], before),
+                plus(fma, r, after[2], before),
+                plus(fma, s, after[3], before),
+            ];
+            [gradients[a], gradients[b], gradients[c], gradients[d]] = times(fma, second, after);
+            turn_by_turn();
+        }
+        if let Some(sums) = self.sums.and_then(|first| sums[first..].first_chunk_mut::<16>()) {
+            for (sum, own) in sums.iter_mut().zip(overlaps.as_flattened()) {
+                *sum = *sum + own.complex().re;
+                turn_by_turn();
+            }
+        }
+    }
+
     #[inline(always)]
     fn visit(
         &self,
@@ -164,7 +236,15 @@ impl<A: Amplitude> Tiles<A> {
             #[inline(always)]
             |fma, [states, gradients]: [&mut [A]; 2], group: Group, sums: &mut [Lanes<A::Real>]| {
                 for block in &blocks {
-                    unrolled!(size, block.visit(fma, size, [states, gradients], group, &mut held, sums), 4);
+                    if A::PARTS == 1 && size == 4 && block.controls.is_empty() {
+                        block.visit_quads(fma, [states, gradients], group, sums);
+                    } else {
+                        unrolled!(
+                            size,
+                            block.visit(fma, size, [states, gradients], group, &mut held, sums),
+                            4
+                        );
+                    }
                 }
             },
         );

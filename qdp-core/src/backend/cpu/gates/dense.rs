@@ -105,7 +105,8 @@ impl Angles<'_> {
         let factors = self.fused.factors(entry);
         let is_fixed = factors[0].kind == factor::FIXED;
         let mut matrix: Dense = if self.fused.is_given(entry) {
-            let element = |own: &[Factor]| Pairs::new(self.value(own[0].argument), self.value(own[1].argument));
+            let element =
+                |own: &[Factor]| Pairs::new(self.value(own[0].argument), self.value(own[1].argument));
             return match is_undoing {
                 false => factors.chunks(2).map(element).collect(),
                 true if factors[0].target == factor::LOSSY => identity(1 << qubits),

@@ -9,7 +9,9 @@ use crate::program::gates::fused::Fused;
 use crate::program::gates::readout::{Linear, Sparse};
 
 fn product<T: Real>(matrix: &Sparse, input: &[T]) -> impl Iterator<Item = T> {
-    matrix.rows().map(|own| T::of(own.iter().map(|entry| entry.coefficient * input[entry.column as usize].wide()).sum()))
+    matrix.rows().map(|own| {
+        T::of(own.iter().map(|entry| entry.coefficient * input[entry.column as usize].wide()).sum())
+    })
 }
 
 pub(super) fn read<T: Real>(readout: &Linear, state: &[T], out: &mut [T]) {
@@ -36,7 +38,11 @@ fn each_column(fused: &Fused, cancel: &Cancel, mut visit: impl FnMut(usize, usiz
         for own in (0..=part).filter(|own| own & !part == 0) {
             for column in 0..1 << qubits {
                 cancel.check()?;
-                visit(part << (fused.qubits - orders) | column << qubits, own << qubits, (part ^ own) << qubits | column);
+                visit(
+                    part << (fused.qubits - orders) | column << qubits,
+                    own << qubits,
+                    (part ^ own) << qubits | column,
+                );
             }
         }
     }
@@ -44,7 +50,12 @@ fn each_column(fused: &Fused, cancel: &Cancel, mut visit: impl FnMut(usize, usiz
 }
 
 /// Re ρ + Im ρ, with the line in the lowest bits of an index, and any ancillas at zero.
-pub(super) fn outer<T: Real>(fused: &Fused, cancel: &Cancel, amplitudes: &[Complex<T>], out: &mut [T]) -> Result<()> {
+pub(super) fn outer<T: Real>(
+    fused: &Fused,
+    cancel: &Cancel,
+    amplitudes: &[Complex<T>],
+    out: &mut [T],
+) -> Result<()> {
     let size = 1 << fused.mixed_qubits.unwrap_or(0);
     out[..1 << fused.qubits].fill(T::zero());
     each_column(fused, cancel, |first, lines, column| {
@@ -62,7 +73,8 @@ pub(super) fn outer_back<T: Real>(
     amplitudes: &mut [Complex<T>],
     given: &[T],
 ) -> Result<()> {
-    let (size, mut sums) = (1 << fused.mixed_qubits.unwrap_or(0), vec![Complex::<f64>::ZERO; amplitudes.len()]);
+    let (size, mut sums) =
+        (1 << fused.mixed_qubits.unwrap_or(0), vec![Complex::<f64>::ZERO; amplitudes.len()]);
     let wide = |at: usize| Complex::new(amplitudes[at].re.wide(), amplitudes[at].im.wide());
     each_column(fused, cancel, |first, lines, column| {
         let (own, mut sum) = (wide(column) * Complex::new(1.0, 1.0), Complex::<f64>::ZERO);

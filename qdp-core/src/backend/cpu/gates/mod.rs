@@ -158,7 +158,9 @@ impl Circuit<'_> {
     /// Those that a mixed start is made of.
     fn amplitudes<T: Real>(&self, rows: &Range<usize>) -> Result<Vec<Complex<T>>> {
         let mut all = vec![Complex::default(); rows.len() << self.gates.fused.given_qubits()];
-        self.as_start(rows, |own, family| normalise::encode::<T>(own, family, &mut all)).transpose().map(|_| all)
+        self.as_start(rows, |own, family| normalise::encode::<T>(own, family, &mut all))
+            .transpose()
+            .map(|_| all)
     }
 
     /// Checks the rows, and writes their start to `given` if they have one.
@@ -171,11 +173,16 @@ impl Circuit<'_> {
             let given = room::<T>(given, self.floats_of(checked.len()))?;
             if self.gates.is_mixed() {
                 let amplitudes = self.amplitudes::<T>(&checked)?;
-                for (own, out) in amplitudes.chunks(1 << fused.given_qubits()).zip(given.chunks_mut(self.floats())) {
+                for (own, out) in
+                    amplitudes.chunks(1 << fused.given_qubits()).zip(given.chunks_mut(self.floats()))
+                {
                     mixed::outer(fused, self.rows.cancel, own, out)?;
                 }
             } else {
-                self.as_start(&checked, |own, family| normalise::encode::<T>(own, family, cast_slice_mut(given))).transpose()?;
+                self.as_start(&checked, |own, family| {
+                    normalise::encode::<T>(own, family, cast_slice_mut(given))
+                })
+                .transpose()?;
             }
         }
         bad.map_or(Ok(()), |(row, fault)| self.rows.reject(row, fault))?;
@@ -273,9 +280,16 @@ impl Circuit<'_> {
         match &*self.gates.readout {
             Readout::States => write_states(given, out)?,
             Readout::Linear(readout) => {
-                let (schedule, states) = (self.schedule::<T>(Purpose::Words)?, if kept.is_empty() { room(&mut space.states, floats)? } else { kept });
-                self.passes(group, &schedule, [given, states, &mut []], is_shared).run(tiles, &mut |_, _| {})?;
-                states.chunks(self.floats()).zip(out.chunks_mut(width)).for_each(|(state, out)| mixed::read(readout, state, out));
+                let (schedule, states) = (
+                    self.schedule::<T>(Purpose::Words)?,
+                    if kept.is_empty() { room(&mut space.states, floats)? } else { kept },
+                );
+                self.passes(group, &schedule, [given, states, &mut []], is_shared)
+                    .run(tiles, &mut |_, _| {})?;
+                states
+                    .chunks(self.floats())
+                    .zip(out.chunks_mut(width))
+                    .for_each(|(state, out)| mixed::read(readout, state, out));
             }
             &Readout::Reduced { ref bits, is_matrix } => {
                 let (states, marginal) = (

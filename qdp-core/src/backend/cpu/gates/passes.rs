@@ -139,7 +139,10 @@ impl<T: Real> Passes<'_, T> {
                 of_given.store(&tiles.gradients, given);
             } else {
                 own.store(&tiles.gradients, gradients);
-                own.store(&tiles.states, if pass.changes_states && number > self.numbers.start { states } else { &[] });
+                own.store(
+                    &tiles.states,
+                    if pass.changes_states && number > self.numbers.start { states } else { &[] },
+                );
             }
             return Ok(());
         }

@@ -63,7 +63,13 @@ impl<'a, T: Real> Shrinks<'a, T> {
 
     /// Multiplies `forward` by them, and divides `undone` by them unless that is empty.
     #[inline(always)]
-    pub fn apply<A: Amplitude<Real = T>>(&self, walk: &Walk, group: Group, forward: &mut [A], undone: &mut [A]) {
+    pub fn apply<A: Amplitude<Real = T>>(
+        &self,
+        walk: &Walk,
+        group: Group,
+        forward: &mut [A],
+        undone: &mut [A],
+    ) {
         for (offset, factor) in walk.offsets.iter().zip(self.factors(group)) {
             let at = group.first ^ offset;
             forward[at] = forward[at].scaled(factor);

@@ -125,13 +125,19 @@ impl Chunk<'_> {
             let (schedule, tiled) = self.schedule(Purpose::Gradient)?;
             let start = space.given.filter(|_| batch.output != 0).map_or(0, |offset| self.at(offset));
             let (kept, mut loaded) = (self.kept_states().filter(|_| schedule.segments.len() == 1), 0);
-            let address = |slot: Option<usize>| slot.map_or(0, |own| self.at(space.states + own * space.slot_bytes));
+            let address =
+                |slot: Option<usize>| slot.map_or(0, |own| self.at(space.states + own * space.slot_bytes));
             for step in &schedule.steps {
                 let (segment, states) = match *step {
                     Step::Undo { segment, slot } => (segment, address(slot)),
                     Step::Make { .. } if kept.is_some() => continue,
                     Step::Make { ref segments, from, to } => {
-                        self.run_forward(Purpose::States, segments.clone(), [from, Some(to)].map(address), dtype)?;
+                        self.run_forward(
+                            Purpose::States,
+                            segments.clone(),
+                            [from, Some(to)].map(address),
+                            dtype,
+                        )?;
                         continue;
                     }
                 };
@@ -141,8 +147,15 @@ impl Chunk<'_> {
                 let (passes, mut newest) = (schedule.passes_of(segment..segment + 1), kept.unwrap_or(states));
                 for number in passes.clone().rev() {
                     let is_read = number > passes.start && schedule.passes[number].changes_states;
-                    let stored = [if is_read { states } else { 0 }, if number > 0 { gradients } else { start }];
-                    self.pass(Purpose::Gradient, number, [newest, stored[0]], [loaded, stored[1]], words.output)?;
+                    let stored =
+                        [if is_read { states } else { 0 }, if number > 0 { gradients } else { start }];
+                    self.pass(
+                        Purpose::Gradient,
+                        number,
+                        [newest, stored[0]],
+                        [loaded, stored[1]],
+                        words.output,
+                    )?;
                     (newest, loaded) = (if stored[0] == 0 { newest } else { states }, gradients);
                 }
             }
@@ -181,8 +194,17 @@ impl Chunk<'_> {
                     self.run(GatesKernel::Expand, self.rows() << gates.fused.qubits, &reduced, &())?;
                 }
                 Readout::Linear(own) => {
-                    cuda!(cuMemsetD8Async(gradients as u64, 0, space.slot_bytes, self.launcher.stream.raw()))?;
-                    let picks = Picks { input: given, output: gradients + own.first * self.real_bytes(), ..shared.tables.picks[1] };
+                    cuda!(cuMemsetD8Async(
+                        gradients as u64,
+                        0,
+                        space.slot_bytes,
+                        self.launcher.stream.raw()
+                    ))?;
+                    let picks = Picks {
+                        input: given,
+                        output: gradients + own.first * self.real_bytes(),
+                        ..shared.tables.picks[1]
+                    };
                     if picks.count > 0 {
                         self.run(GatesKernel::Pick, self.rows() * picks.count as usize, &picks, &())?;
                     }

@@ -363,7 +363,8 @@ impl Chunk<'_> {
                 || !self.call.gates.readout.has_only_words(),
         );
         schedule.passes_of(segments).try_for_each(|number| {
-            let is_read = schedule.passes[number].changes_states && (is_wanted || number + 1 < schedule.passes.len());
+            let is_read =
+                schedule.passes[number].changes_states && (is_wanted || number + 1 < schedule.passes.len());
             let both = [std::mem::replace(&mut from, states), if is_read { states } else { 0 }];
             // SAFETY: the space gives the start a buffer of its own wherever it must have one.
             unsafe { self.pass(purpose, number, both, [0; 2], 0) }

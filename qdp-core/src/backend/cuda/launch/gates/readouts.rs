@@ -82,7 +82,11 @@ impl Chunk<'_> {
                 Readout::States => self.run_forward(Purpose::States, 0..1, [0, output], dtype),
                 Readout::Linear(own) => {
                     self.run_forward(forward_purpose(gates), 0..1, [0, states], dtype)?;
-                    let picks = Picks { input: states + own.first * self.real_bytes(), output, ..shared.tables.picks[0] };
+                    let picks = Picks {
+                        input: states + own.first * self.real_bytes(),
+                        output,
+                        ..shared.tables.picks[0]
+                    };
                     self.run(GatesKernel::Pick, self.rows() * own.count, &picks, &())
                 }
                 Readout::Expectations(observables) => {

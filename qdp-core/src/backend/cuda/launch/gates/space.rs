@@ -101,7 +101,8 @@ impl Space {
         let backward = |bytes: usize| if is_backward { bytes } else { 0 };
         let (nodes, matrix) =
             (fused.expressions.nodes.len(), 4 * tables::amplitude_bytes(gates, plan.precision));
-        let pure = if gates.is_mixed() && fused.given.is_some() { (2 * real) << fused.given_qubits() } else { 0 };
+        let pure =
+            if gates.is_mixed() && fused.given.is_some() { (2 * real) << fused.given_qubits() } else { 0 };
         let row_bytes = [
             (fused.gate_count() - shared_gates) as usize * matrix,
             nodes * 8,

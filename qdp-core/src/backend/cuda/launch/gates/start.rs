@@ -22,7 +22,13 @@ impl Chunk<'_> {
     fn outer(&self, matrices: usize) -> Option<Outer> {
         let (fused, space) = (&self.call.gates.fused, &self.call.space);
         let [amplitudes, gradients] = space.amplitudes.map(|offset| self.at(offset));
-        fused.mixed_qubits.map(|qubits| Outer { amplitudes, matrices, gradients, qubits, orders: fused.parts.count_ones() })
+        fused.mixed_qubits.map(|qubits| Outer {
+            amplitudes,
+            matrices,
+            gradients,
+            qubits,
+            orders: fused.parts.count_ones(),
+        })
     }
 
     /// # Safety
@@ -48,7 +54,12 @@ impl Chunk<'_> {
     ///
     /// # Safety
     /// `gradients` must hold that of the start.
-    pub(super) unsafe fn undo_start(&self, family: Normalise, mut gradients: usize, dtype: Dtype) -> Result<()> {
+    pub(super) unsafe fn undo_start(
+        &self,
+        family: Normalise,
+        mut gradients: usize,
+        dtype: Dtype,
+    ) -> Result<()> {
         let (plan, batch) = self.of_start(family, self.launcher.batch.output);
         // SAFETY: the space has room for the amplitudes of a mixed start, and for their gradient.
         unsafe {

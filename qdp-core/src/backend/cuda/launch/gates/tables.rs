@@ -96,12 +96,17 @@ fn readers(fused: &Fused) -> (Vec<u32>, Vec<Reader>) {
 }
 
 fn picks(own: &Linear, state: usize, add: &mut dyn FnMut(&[u8]) -> usize) -> [Picks; 2] {
-    let mut both = [(state, own.count), (own.count, state)]
-        .map(|(input_stride, output_stride)| Picks { input_stride, output_stride, count: own.count as u32, ..Picks::default() });
+    let mut both = [(state, own.count), (own.count, state)].map(|(input_stride, output_stride)| Picks {
+        input_stride,
+        output_stride,
+        count: own.count as u32,
+        ..Picks::default()
+    });
     both[0].is_clamped = own.is_clamped.into();
     if let Some(sums) = &own.sums {
         for (picks, matrix) in both.iter_mut().zip([&sums.forward, &sums.backward]) {
-            (picks.starts, picks.entries) = (add(cast_slice(&matrix.starts)), add(cast_slice(&matrix.entries)));
+            (picks.starts, picks.entries) =
+                (add(cast_slice(&matrix.starts)), add(cast_slice(&matrix.entries)));
         }
         (both[1].places, both[1].count) = (add(cast_slice(&sums.read)), sums.read.len() as u32);
     }
