@@ -13,6 +13,7 @@ from benchmark.suites import (
     pages,
     resident,
     shapes,
+    shots,
     training,
 )
 
@@ -33,6 +34,7 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     "shapes": shapes.steps,
     "derivatives": derivatives.cases,
     "noise": noise.cases,
+    "shots": shots.cases,
     "kernels": kernels.gram_matrices,
     "pennylane": drop_ins.for_pennylane,
     "programs": drop_ins.real_programs,

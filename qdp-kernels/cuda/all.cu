@@ -1,6 +1,7 @@
 // One translation unit, so that the kernels load as one module.
 #include "angles.cu"
 #include "blocks.cu"
+#include "draws.cu"
 #include "gates.cu"
 #include "gradient.cu"
 #include "gram.cu"

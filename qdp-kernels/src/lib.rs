@@ -1,5 +1,6 @@
 //! The CUDA kernels of qdp: their compiled image, their names and their parameters.
 
+pub mod draws;
 pub mod gates;
 pub mod gram;
 pub mod params;
@@ -130,6 +131,11 @@ pub enum GatesKernel {
     FactorSlopes,
     BlockSlopes,
     OperandSlopes,
+    Tree,
+    Shots,
+    Split,
+    Outcomes,
+    Means,
 }
 
 /// A variant's name in snake case, as the kernels spell it.

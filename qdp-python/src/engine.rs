@@ -197,20 +197,28 @@ impl Engine {
             .map(Feed)
     }
 
-    /// Fills a framework's array. `arrays` are the input, the result, the weights and room to keep a read-out's
-    /// states in. With a lender, they may be its tensors.
+    /// Fills a framework's array. `arrays` are the input, the result, the weights, room to keep a read-out's
+    /// states in, and the seeds of any shots. With a lender, they may be its tensors.
     fn forward(
         &self,
         options: Options,
-        arrays: [Option<Bound<PyAny>>; 4],
+        arrays: [Option<Bound<PyAny>>; 5],
         validate: bool,
         lender: Option<Lender>,
     ) -> PyResult<()> {
-        let (py, allocator, [input, out, weights, states]) =
+        let (py, allocator, [input, out, weights, states, seeds]) =
             (options.0.py(), allocator(&lender), borrowed(arrays, &lender)?);
         let allocator = allocator.as_ref().map(|own| own as Allocator);
-        let request =
-            Request { out, validate, never_waits: !validate, weights, allocator, states, ..request(options) };
+        let request = Request {
+            out,
+            validate,
+            never_waits: !validate,
+            weights,
+            allocator,
+            states,
+            seeds,
+            ..request(options)
+        };
         detached(py, || self.0.encode_batch(Data::Array(needed(input)?), &request).map(drop))
     }
 

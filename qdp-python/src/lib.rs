@@ -116,9 +116,16 @@ mod _native {
 
     /// The addresses of the functions that XLA calls: on the host, on a GPU, and on a GPU in a graph.
     #[pyfunction]
-    fn xla_handlers() -> [usize; 3] {
-        use qdp_core::xla::handler;
-        [handler::<false, false>, handler::<true, false>, handler::<true, true>].map(|own| own as usize)
+    fn xla_handlers() -> [usize; 5] {
+        use qdp_core::xla::{drawing_handler, handler};
+        [
+            handler::<false, false>,
+            handler::<true, false>,
+            handler::<true, true>,
+            drawing_handler::<false>,
+            drawing_handler::<true>,
+        ]
+        .map(|own| own as usize)
     }
 
     #[pyfunction]

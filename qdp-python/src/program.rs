@@ -47,6 +47,10 @@ impl Program {
         self.0.bind(pod_collect_to_vec(weights).into()).map(Arc::new).map(Self).map_err(to_python)
     }
 
+    fn seeded(&self, seed: u64, first_row: u64) -> Self {
+        Self(Arc::new(self.0.seeded(seed, first_row)))
+    }
+
     /// `shape` is that of the rows.
     fn gpu_space(
         &self,

@@ -116,10 +116,7 @@ def test_features_and_weights_of_qiskit(cpu):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda c: (c.h(0), c.reset(0)), "'reset'"),
-        (lambda c: (c.cx(1, 0), c.initialize([0, 1], 0)), "'initialize'"),
-        (lambda c: (c.measure(0, 0), c.cx(0, 1)), "qubit 0 has cx after its measure"),
-        (lambda c: c.if_test((0, 1), QuantumCircuit(1), [1], []), "'if_else'"),
+        (lambda c: c.while_loop((0, 1), QuantumCircuit(1), [1], []), "'while_loop'"),
         (lambda c: c.append(Gate("opaque", 1, []), [0]), "'opaque'"),
         (
             lambda c: c.append(library.PauliEvolutionGate(SparsePauliOp(["XI", "ZZ"]), A), [0, 1]),
@@ -326,8 +323,8 @@ def test_a_leading_preparation_becomes_the_start(cpu, prepare, qubits, rows):
     [
         (lambda x: qml.RX(1, 0) if x[0] > 0 else None, "has no value"),
         (lambda x: qml.RX(x[0], "a"), "qubit 'a'"),
-        (lambda x: qml.cond(qml.measure(0), qml.X)(1), "MidMeasure"),
-        (lambda x: qml.BitFlip(0.1, 0), "BitFlip"),
+        (lambda x: qml.measure(0, postselect=1), "postselect"),
+        (lambda x: qml.BitFlip(1.1, 0), "from 0 to 1"),
         (lambda x: qml.AmplitudeEmbedding(x**2, range(2), normalize=True), "no value|cannot be traced"),
         (
             lambda x: qml.AmplitudeEmbedding(np.roll(x, 1), range(2), normalize=True),

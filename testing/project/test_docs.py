@@ -92,7 +92,7 @@ def test_every_contender_of_the_benchmark_is_right(tmp_path, monkeypatch):
     assert all(
         sum(bool(timing["ms"]) for timing in result["timings"].values())
         > (
-            result["suite"] not in ("pages", "spelled-out")
+            result["suite"] not in ("pages", "spelled-out", "shots")
             and not re.match("TorchLayer|bricks", result["name"])
         )
         for result in results

@@ -184,6 +184,20 @@ def test_noise(precision, qubits, start):
     assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in zip(*found, strict=True))
 
 
+@pytest.mark.parametrize("qubits", [1, 5, 10])
+@pytest.mark.parametrize("shots", [1, 20, 10**9])
+def test_shots(any_engine, qubits, shots):
+    spec = random_spec(qubits, 9 * qubits)
+    x, weights = inputs(spec, 3)
+    options = {"encoding_method": spec.circuit(), "weights": weights}
+    for readout in readouts_for(qubits)[1:4]:
+        exact, drawn = (
+            any_engine.measure(x, readout=readout, shots=own, seed=0, **options) for own in (None, shots)
+        )
+        assert abs(drawn - exact).max() < 6 / shots**0.5
+    assert 0 <= any_engine.measure(x, readout=qdp.readouts.Samples(), shots=7, **options).min() < 2**qubits
+
+
 @pytest.mark.parametrize("qubits", [7, 13])
 def test_given_matrices_and_operators(precision, qubits):
     qml = pytest.importorskip("pennylane")

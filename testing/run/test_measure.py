@@ -1,4 +1,4 @@
-"""`engine.measure`: its sources, observables, weights and shots."""
+"""`engine.measure`: its sources, observables and weights."""
 
 import pickle
 
@@ -158,27 +158,6 @@ def test_read_outs_are_values():
         assert {pickle.loads(pickle.dumps(readout)), eval(repr(readout)), readout} == {readout}
         with pytest.raises(AttributeError):
             readout.qubits = (0,)
-
-
-@pytest.mark.parametrize("readout", readouts_for(4)[:5], ids=lambda readout: type(readout).__name__)
-def test_shots(backend, monkeypatch, readout):
-    def measured(threads, **options):
-        engine = qdp.QdpEngine(backend=backend, threads=threads)
-        return engine.measure(X, None, SPEC.circuit(), readout=readout, weights=WEIGHTS, **options)
-
-    exact, drawn = measured(1), measured(1, shots=10_000, seed=1)
-    assert 5e-4 < (drawn - exact).std() < 0.011
-    assert abs((drawn - exact).mean()) < 2e-3
-    assert not np.array_equal(drawn, measured(1, shots=10_000, seed=2))
-    monkeypatch.setattr("qdp._run.measure._PART_VALUES", 50)
-    assert np.array_equal(drawn, measured(3, shots=10_000, seed=1))
-
-
-def test_one_shot_gives_outcomes(engine):
-    assert {*engine.measure(X, None, "angle", shots=1).ravel()} == {-1, 1}
-    assert np.array_equal(
-        np.sort(engine.measure(X, None, "angle", readout=Probabilities([0]), shots=1))[0], [0, 1]
-    )
 
 
 def test_many_read_outs_in_turn_are_compiled_once(cpu, monkeypatch):

@@ -246,14 +246,6 @@ def test_a_cached_circuit_is_only_for_its_own_tape(backend):
             assert_same(ours(gates, seen), theirs(gates, seen))
 
 
-@pytest.mark.parametrize("shots", [50, (20, 30)])
-def test_a_seed_gives_the_samples_of_default_qubit(backend, shots):
-    function = lambda x: (layers(x, W), (qml.sample(wires=[2, 0]), qml.expval(qml.X(1)), qml.probs(3)))[1]  # noqa: E731
-    ours, theirs = (qml.set_shots(node, shots) for node in both(function, backend=backend))
-    for x in (X, torch.tensor(X[0])):
-        assert_same(ours(x), theirs(x))
-
-
 def test_single_precision(backend, place):
     device = qml.device("qdp.qubit", 4, precision="float32", backend=backend)
     function = lambda x, w: (layers(x, w), qml.probs())[1]  # noqa: E731
@@ -433,12 +425,12 @@ def test_a_jax_key_gives_each_tape_its_own_draws(collapses):
         return qml.sample(wires=0)
 
     tape = qml.tape.make_qscript(function, shots=40)()
-    ours, theirs = (
-        qml.execute([tape, tape], qml.device(name, seed=jax.random.key(0)), cache=False)
-        for name in ("qdp.qubit", "default.qubit")
+    first, again = (
+        qml.execute([tape, tape], qml.device("qdp.qubit", seed=jax.random.key(0)), cache=False)
+        for _ in range(2)
     )
-    assert not np.array_equal(*ours)
-    np.testing.assert_array_equal(ours, theirs)
+    assert not np.array_equal(*first)
+    np.testing.assert_array_equal(first, again)
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")

@@ -103,7 +103,6 @@ def test_transforms_are_applied_or_refused_by_name(cpu):
     for changed, name in [
         (negated(node), "negated"),
         (qml.transforms.merge_rotations(node), "merge_rotations"),
-        (qml.noise.insert(node, qml.BitFlip, 0.2), "BitFlip"),
         (node.update(device=doubled(node.device)), "doubled"),
         (node.update(device=qml.device("default.mixed", 3, readout_prob=0.1)), "read-out error"),
     ]:

@@ -167,7 +167,7 @@ def test_forward_mode_in_autograd():
     assert np.allclose(make_jvp(qml.grad(node, 0))(at)(W)[1].ravel(), hessian @ W.ravel())
 
 
-@pytest.mark.parametrize("shots", [None, 20])
+@pytest.mark.parametrize("shots", [None, 20_000])
 def test_tapes_of_one_structure_are_one_batch(backend, shots, monkeypatch):
     calls, run = [], frameworks.Framework.run
     monkeypatch.setattr(frameworks.Framework, "run", lambda *arguments: calls.append(1) or run(*arguments))
@@ -175,7 +175,7 @@ def test_tapes_of_one_structure_are_one_batch(backend, shots, monkeypatch):
         lambda w: (layers(X[:2], w), qml.expval(qml.Z(0)))[1], backend=backend, diff_method="parameter-shift"
     )
     ours, theirs = (qml.jacobian(qml.set_shots(node, shots))(qml.numpy.array(W)) for node in nodes)
-    assert_same(ours, theirs)
+    assert_same(ours, theirs, 0.04 if shots else 1e-10)
     assert len(calls) == 2
 
 

@@ -244,10 +244,10 @@ class TiltedSampler(Tilted, QMLSampler):
 def test_reference_primitives_give_exact_values():
     for ours, theirs in [
         (EstimatorQNN(estimator=StatevectorEstimator(), **PARTS), estimators()[1]),
-        (SamplerQNN(sampler=StatevectorSampler(), **PARTS), samplers()[1]),
+        (SamplerQNN(sampler=QMLSampler(), **PARTS), samplers()[1]),
     ]:
         assert_passes((ours, theirs))
-    kernel = FidelityKernel(MAP, fidelity=(fidelity := ComputeUncompute(StatevectorSampler())))
+    kernel = FidelityKernel(MAP, fidelity=(fidelity := ComputeUncompute(QMLSampler())))
     assert_same(kernel.evaluate(X), kernels.FidelityStatevectorKernel(feature_map=MAP).evaluate(X))
     assert kernel.fidelity is fidelity
 
@@ -404,3 +404,29 @@ def test_single_precision_and_bad_arguments():
         EstimatorQNN(**PARTS, observables=Pauli("ZZ"))
     with pytest.raises(qdp.InvalidInputError, match="none were given"):
         EstimatorQNN(**PARTS).forward(X, None)
+
+
+def test_the_shots_and_the_precision_of_a_primitive_count():
+    x, (exact, _) = np.tile(X[0], (1000, 1)), samplers()
+    chances, drawn = (
+        exact.forward(X[0], W),
+        SamplerQNN(sampler=StatevectorSampler(default_shots=50, seed=0), **PARTS),
+    )
+    assert np.allclose(
+        drawn.forward(x, W).std(0), np.sqrt(chances * (1 - chances) / 50), rtol=0.15, atol=1e-3
+    )
+    assert np.array_equal(drawn.forward(x, W), drawn.forward(x, W))
+    assert_same(drawn.backward(X[:2], W)[1], exact.backward(X[:2], W)[1])
+    for options, spread in [
+        ({}, 0),
+        ({"estimator": StatevectorEstimator()}, 0),
+        ({"estimator": StatevectorEstimator(seed=0), "default_precision": 0.015625}, 0.015625),
+        ({"estimator": QMLEstimator(default_precision=0.1, seed=0)}, 0.1),
+    ]:
+        assert EstimatorQNN(**options, **PARTS).forward(x, W).std() == pytest.approx(
+            spread, rel=0.12, abs=1e-12
+        )
+    matrix = FidelityKernel(MAP, fidelity=ComputeUncompute(QMLSampler(shots=4, seed=0))).evaluate(
+        X[:5], X[5:]
+    )
+    assert np.array_equal(matrix * 4, (matrix * 4).round())

@@ -31,6 +31,8 @@ pub(crate) struct Task<'a> {
     pub allocator: Option<Allocator<'a>>,
     /// Where a read-out's states are kept between the forward and the backward pass.
     pub states: Option<&'a Array>,
+    /// One for each row of the source.
+    pub seeds: Option<&'a Array>,
 }
 
 /// Gives a writable array of at least so many bytes on the GPU, which its owner frees in the order of the input's
@@ -48,6 +50,11 @@ fn host_array<M: Memory>(pool: &Arc<Pool<M>>, shape: [usize; 2], dtype: Dtype) -
 const LEAST_CHUNK_BYTES: usize = 64 << 10;
 
 impl Task<'_> {
+    /// For a part of its plan that takes no weights.
+    fn without_weights(&self) -> Self {
+        Self { rows: self.rows.clone(), weights: None, states: None, ..*self }
+    }
+
     /// The most rows of `dtype` in a chunk, on a device that stages so many `chunks` at once.
     pub fn chunk_rows(&self, dtype: Dtype, chunks: usize) -> usize {
         let (row_bytes, rows) = ((self.plan.width * dtype.size()).max(1), self.rows.len());

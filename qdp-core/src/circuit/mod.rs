@@ -44,6 +44,17 @@ pub enum Measurement {
     DensityMatrix(Vec<u32>),
     /// The expectation of every Pauli word. The low half of an index has its X bits, and the high half its Z bits.
     Coefficients,
+    /// The outcome of each shot, and how often each outcome came. They need shots.
+    Samples(Vec<u32>),
+    Counts(Vec<u32>),
+}
+
+/// A read-out that is estimated from draws.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Shots {
+    pub count: u64,
+    /// For each term of each observable in turn, the number of the group whose shots it is read from.
+    pub groups: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -67,6 +78,8 @@ pub struct Circuit {
     pub expressions: Vec<Expression>,
     pub operations: Vec<Operation>,
     pub readout: Option<Measurement>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shots: Option<Shots>,
     /// With any, the result is the read-out's derivative. A state is followed by its own derivative, once for each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub derivatives: Vec<Derivative>,
@@ -158,6 +171,7 @@ impl Circuit {
         let is_bare = self.qubits.is_none()
             && self.operations.is_empty()
             && self.readout.is_none()
+            && self.shots.is_none()
             && self.ancillas == 0
             && self.derivatives.is_empty();
         let is_sound = |operation: &Operation| {
@@ -173,6 +187,9 @@ impl Circuit {
             Some(Measurement::Probabilities(read) | Measurement::DensityMatrix(read)) => {
                 self.are_qubits(read.iter().copied(), 0)
             }
+            Some(Measurement::Samples(read) | Measurement::Counts(read)) => {
+                self.shots.is_some() && self.are_qubits(read.iter().copied(), 0)
+            }
             Some(Measurement::Coefficients) | None => true,
         };
         let fits = (is_bare || has_size && self.start.fits(&self.layers, qubits, features))
@@ -180,7 +197,11 @@ impl Circuit {
             && self.operations.iter().all(is_sound);
         match fits && readout_fits() {
             true => Ok(()),
-            false => Err(Error::invalid(format_args!("{} is malformed", self.name))),
+            false => Err(self.malformed()),
         }
+    }
+
+    pub(crate) fn malformed(&self) -> Error {
+        Error::invalid(format_args!("{} is malformed", self.name))
     }
 }

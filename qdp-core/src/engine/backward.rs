@@ -18,7 +18,7 @@ impl Engine {
         let (input, weights) = (&arrays.input, request.weights.as_ref());
         let [rows @ 1..=usize::MAX, width] = input.shape()[..] else { return Err(Error::no_rows()) };
         let program = &*request.program;
-        if program.map.is_some() || matches!(program.family, Family::OneHot { .. }) {
+        if program.map.is_some() || matches!(program.family, Family::OneHot { .. } | Family::Draws(_)) {
             return Err(Error::invalid(format_args!(
                 "this {} encoding cannot be differentiated",
                 program.name
@@ -40,10 +40,7 @@ impl Engine {
             && is_input(input)
             && is_result(&arrays.result_gradient)
             && arrays.states.as_ref().map_or(!program.backward_needs_states(), is_result)
-            && arrays
-                .out
-                .as_ref()
-                .map_or(matches!(plan.family, Family::Gates(_)), |out| out.writable() && is_input(out))
+            && arrays.out.as_ref().map_or(program.has_gates(), |out| out.writable() && is_input(out))
             && arrays
                 .weights_out
                 .as_ref()
@@ -64,6 +61,7 @@ impl Engine {
             weights,
             allocator,
             states: self.checked_states(request.states.as_ref(), &plan, rows)?,
+            seeds: None,
         };
         self.backend.backward(&task, arrays)
     }

@@ -60,6 +60,25 @@ impl Engine {
         }
     }
 
+    pub(super) fn checked_seeds<'a>(
+        &self,
+        seeds: Option<&'a Array>,
+        rows: usize,
+    ) -> Result<Option<&'a Array>> {
+        let fits = |own: &Array| {
+            own.place().device == self.backend.device()
+                && own.is_dense()
+                && own.address().is_multiple_of(8)
+                && own.span().len() == 8 * rows
+        };
+        match seeds.is_none_or(fits) {
+            true => Ok(seeds),
+            false => Err(Error::invalid(
+                "seeds must be a dense array of 64 bits for each row, on the engine's device",
+            )),
+        }
+    }
+
     /// `input` is the device of the rows.
     pub(super) fn check_weights(
         &self,
@@ -68,12 +87,9 @@ impl Engine {
         rows: usize,
         input: Device,
     ) -> Result<()> {
-        let (count, is_bound) = match &plan.family {
-            Family::Gates(gates) => (gates.fused.expressions.weights as usize, gates.weights.is_some()),
-            _ => (0, true),
-        };
+        let count = plan.family.signature().map_or(0, |own| own.weights);
         let Some(weights) = weights else {
-            return if is_bound || count == 0 {
+            return if plan.bound.weights.is_some() || count == 0 {
                 Ok(())
             } else {
                 Err(Error::invalid(format_args!(

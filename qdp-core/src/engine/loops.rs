@@ -10,15 +10,17 @@ use super::Engine;
 use super::request::{Request, Settings};
 use crate::backend::{Backward, Features, Gram};
 use crate::base::dtype::{Dtype, Precision};
+use crate::circuit::Circuit;
 use crate::circuit::encoding::{Pairs, Pauli, Start};
+use crate::circuit::expression::{Expression, Symbol};
+use crate::circuit::operation::{Gate, Operation};
 use crate::io::data::Data;
 use crate::memory::array::{Array, Device, row_major};
 use crate::memory::state::State;
 use crate::program::Program;
 use crate::program::definition::{Definition, PairTerms, Phases, Step};
 use crate::program::family::Terms;
-use crate::program::gates::expressions::Expressions;
-use crate::program::gates::list::{GateList, Instruction, Kind, Matrix};
+use crate::program::gates::list::Matrix;
 
 const ROWS: usize = 19;
 const PRECISIONS: [(Precision, f64); 2] = [(Precision::F32, 1e-5), (Precision::F64, 1e-11)];
@@ -57,45 +59,26 @@ fn oracle(steps: &[Step], row: &[f64]) -> Vec<Complex64> {
                 (0..row.len()).for_each(|k| apply(&mut state, [half, half, half, -half], k, 0))
             }
             Step::Rotations { axis, .. } => {
-                (0..row.len()).for_each(|k| apply(&mut state, rotation(*axis, row[k] / 2.0), k, 0))
+                for (k, angle) in row.iter().enumerate() {
+                    apply(&mut state, rotation(*axis, angle / 2.0), k, 0);
+                    if is_circuit(steps) {
+                        apply(
+                            &mut state,
+                            [0.0, 1.0, 1.0, 0.0].map(Complex64::from),
+                            (k + 1) % row.len(),
+                            1 << k,
+                        );
+                    }
+                }
             }
             Step::Phases(_) => {
                 let phase = |angle| [Complex64::ONE, Complex64::ZERO, Complex64::ZERO, Complex64::cis(angle)];
                 (0..row.len()).for_each(|k| apply(&mut state, phase(row[k]), k, 0));
                 (1..row.len()).for_each(|k| apply(&mut state, phase(row[k - 1] * row[k]), k, 1 << (k - 1)));
             }
-            Step::Gates(list) => {
-                for gate in &list.instructions {
-                    let matrix = match gate.kind {
-                        Kind::RotateX => rotation(Pauli::X, gate.scale * row[gate.argument as usize]),
-                        Kind::RotateY => rotation(Pauli::Y, gate.scale * row[gate.argument as usize]),
-                        _ => [0.0, 1.0, 1.0, 0.0].map(Complex64::from),
-                    };
-                    apply(&mut state, matrix, gate.target.into(), gate.controls as usize);
-                }
-            }
         }
     }
     state
-}
-
-fn circuit(qubits: u32) -> Step {
-    let gate = |kind: Kind, target: u32, controls: u64| Instruction {
-        scale: 0.5,
-        argument: target,
-        ..Instruction::new(kind, target, controls)
-    };
-    let layer =
-        |kind| (0..qubits).flat_map(move |k| [gate(kind, k, 0), gate(Kind::Not, (k + 1) % qubits, 1 << k)]);
-    let instructions = [Kind::RotateX, Kind::RotateY, Kind::RotateX].into_iter().flat_map(layer).collect();
-    let expressions = Expressions { features: qubits, ..Expressions::default() };
-    Step::Gates(Arc::new(GateList {
-        qubits,
-        width: qubits as usize,
-        expressions,
-        instructions,
-        ..GateList::default()
-    }))
 }
 
 /// The steps of each family, and its row width.
@@ -103,15 +86,39 @@ fn families(qubits: u32) -> [(Vec<Step>, usize); 4] {
     let terms = Terms::Derived { shift: 0.0, pairs: Pairs::Chain, option: String::new() };
     let pairs = Some(PairTerms { weights: [0, 0, 1], terms });
     let phases = Step::Phases(Phases { scale: 1.0, single: [0, 1], pairs, set: 0 });
+    let rotations = |axis| Step::Rotations { axis, scale: 1.0 };
     [
         (Vec::new(), 1 << qubits),
-        (vec![Step::Rotations { axis: Pauli::Y, scale: 1.0 }], qubits as usize),
+        (vec![rotations(Pauli::Y)], qubits as usize),
         (vec![Step::Hadamards, phases.clone(), Step::Hadamards, phases], qubits as usize),
-        (vec![circuit(qubits)], qubits as usize),
+        ([Pauli::X, Pauli::Y, Pauli::X].map(rotations).into(), qubits as usize),
     ]
 }
 
-fn request(steps: &[Step]) -> Request<'static> {
+/// Several layers of rotations stand for a circuit, in which a CNOT to the next qubit follows each.
+fn is_circuit(steps: &[Step]) -> bool {
+    matches!(steps, [Step::Rotations { .. }, _, ..])
+}
+
+fn circuit(qubits: u32) -> Circuit {
+    let both =
+        |gate, k| [Operation::new(gate, &[k], &[k]), Operation::new(Gate::Cx, &[k, (k + 1) % qubits], &[])];
+    Circuit {
+        qubits: Some(qubits),
+        features: Some(qubits as usize),
+        expressions: (0..qubits).map(|k| Expression(Symbol::Feature, k.into(), 0)).collect(),
+        operations: [Gate::Rx, Gate::Ry, Gate::Rx]
+            .into_iter()
+            .flat_map(|gate| (0..qubits).flat_map(move |k| both(gate, k)))
+            .collect(),
+        ..Circuit::encoding("test", Start::default(), Vec::new())
+    }
+}
+
+fn request(steps: &[Step], width: usize) -> Request<'static> {
+    if is_circuit(steps) {
+        return Request::new(Arc::new(circuit(width as u32).compile(None).unwrap()));
+    }
     let start = match steps.is_empty() {
         true => Start::Normalise { pad: None, tolerance: None },
         false => Start::Zero { may_be_short: false },
@@ -154,8 +161,10 @@ fn states_and_their_fidelities() {
             for (precision, tolerance) in PRECISIONS {
                 let engine = Engine::new(&Settings { precision, ..Settings::default() }).unwrap();
                 let real = precision.dtype().real();
-                let left =
-                    engine.encode(Data::Array(array(&rows, real, ROWS)), &request(&steps)).unwrap().array;
+                let left = engine
+                    .encode(Data::Array(array(&rows, real, ROWS)), &request(&steps, width))
+                    .unwrap()
+                    .array;
                 assert_near(&left, cast_slice(&exact.concat()), tolerance);
                 let out = array(&[0.0; ROWS * ROWS], real, ROWS);
                 let gram = Gram { features: Features::Amplitudes, left, right: None, out, mirror: None };
@@ -169,7 +178,7 @@ fn states_and_their_fidelities() {
 #[test]
 fn gradients_are_the_finite_differences() {
     for (steps, width) in [2, 6].into_iter().flat_map(families) {
-        let (rows, request) = (values(ROWS * width), request(&steps));
+        let (rows, request) = (values(ROWS * width), request(&steps, width));
         let given = values(2 * oracle(&steps, &rows[..width]).len());
         let loss = |row: &[f64], at: usize, shift: f64| -> f64 {
             let moved: Vec<_> = (0..width).map(|k| row[k] + if k == at { shift } else { 0.0 }).collect();

@@ -206,6 +206,7 @@ impl Engine {
                 weights,
                 allocator,
                 states,
+                seeds: self.checked_seeds(request.seeds.as_ref(), rows)?,
             },
             request.out.clone(),
         )
@@ -248,6 +249,7 @@ impl Engine {
             weights: None,
             allocator: None,
             states: None,
+            seeds: None,
         };
         self.run_task(input, &task, None)
     }

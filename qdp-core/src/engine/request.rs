@@ -46,6 +46,8 @@ pub struct Request<'a> {
     /// Room for the states that a circuit's read-out is taken from. A backward pass that is given the same
     /// array need not make them again. Its contents are otherwise unspecified.
     pub states: Option<Array>,
+    /// A seed for each row's shots, in place of the program's. A CUDA graph can give new ones in each replay.
+    pub seeds: Option<Array>,
 }
 
 impl Request<'_> {
@@ -61,6 +63,7 @@ impl Request<'_> {
             weights: None,
             allocator: None,
             states: None,
+            seeds: None,
         }
     }
 }

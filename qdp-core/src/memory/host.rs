@@ -110,3 +110,11 @@ pub(crate) fn zeroed(bytes: usize) -> Result<Vec<u128>> {
     check_room(bytes)?;
     bytemuck::try_zeroed_vec(bytes.div_ceil(16)).map_err(|()| out_of_memory(&HostMemory, bytes as u128))
 }
+
+/// Room for `count` values in a buffer, which grows if it must.
+pub(crate) fn room<T: bytemuck::Pod>(buffer: &mut Vec<u128>, count: usize) -> Result<&mut [T]> {
+    if size_of_val(&**buffer) < count * size_of::<T>() {
+        *buffer = zeroed(count * size_of::<T>())?;
+    }
+    Ok(&mut bytemuck::cast_slice_mut(buffer)[..count])
+}

@@ -7,6 +7,7 @@
 mod decompose;
 pub(crate) mod density;
 mod differentiate;
+mod draws;
 mod expand;
 mod family;
 mod gather;
@@ -25,7 +26,10 @@ use crate::circuit::encoding::{Pauli, Start};
 use crate::circuit::observable::{self, Term};
 use crate::circuit::{Circuit, Derivative, Measurement};
 use crate::program::Program;
-use crate::program::definition::{DataMap, Definition, Step};
+use crate::program::definition::{DataMap, Definition};
+use crate::program::family::Family;
+use crate::program::gates::Gates;
+use crate::program::gates::fused::Fused;
 use crate::program::gates::list::GateList;
 use crate::program::gates::operator::Operator;
 use crate::program::gates::readout::{Observables, Readout, Value, Word};
@@ -45,26 +49,46 @@ impl Circuit {
             return Program::new(family::definition(&self, map));
         }
         let features = self.features.filter(|_| self.derivatives.is_empty());
-        let (is_mixed, circuit) = (self.is_mixed(), expand::expand(self, map.is_some()));
-        let circuit = if is_mixed { circuit } else { restrict::restrict(circuit) };
-        let gates = if is_mixed { listed(&circuit, density::lowered(&circuit)?) } else { pure(&circuit) };
-        let from_zero = matches!(circuit.start, Start::Zero { .. });
-        let is_plain = from_zero && circuit.readout.is_none() && map.is_none() && gates.parts == 0;
-        if let Some(encoding) = is_plain.then(|| recognise::recognise(&circuit.name, &gates)).flatten() {
-            return Program::new(Definition { features, ..family::definition(&encoding, None) });
-        }
-        let read = if is_mixed { density::readout } else { in_bits };
-        let readout =
-            circuit.readout.as_ref().map(|measurement| read(&circuit, measurement, &gates)).transpose()?;
-        let gates = if is_mixed { density::joined(gates) } else { gather::gather(gates, from_zero) };
-        let (steps, start) = (vec![Step::Gates(Arc::new(gates))], family::start(circuit.start));
-        let program =
-            Program::new(Definition { steps, features, map, ..Definition::new(&circuit.name, start) })?;
-        match readout {
-            None => Ok(program),
-            Some(readout) => program.with_readout(readout),
-        }
+        let circuit = expand::expand(self, map.is_some());
+        let is_plain =
+            matches!(circuit.start, Start::Zero { .. }) && circuit.readout.is_none() && map.is_none();
+        let family = match &circuit.shots {
+            Some(shots) => Family::Draws(Arc::new(draws::draws(&circuit, shots)?)),
+            None if is_plain && !circuit.is_mixed() && circuit.derivatives.is_empty() => {
+                let gates = pure(&circuit);
+                if let Some(encoding) = recognise::recognise(&circuit.name, &gates) {
+                    return Program::new(Definition { features, ..family::definition(&encoding, None) });
+                }
+                Family::Gates(fused(&circuit, gates)?)
+            }
+            None => {
+                return exact(circuit).map(|own| Program::of_circuit(own.name, own.family, features, map));
+            }
+        };
+        Ok(Program::of_circuit(circuit.name, family, features, map))
     }
+}
+
+/// The program of an expanded circuit without shots.
+fn exact(circuit: Circuit) -> Result<Program> {
+    let circuit = if circuit.is_mixed() { circuit } else { restrict::restrict(circuit) };
+    whole(&circuit)
+}
+
+/// The same, on whole states.
+fn whole(circuit: &Circuit) -> Result<Program> {
+    let gates = if circuit.is_mixed() { listed(circuit, density::lowered(circuit)?) } else { pure(circuit) };
+    Ok(Program::of_circuit(circuit.name.clone(), Family::Gates(fused(circuit, gates)?), None, None))
+}
+
+fn fused(circuit: &Circuit, gates: GateList) -> Result<Gates> {
+    let (is_mixed, from_zero) = (gates.mixed_qubits.is_some(), matches!(circuit.start, Start::Zero { .. }));
+    let gates = if is_mixed { density::joined(gates) } else { gather::gather(gates, from_zero) };
+    let fused = Fused::new(&gates, family::start(circuit.start))?;
+    let read = if is_mixed { density::readout } else { in_bits };
+    let readout = circuit.readout.as_ref().map_or(Ok(Readout::States), |own| read(circuit, own, &fused))?;
+    readout.check(fused.qubits)?;
+    Ok(Gates::new(Arc::new(fused), readout))
 }
 
 /// The gates of an expanded circuit without channels, or of its derivative.
@@ -85,7 +109,7 @@ fn listed(circuit: &Circuit, mut list: decompose::Draft) -> GateList {
 
 /// The derivative of ⟨ψ|O|ψ⟩ is the sum over the ways to share its orders between the two sides. That is the
 /// expectation of O times an X on each of the derivative's qubits.
-fn in_bits(circuit: &Circuit, measurement: &Measurement, gates: &GateList) -> Result<Readout> {
+fn in_bits(circuit: &Circuit, measurement: &Measurement, gates: &Fused) -> Result<Readout> {
     let term = |Term(letters, coefficient, operator): &Term| {
         let mask = |left_out| {
             let own = letters.iter().filter(|factor| factor.1 != left_out);
@@ -113,6 +137,6 @@ fn in_bits(circuit: &Circuit, measurement: &Measurement, gates: &GateList) -> Re
         Measurement::DensityMatrix(qubits) => {
             Readout::Reduced { bits: circuit.bits(qubits), is_matrix: true }
         }
-        Measurement::Coefficients => unreachable!("those are of mixed states"),
+        _ => unreachable!("the others are of mixed states, or need shots"),
     })
 }

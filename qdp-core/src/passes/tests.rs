@@ -48,7 +48,7 @@ fn names(circuit: &Circuit) -> Vec<(Gate, &[u32])> {
 }
 
 fn fused(qubits: u32, gates: &[(Gate, &[u32], &[u32])]) -> Fused {
-    Fused::new(&gather(pure(&circuit(qubits, gates)), true), None)
+    Fused::new(&gather(pure(&circuit(qubits, gates)), true), Start::default()).unwrap()
 }
 
 #[test]
@@ -199,7 +199,10 @@ fn a_controlled_z_is_a_sign_and_a_wide_rotation_is_one_gate() {
     assert_eq!(roles(&fused(2, &[(Gate::Cz, &[0, 1], &[])])), [Role::Sign]);
     let mut own = circuit(9, &[(Gate::Cz, &[0, 8], &[]), (Gate::PauliRotation, &[0, 2, 4, 6, 8], &[0])]);
     own.operations[1].4 = Some(Argument::Word(vec![Pauli::X, Pauli::Z, Pauli::Y, Pauli::Z, Pauli::X]));
-    assert_eq!(roles(&Fused::new(&gather(pure(&own), true), None)), [Role::Sign, Role::Gate]);
+    assert_eq!(
+        roles(&Fused::new(&gather(pure(&own), true), Start::default()).unwrap()),
+        [Role::Sign, Role::Gate]
+    );
 }
 
 #[test]
@@ -208,7 +211,7 @@ fn the_shears_of_a_run_of_gates_join_in_front_of_it() {
     let mut own = circuit(3, &[(Cz, &[0, 1], &[]), (Rz, &[0], &[0]), (Ry, &[0], &[1]), (Rz, &[0], &[2])]);
     own.derivatives = vec![Derivative { by_features: true, by_weights: false }];
     own.readout = Some(Measurement::Probabilities(vec![0]));
-    let own = Fused::new(&pure(&own), None);
+    let own = Fused::new(&pure(&own), Start::default()).unwrap();
     assert_eq!((own.qubits, own.parts, own.width), (4, 0b1000, 6));
     assert_eq!(roles(&own), [Role::Sign, Role::Shear, Role::Gate]);
 }

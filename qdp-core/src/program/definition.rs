@@ -1,9 +1,8 @@
-//! What the passes hand to the methods: a start, and either the steps of a built-in encoding or one list of gates.
+//! A built-in encoding as the passes hand it on: a start, and steps.
 
 use std::sync::Arc;
 
 use super::family::Terms;
-use super::gates::list::GateList;
 use crate::base::error::Result;
 use crate::circuit::encoding::{Pauli, Start};
 
@@ -17,8 +16,6 @@ pub enum Step {
         scale: f64,
     },
     Phases(Phases),
-    /// Any gates, on a fixed number of qubits.
-    Gates(Arc<GateList>),
 }
 
 /// A phase that is quadratic in the qubits' bits y. With u = `scale` × its feature, a qubit adds

@@ -1,8 +1,11 @@
 //! The families of states that back ends know how to make.
 
+use std::sync::Arc;
+
 use num_complex::Complex64;
 use qdp_kernels::params::MAX_PAIRS;
 
+use super::draws::Draws;
 use super::gates::Gates;
 use crate::base::error::{Error, Result};
 pub(crate) use crate::circuit::encoding::Pairs;
@@ -30,6 +33,43 @@ pub(crate) enum Family {
     },
     Layers(Layers),
     Gates(Gates),
+    Draws(Arc<Draws>),
+}
+
+/// What a circuit takes.
+#[derive(Clone, Copy)]
+pub(crate) struct Signature {
+    /// Of the largest state that it makes.
+    pub qubits: u32,
+    /// The values in a row, after any data map.
+    pub width: usize,
+    pub weights: usize,
+    pub takes_complex: bool,
+}
+
+impl Family {
+    /// A built-in encoding has none.
+    pub fn signature(&self) -> Option<Signature> {
+        match self {
+            Self::Gates(Gates { fused, .. }) => Some(Signature {
+                qubits: fused.qubits,
+                width: fused.width,
+                weights: fused.expressions.weights as usize,
+                takes_complex: fused.given.is_some() && fused.expressions.features == 0,
+            }),
+            Self::Draws(draws) => draws.first().family.signature(),
+            _ => None,
+        }
+    }
+
+    /// Of a circuit: what is wrong with a row of finite values that gives an angle which is not.
+    pub fn fault(&self) -> Option<String> {
+        match self {
+            Self::Gates(gates) => Some(gates.fused.expressions.fault()),
+            Self::Draws(draws) => draws.first().family.fault(),
+            _ => None,
+        }
+    }
 }
 
 /// The row itself, padded and scaled to norm one.

@@ -1,15 +1,9 @@
 //! Fusion: folds a definition's steps into one of the families that back ends have kernels for. It knows no device.
 
-use std::sync::Arc;
-
 use num_complex::Complex64;
 
 use super::definition::{Definition, PairTerms, Phases, Step};
 use super::family::{Family, Layers, Normalise, Product, Terms};
-use super::gates::Gates;
-use super::gates::fused::Fused;
-use super::gates::list::GateList;
-use super::gates::readout::Readout;
 use crate::base::error::{Error, Result};
 use crate::circuit::encoding::{Pairs, Pauli, Start};
 
@@ -36,9 +30,6 @@ mod mix {
 
 pub(super) fn fuse(definition: &Definition) -> Result<Family> {
     let (steps, reversed) = (&definition.steps[..], definition.is_big_endian);
-    if let [Step::Gates(list)] = steps {
-        return gates(list, definition.start).map(Family::Gates);
-    }
     let family = match definition.start {
         Start::Zero { .. } => product(steps, reversed)
             .map(Family::Product)
@@ -49,22 +40,6 @@ pub(super) fn fuse(definition: &Definition) -> Result<Family> {
             .then(|| Family::Normalise(Normalise { pad: pad.unwrap_or(Complex64::ZERO), tolerance })),
     };
     family.ok_or_else(|| Error::invalid(format_args!("no kernel has the steps of {}", definition.name)))
-}
-
-fn gates(list: &GateList, start: Start) -> Result<Gates> {
-    if list.expressions.count() + 128 * list.blocks.len() + list.instructions.len() >= 1 << 27 {
-        return Err(Error::invalid("the circuit has too many gates or expressions"));
-    }
-    let given = match start {
-        Start::Zero { .. } => None,
-        Start::Normalise { pad, tolerance } if (1..=1 << list.qubits).contains(&list.width) => {
-            Some(Normalise { pad: pad.unwrap_or(Complex64::ZERO), tolerance })
-        }
-        Start::Normalise { .. } | Start::OneHot { .. } => {
-            return Err(Error::invalid("gates cannot follow this start"));
-        }
-    };
-    Ok(Gates::new(Arc::new(Fused::new(list, given)), Readout::States))
 }
 
 /// The phase layers, if each follows Hadamard gates, and whether more of those end the steps.

@@ -1,6 +1,8 @@
 //! Programs: what an encoding does, whatever the data's source and the device.
 
+pub(crate) mod cache;
 pub(crate) mod definition;
+pub(crate) mod draws;
 pub(crate) mod family;
 mod fusion;
 pub(crate) mod gates;
@@ -11,8 +13,6 @@ use std::sync::Arc;
 
 use self::definition::{DataMap, Definition};
 use self::family::{Family, Layers, Terms};
-use self::gates::Gates;
-use self::gates::readout::Readout;
 use self::width::Width;
 use crate::base::error::{Error, Result};
 use crate::circuit::encoding::Start;
@@ -25,18 +25,37 @@ pub struct Program {
     pub(crate) features: Option<usize>,
     pub(crate) family: Family,
     pub(crate) map: Option<Arc<dyn DataMap>>,
+    pub(crate) bound: Bound,
+}
+
+/// What a program can be given without being compiled anew.
+#[derive(Clone, Default)]
+pub(crate) struct Bound {
+    pub weights: Option<Arc<[f64]>>,
+    /// Of the shots, which also depend on a row's number. The rows of a call are numbered from `first_row`.
+    pub seed: u64,
+    pub first_row: u64,
 }
 
 impl Program {
+    /// Of a circuit's family. With a map, rows have so many `features`.
+    pub(crate) fn of_circuit(
+        name: String,
+        family: Family,
+        features: Option<usize>,
+        map: Option<Arc<dyn DataMap>>,
+    ) -> Self {
+        let own = family.signature().expect("it is a circuit's").width;
+        let width = Width::Exactly(features.filter(|_| map.is_some()).unwrap_or(own));
+        Self { name, width, features, family, map, bound: Bound::default() }
+    }
+
     pub(crate) fn new(definition: Definition) -> Result<Self> {
         let family = fusion::fuse(&definition)?;
         let Definition { name, start, features, map, .. } = definition;
         let lists_pairs =
             map.is_none() && matches!(family, Family::Layers(Layers { terms: Terms::Listed, .. }));
         let width = match (start, &family) {
-            (_, Family::Gates(gates)) => {
-                Width::Exactly(features.filter(|_| map.is_some()).unwrap_or(gates.fused.width))
-            }
             (Start::Normalise { pad: Some(_), .. }, _) => Width::UpToAmplitudes,
             (Start::Normalise { pad: None, .. }, _) => Width::Amplitudes,
             (Start::OneHot { bits: false }, _) => Width::Index,
@@ -51,37 +70,29 @@ impl Program {
                 return Err(Error::invalid(format_args!("no kernel takes the rows of {name}")));
             }
         };
-        Ok(Self { name, width, features, family, map })
+        Ok(Self { name, width, features, family, map, bound: Bound::default() })
     }
 
-    fn with_gates(&self, change: impl FnOnce(&Gates) -> Result<Gates>) -> Result<Self> {
-        let Family::Gates(gates) = &self.family else {
-            return Err(Error::invalid(format_args!("{} is no circuit of gates", self.name)));
-        };
-        Ok(Self { family: Family::Gates(change(gates)?), ..self.clone() })
-    }
-
-    /// The same circuit, which gives this in place of its states.
-    pub(crate) fn with_readout(&self, readout: Readout) -> Result<Self> {
-        self.with_gates(|gates| {
-            readout.check(gates.fused.qubits)?;
-            Ok(Gates::new(gates.fused.clone(), readout).with_weights(gates.weights.clone()))
-        })
-    }
-
-    /// The same circuit with these weights. Nothing is compiled anew.
+    /// The same circuit with these weights.
     pub fn bind(&self, weights: Arc<[f64]>) -> Result<Self> {
-        self.with_gates(|gates| match gates.fused.expressions.weights as usize {
-            count if count == weights.len() => Ok(gates.clone().with_weights(Some(weights))),
+        match self.family.signature().map_or(0, |own| own.weights) {
+            count if count == weights.len() => {
+                Ok(Self { bound: Bound { weights: Some(weights), ..self.bound }, ..self.clone() })
+            }
             count => {
                 Err(Error::invalid(format_args!("the circuit has {count} weights, not {}", weights.len())))
             }
-        })
+        }
+    }
+
+    /// The same circuit with this seed for its shots. The rows of a call are those from `first_row` on.
+    pub fn seeded(&self, seed: u64, first_row: u64) -> Self {
+        Self { bound: Bound { seed, first_row, ..self.bound.clone() }, ..self.clone() }
     }
 
     /// Whether it runs gate by gate, and not on the kernels of a built-in encoding.
     pub fn has_gates(&self) -> bool {
-        matches!(self.family, Family::Gates(_))
+        self.family.signature().is_some()
     }
 
     /// Whether the backward pass starts from the states, and not from the input alone.

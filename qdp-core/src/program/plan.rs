@@ -2,9 +2,9 @@
 
 use qdp_kernels::params::MAX_PAIRS;
 
-use super::Program;
 use super::family::{Family, Fault, Normalise, Terms};
 use super::width::{MAX_QUBITS, Width, term_count};
+use super::{Bound, Program};
 use crate::base::dtype::{Dtype, Precision};
 use crate::base::error::{Error, Result};
 
@@ -14,6 +14,7 @@ pub(crate) const FEATURE_LIMIT: f64 = 1e100;
 #[derive(Clone)]
 pub(crate) struct Plan {
     pub family: Family,
+    pub bound: Bound,
     pub qubits: u32,
     /// The result has 2 to the power `page_qubits` amplitudes of each state, from `page_start` on.
     pub page_qubits: u32,
@@ -33,15 +34,15 @@ pub(crate) struct Plan {
 
 fn fit_qubits(program: &Program, stated: Option<u32>, width: usize) -> Result<u32> {
     let (name, rule) = (&program.name, program.width);
-    if let (Family::Gates(gates), Width::Exactly(features)) = (&program.family, rule) {
-        return match stated.unwrap_or(gates.fused.qubits) {
+    if let (Some(own), Width::Exactly(features)) = (program.family.signature(), rule) {
+        return match stated.unwrap_or(own.qubits) {
             _ if features != width => Err(Error::invalid(format_args!(
                 "{name} takes rows of {features} values, but these have {width}"
             ))),
-            qubits if qubits == gates.fused.qubits => Ok(qubits),
+            qubits if qubits == own.qubits => Ok(qubits),
             qubits => Err(Error::invalid(format_args!(
                 "{name} has {} qubits, but num_qubits is {qubits}",
-                gates.fused.qubits
+                own.qubits
             ))),
         };
     }
@@ -86,10 +87,8 @@ impl Plan {
         if let Family::Gates(gates) = &mut family {
             gates.is_real &= gates.is_mixed() || !dtype.is_complex();
         }
-        let takes_complex = match &family {
-            Family::Gates(gates) => gates.fused.given.is_some() && gates.fused.expressions.features == 0,
-            other => matches!(other, Family::Normalise(_)),
-        };
+        let signature = family.signature();
+        let takes_complex = signature.map_or(matches!(family, Family::Normalise(_)), |own| own.takes_complex);
         if dtype.is_complex() && !takes_complex {
             return Err(Error::unsupported(format_args!(
                 "{} takes real values, but the data is {}; only amplitude encoding takes complex ones, and gates after it \
@@ -101,10 +100,11 @@ impl Plan {
         let qubits = fit_qubits(program, qubits, width)?;
         let mut plan = Self {
             family,
+            bound: program.bound.clone(),
             qubits,
             page_qubits: qubits,
             page_start: 0,
-            width,
+            width: signature.map_or(width, |own| own.width),
             precision,
             tensor_cores: false,
             staged_share: f64::INFINITY,
@@ -115,8 +115,6 @@ impl Plan {
             Family::OneHot { bits: true } => plan.limit = 1.0,
             Family::OneHot { bits: false } => plan.limit = (plan.amplitudes() - 1) as f64,
             Family::Product(product) if product.scale.abs() > 1.0 => plan.limit = FEATURE_LIMIT,
-            Family::Product(_) | Family::Normalise(_) => {}
-            Family::Gates(gates) => plan.width = gates.fused.width,
             Family::Layers(layers) => {
                 match &layers.terms {
                     Terms::Listed => plan.width = layers.sets as usize * term_count(qubits),
@@ -128,8 +126,15 @@ impl Plan {
                     plan.limit = FEATURE_LIMIT;
                 }
             }
+            _ => {}
         }
         Ok(plan)
+    }
+
+    /// The plan for a circuit that this one is made of, on rows of this dtype.
+    pub fn of_part(&self, part: &Program, dtype: Dtype) -> Result<Self> {
+        let width = part.family.signature().expect("it is a circuit").width;
+        Ok(Self { bound: self.bound.clone(), ..Self::new(part, None, width, dtype, self.precision)? })
     }
 
     /// The plan for the page of this size that has the amplitude `index`.
@@ -141,7 +146,13 @@ impl Plan {
     pub fn of_start(&self, family: Normalise) -> Self {
         let qubits =
             if let Family::Gates(gates) = &self.family { gates.fused.given_qubits() } else { self.qubits };
-        Self { family: Family::Normalise(family), qubits, page_qubits: qubits, ..*self }
+        Self {
+            family: Family::Normalise(family),
+            bound: Bound::default(),
+            qubits,
+            page_qubits: qubits,
+            ..*self
+        }
     }
 
     pub fn is_paged(&self) -> bool {
@@ -161,6 +172,7 @@ impl Plan {
     fn result(&self) -> (usize, Dtype) {
         let (width, is_complex) = match &self.family {
             Family::Gates(gates) => gates.readout.shape(self.qubits),
+            Family::Draws(draws) => return (draws.width, draws.dtype(self.precision)),
             _ => (self.amplitudes(), true),
         };
         (width, if is_complex { self.precision.dtype() } else { self.precision.dtype().real() })
@@ -217,8 +229,9 @@ impl Plan {
                     self.limit, self.qubits
                 )
             }
-            (Fault::OutOfRange, Family::Gates(gates)) => gates.fused.expressions.fault(),
-            (Fault::OutOfRange, _) => format!("a value is beyond ±{:e}; scale the features down", self.limit),
+            (Fault::OutOfRange, family) => family
+                .fault()
+                .unwrap_or_else(|| format!("a value is beyond ±{:e}; scale the features down", self.limit)),
         };
         Error::invalid(message).at_row(row)
     }

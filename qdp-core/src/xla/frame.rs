@@ -133,8 +133,8 @@ impl<'a> Frame<'a> {
         Ok(arrays)
     }
 
-    /// The same buffer, whose rows are words, as amplitudes. Only a forward pass, whose result it is, writes to it.
-    pub fn as_states(&self, words: &Array, dtype: Dtype) -> Result<Array> {
+    /// The same buffer, whose rows are words, as wider values. Only a forward pass, whose result it is, writes to it.
+    pub fn joined(&self, words: &Array, dtype: Dtype) -> Result<Array> {
         let shape = [words.rows(), words.width() * words.dtype().size() / dtype.size()];
         // SAFETY: it has no more bytes than the buffer.
         unsafe {

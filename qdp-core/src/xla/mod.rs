@@ -22,7 +22,7 @@ use crate::circuit::Circuit;
 use crate::engine::Engine;
 use crate::engine::request::Request;
 use crate::io::data::Data;
-use crate::memory::array::Device;
+use crate::memory::array::{Array, Device};
 use crate::program::Program;
 
 /// So many programs are kept, as long as their texts have no more than so many bytes.
@@ -52,6 +52,13 @@ fn program(text: &[u8]) -> Result<Arc<Program>> {
     Ok(made)
 }
 
+fn engine(like: &Array, precision: Precision) -> Result<Engine> {
+    Engine::shared(
+        if let Device::Cuda(ordinal) = like.place().device { Some(ordinal) } else { None },
+        precision,
+    )
+}
+
 fn run(frame: &Frame) -> Result<()> {
     let missing = || Error::invalid("XLA's call lacks an array");
     let [rows, weights, result, gradient, by_rows, by_weights, space, kept] =
@@ -59,15 +66,14 @@ fn run(frame: &Frame) -> Result<()> {
     let like = gradient.as_ref().or(result.as_ref()).ok_or_else(missing)?;
     let input = rows.map_or_else(|| frame.without_values(like.rows(), like.dtype().real()), Ok)?;
     let precision = if like.dtype().real() == Dtype::F64 { Precision::F64 } else { Precision::F32 };
-    let gpu = if let Device::Cuda(ordinal) = like.place().device { Some(ordinal) } else { None };
-    let (engine, qubits) = (Engine::shared(gpu, precision)?, frame.number("qubits")? as u32);
+    let (engine, qubits) = (engine(like, precision)?, frame.number("qubits")? as u32);
     let allocate = space.map(|space| move |_| Ok(space.clone()));
     let (kept, result) = match result {
         Some(own) if own.dtype() == Dtype::U32 => (Some(own), None),
         _ => (kept, result),
     };
     let request = Request {
-        states: kept.map(|own| frame.as_states(&own, precision.dtype())).transpose()?,
+        states: kept.map(|own| frame.joined(&own, precision.dtype())).transpose()?,
         allocator: allocate.as_ref().map(|own| own as Allocator),
         qubits: (qubits > 0).then_some(qubits),
         weights,
@@ -82,6 +88,35 @@ fn run(frame: &Frame) -> Result<()> {
             &request,
         ),
     }
+}
+
+/// The arrays are the rows, the weights, a seed for each row in two words, and the result. Whole numbers are two words each
+/// too, since JAX may lack 64 bits. So the attribute `double` tells the precision.
+fn draw(frame: &Frame) -> Result<()> {
+    let [rows, weights, seeds, Some(out)] = frame.arrays(frame.number("present")?)? else {
+        return Err(Error::invalid("XLA's call lacks an array"));
+    };
+    let precision = if frame.number("double")? == 1 { Precision::F64 } else { Precision::F32 };
+    let input = rows.map_or_else(|| frame.without_values(out.rows(), precision.dtype().real()), Ok)?;
+    let engine = engine(&out, precision)?;
+    let request = Request {
+        out: Some(if out.dtype() == Dtype::U32 { frame.joined(&out, Dtype::I64)? } else { out }),
+        weights,
+        seeds,
+        validate: false,
+        never_waits: true,
+        ..Request::new(program(frame.text("circuit")?)?)
+    };
+    engine.encode_batch(Data::Array(input), &request).map(drop)
+}
+
+/// A read-out with shots.
+///
+/// # Safety
+/// As for [`handler`].
+pub unsafe extern "C" fn drawing_handler<const ON_GPU: bool>(frame: *mut CallFrame) -> *mut c_void {
+    // SAFETY: XLA gives a whole frame, which lasts for the call.
+    unsafe { Frame::handle(&*frame, ON_GPU, false, draw) }
 }
 
 /// The forward pass or, with the result's gradient, the backward pass. With `IS_REPLAYED`, XLA may record the call in

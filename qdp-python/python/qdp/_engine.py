@@ -251,8 +251,8 @@ class QdpEngine:
         Args:
             readout: An object from `qdp.readouts`. By default, ⟨Z⟩ of each qubit.
             weights: A circuit's, of shape `(num_weights,)` or `(rows, num_weights)`.
-            shots: Estimates each Pauli word or distribution from so many draws.
-            seed: Of the draws.
+            shots: Estimates the values from so many draws. Words that commute qubit by qubit share theirs.
+            seed: Of the draws. With one, a row's draws depend only on its number.
         """
         request = _request(num_qubits, encoding_method, columns, null_handling)
         if iterators.is_iterator(data):

@@ -9,22 +9,29 @@ from typing import Any
 import qdp._jax  # noqa: F401 (it names a missing JAX)
 
 # isort: split
+import jax
 import jax.numpy as jnp
 
 from qdp import _methods, readouts
 from qdp._arguments import qubit_count
-from qdp._circuit.measurements import Readout
+from qdp._circuit.measurements import Outcomes, Readout
 from qdp._circuit.program import Program
+from qdp._circuit.shots import shot_count, with_shots
 from qdp._errors import InvalidInputError, UnsupportedTypeError
 from qdp._jax import kernels, primitives
-from qdp._run.executable import executable_for
+from qdp._run.executable import check_samples, executable_for
 from qdp.encodings import EncodingMethod
 
 __all__ = ["encode", "measure"]
 
 
 def _call(
-    x: Any, weights: Any, qubits: int | None, method: EncodingMethod | Program, readout: Readout | None
+    x: Any,
+    weights: Any,
+    qubits: int | None,
+    method: EncodingMethod | Program,
+    readout: Readout | None,
+    key: Any = None,
 ) -> Any:
     program, x, weights = (
         _methods.program_of(method),
@@ -60,7 +67,16 @@ def _call(
             )
         rows = x if x.dtype.itemsize >= 4 else rows
     weights = jnp.zeros(0, real) if weights is None else weights.astype(real)
-    return primitives.run(rows, weights, executable).reshape(len(x), *executable.shape)
+    if not executable.has_shots:
+        return primitives.run(rows, weights, executable).reshape(len(x), *executable.shape)
+    if key is None:
+        raise InvalidInputError("shots need a key, such as jax.random.key(0)")
+    if isinstance(own := getattr(executable.measurement, "of", None), Outcomes):
+        if len(own.qubits) >= jnp.iinfo(jnp.result_type(int)).bits:
+            raise InvalidInputError("samples of more than 31 qubits need 64 bits; enable jax_enable_x64")
+        if jax.default_backend() == "cpu" and isinstance(x.shape[0], int):
+            check_samples(executable, len(x))
+    return primitives.draw(rows, weights, key, executable).reshape(len(x), *executable.shape)
 
 
 def encode(
@@ -85,7 +101,19 @@ def measure(
     *,
     readout: Readout | None = None,
     weights: Any = None,
+    shots: int | None = None,
+    key: Any = None,
 ) -> Any:
     """As `encode`, but gives what an object from `qdp.readouts` reads from the states, by default ⟨Z⟩ of each
-    qubit."""
-    return _call(x, weights, num_qubits, encoding_method, readouts._checked(readout))
+    qubit.
+
+    With `shots`, the values are drawn with `key`, and their derivatives are those of the exact values.
+    """
+    return _call(
+        x,
+        weights,
+        num_qubits,
+        encoding_method,
+        with_shots(readouts._checked(readout), shot_count(shots)),
+        key,
+    )

@@ -14,11 +14,11 @@ from typing import Any, NoReturn
 
 from qdp._arguments import MAX_QUBITS, check_version, integer_in_range
 from qdp._circuit.gate_methods import listed
-from qdp._circuit.measurements import Marginal, Measurement, Observable, Readout, Sums, word_text
+from qdp._circuit.measurements import Marginal, Measurement, Observable, Outcomes, Readout, Sums, word_text
 from qdp._circuit.observables import as_dict, check_width, checked_observable, is_instance, qiskit_width
 from qdp._errors import InvalidInputError
 
-__all__ = ["BlochVectors", "DensityMatrix", "Expectations", "Probabilities"]
+__all__ = ["BlochVectors", "DensityMatrix", "Expectations", "Probabilities", "Samples"]
 
 _PICKLE_VERSION = 2
 _MAX_MATRIX_QUBITS = 6
@@ -168,6 +168,21 @@ class Probabilities(_Value):
     def _names(self, qubits: int) -> list[str]:
         count = len(self.qubits or range(qubits))
         return [f"p_{index:0{count}b}" for index in range(1 << count)]
+
+
+class Samples(_Value):
+    """The outcome of each shot, as int64 of shape `(rows, shots)`. An outcome is an index of `Probabilities`
+    of the same qubits, which by default are all. It needs `shots`."""
+
+    qubits: tuple[int, ...] | None
+
+    def __init__(self, qubits: int | Iterable[int] | None = None) -> None:
+        qubits = None if qubits is None else _checked_qubits(qubits, MAX_QUBITS)
+        self._set(qubits, qubits=qubits)
+
+    def _measurement(self, qubits: int) -> Measurement:
+        _check_qubits(self.qubits or (), qubits)
+        return Outcomes(self.qubits or tuple(range(qubits)), False)
 
 
 class DensityMatrix(_Value):

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qdp import _methods, readouts
-from qdp._arguments import PRECISIONS, check_version, choice, integer_in_range, optional_module, qubit_count
+from qdp._arguments import PRECISIONS, check_version, choice, optional_module, qubit_count
 from qdp._circuit.circuit import Circuit
 from qdp._circuit.measurements import Readout
+from qdp._circuit.shots import shot_count, with_shots
 from qdp._errors import InvalidInputError
 from qdp._gram.call import fidelity_kernel
 from qdp._gram.device import default_engine
@@ -43,6 +44,9 @@ class _Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     encoding_method: EncodingMethod
     scale: ArrayLike
     precision: str
+    #: For the pickles that lack them.
+    shots: int | None = None
+    random_state: Any = None
 
     def _options(self) -> dict[str, Any]:
         method = self.encoding_method
@@ -70,6 +74,7 @@ class _Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         method = _methods.kept(self.encoding_method)
         self._circuit = method if isinstance(method, Circuit) else None
         choice("precision", self.precision, _PRECISIONS)
+        shot_count(self.shots)
         rows: NDArray[Any] = validate_data(self, X, dtype=_DTYPES, copy=copy)
         self._factors(rows.shape[1])
         return rows
@@ -98,6 +103,9 @@ class _Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _precision(self, x: NDArray[Any]) -> str:
         return choice("precision", self.precision, _PRECISIONS) or x.dtype.name
 
+    def _seed(self) -> int | None:
+        return self.shots and int(check_random_state(self.random_state).randint(2**31))
+
     def _scaled(self, x: NDArray[Any]) -> NDArray[Any]:
         rows: NDArray[Any] = np.multiply(x, self._factors(x.shape[1]), dtype=np.float64)
         if self._method == "amplitude" and (blank := ~rows.any(axis=1)).any():
@@ -118,6 +126,7 @@ class _Encoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         fixed = PRECISIONS.get(str(self.precision).lower())
         tags.transformer_tags.preserves_dtype = [fixed] if fixed else _DTYPES
+        tags.non_deterministic = self.shots is not None  # A row's draws depend on its place.
         return tags
 
 
@@ -129,9 +138,6 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, _Encoder):  # type: ignore[
     else float64. With `shots`, each entry is a binomial estimate.
     """
 
-    #: For the pickles that lack them.
-    shots: int | None = None
-    random_state: Any = None
     #: The training rows of zeros in a pickle of version 1, whose fidelities are 0.
     _blank: Sequence[int] = ()
 
@@ -154,8 +160,6 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, _Encoder):  # type: ignore[
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Keeps a copy of the training rows."""
-        if self.shots is not None:
-            integer_in_range("shots", self.shots, 1)
         self.X_fit_: NDArray[Any] = self._fit(X, True)
         self._n_features_out, self._blank = len(self.X_fit_), ()
         return self
@@ -164,7 +168,6 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, _Encoder):  # type: ignore[
         if y is not None and self._blank:
             y = y.copy()
             y[self._blank] = 1
-        seed = self.shots and check_random_state(self.random_state).randint(2**31)
         matrix: NDArray[Any] = fidelity_kernel(
             self._scaled(x),
             None if y is None else self._scaled(y),
@@ -172,7 +175,7 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, _Encoder):  # type: ignore[
             num_qubits=self.num_qubits,
             precision=self._precision(x),
             shots=self.shots,
-            seed=seed,
+            seed=self._seed(),
         )
         matrix[:, [*self._blank]] = 0
         return matrix
@@ -190,17 +193,13 @@ class QuantumKernel(ClassNamePrefixFeaturesOutMixin, _Encoder):  # type: ignore[
         if state.get("version", 0) < 2 and "X_fit_" in state and self._method == "amplitude":
             self._blank = np.flatnonzero(~(self.X_fit_ * np.asarray(self.scale)).any(axis=1)).tolist()
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.non_deterministic = self.shots is not None  # A row's draws depend on the rows before it.
-        return tags
-
 
 class QuantumFeatures(_Encoder):
     """Turns each row into a read-out of its state, flattened. By default that is each qubit's Bloch vector.
 
     An RBF model of those is the projected quantum kernel. A density matrix gives the real and the imaginary
-    part of each entry. The other arguments are those of `QuantumKernel`.
+    part of each entry. With `shots`, the values are drawn as in `QdpEngine.measure`. The other arguments are
+    those of `QuantumKernel`.
     """
 
     def __init__(
@@ -210,12 +209,17 @@ class QuantumFeatures(_Encoder):
         readout: Readout | None = None,
         scale: ArrayLike = 1.0,
         precision: str = "auto",
+        *,
+        shots: int | None = None,
+        random_state: Any = None,
     ) -> None:
         self.encoding_method = encoding_method
         self.num_qubits = num_qubits
         self.readout = readout
         self.scale = scale
         self.precision = precision
+        self.shots = shots
+        self.random_state = random_state
 
     @property
     def _readout(self) -> Readout:
@@ -225,7 +229,9 @@ class QuantumFeatures(_Encoder):
         """Checks that the encoding and the read-out fit the rows. Nothing is learnt."""
         rows = self._fit(X, False)
         program, stated = _methods.program_of(self._method), qubit_count(self.num_qubits)
-        executable_for(program, self._readout, rows.shape[1], stated).check_weights(None, len(rows))
+        executable_for(program, with_shots(self._readout, self.shots), rows.shape[1], stated).check_weights(
+            None, len(rows)
+        )
         self.num_qubits_: int = program.fitted(rows.shape[1], stated).fit_qubits(rows.shape[1], stated)
         return self
 
@@ -233,12 +239,17 @@ class QuantumFeatures(_Encoder):
         check_is_fitted(self)
         x = validate_data(self, X, dtype=_DTYPES, reset=False)
         rows, engine = self._scaled(x), default_engine(self._precision(x))
-        values = engine.measure(rows, self.num_qubits, self._method, readout=self._readout)
-        features: NDArray[Any] = values.reshape(len(rows), -1).view(engine.precision)
+        values = engine.measure(
+            rows, self.num_qubits, self._method, readout=self._readout, shots=self.shots, seed=self._seed()
+        )
+        flat = values.reshape(len(rows), -1)
+        features: NDArray[Any] = flat.view(engine.precision) if flat.dtype.kind == "c" else flat
         return features
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
         """Such as "X0" for an expectation, "p_01" for a probability, and "rho_0_1_real"."""
         check_is_fitted(self)
         OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # It checks the names.
+        if isinstance(self._readout, readouts.Samples):
+            return np.array([f"shot{place}" for place in range(self.shots or 0)], object)
         return np.array(self._readout._names(self.num_qubits_), object)

@@ -14,6 +14,7 @@ from qdp import _methods, readouts
 from qdp._arguments import check_version, qubit_count
 from qdp._circuit.circuit import Circuit
 from qdp._circuit.measurements import Readout
+from qdp._circuit.shots import shot_count, with_shots
 from qdp._errors import InvalidInputError, UnsupportedTypeError
 from qdp._run.executable import executable_for
 from qdp._torch import calls
@@ -25,17 +26,23 @@ _LAYER_VERSION = 2
 
 
 def _call(
-    x: Tensor, weights: Any, qubits: int | None, method: Any, readout: Readout | None, validate: bool | None
+    x: Tensor,
+    weights: Any,
+    qubits: int | None,
+    method: Any,
+    readout: Readout | None,
+    validate: bool | None,
+    shots: int | None = None,
 ) -> Tensor:
     if not isinstance(x, Tensor):
         raise UnsupportedTypeError(f"x must be a tensor, not {type(x).__name__}; QdpEngine takes other data")
     method, qubits, weights = _methods.checked(method), qubit_count(qubits), calls.as_weights(weights, x)
     if not torch.compiler.is_dynamo_compiling():
-        return calls.call(x, weights, qubits, method, readout, validate)
+        return calls.call(x, weights, qubits, method, readout and with_shots(readout, shots), validate)
     start = method.start if isinstance(method, Circuit) else method
     if start is not None and _methods.program_of(start).data_map is not None:
         result: Tensor = torch.compiler.disable(calls.call)(
-            x, weights, qubits, method, readout, bool(validate)
+            x, weights, qubits, method, readout and with_shots(readout, shots), bool(validate)
         )
         return result
     from qdp._torch import compiling
@@ -48,6 +55,7 @@ def _call(
         stamp,
         None if readout is None else readout._literal,
         bool(validate),
+        shots and operator.index(shots),
     )
     return result
 
@@ -80,11 +88,18 @@ def measure(
     *,
     readout: Readout | None = None,
     weights: Any = None,
+    shots: int | None = None,
     validate: bool = True,
 ) -> Tensor:
     """As `encode`, but gives what an object from `qdp.readouts` reads from the states: by default each
-    qubit's ⟨Z⟩."""
-    return _call(x, weights, num_qubits, encoding_method, readouts._checked(readout), bool(validate))
+    qubit's ⟨Z⟩.
+
+    With `shots`, the values are drawn with PyTorch's generator, and their derivatives are those of the exact
+    values.
+    """
+    return _call(
+        x, weights, num_qubits, encoding_method, readouts._checked(readout), bool(validate), shot_count(shots)
+    )
 
 
 class Encoder(torch.nn.Module):
@@ -119,10 +134,14 @@ class QuantumLayer(torch.nn.Module):
     drawn from [0, 2π).
 
     Args:
+        shots: As in `measure`. It can be changed later.
         validate: By default a finite row that has no state, such as zeros for amplitudes, is an error, and a
             row with NaN or infinity gives NaN. Only a circuit that can meet such a finite row waits for the
             GPU, and none does under capture or tracing. True makes every bad row an error, and False none.
     """
+
+    #: For the pickles that lack it.
+    shots: int | None = None
 
     def __init__(
         self,
@@ -130,6 +149,7 @@ class QuantumLayer(torch.nn.Module):
         readout: Readout | None = None,
         *,
         weights: Any = None,
+        shots: int | None = None,
         validate: bool | None = None,
     ) -> None:
         super().__init__()
@@ -139,7 +159,8 @@ class QuantumLayer(torch.nn.Module):
                 f"QuantumLayer takes a qdp.Circuit, not {circuit!r}; an encoding can be its start"
             )
         self.circuit, self.readout, self.validate = kept, readouts._checked(readout), validate
-        self._shape = executable_for(kept._program, self.readout, kept.num_features, None).shape
+        self.shots = shot_count(shots)
+        executable_for(kept._program, with_shots(self.readout, self.shots), kept.num_features, None)
         if weights is None:
             self.weight = torch.nn.Parameter(torch.empty(kept.num_weights))
             self.reset_parameters()
@@ -156,15 +177,18 @@ class QuantumLayer(torch.nn.Module):
         torch.nn.init.uniform_(self.weight, 0, 2 * math.pi)
 
     def forward(self, x: Tensor) -> Tensor:
+        shots = shot_count(self.shots)
         if not isinstance(x, Tensor) or (x.ndim == 2 and x.shape[0]):
-            return _call(x, self.weight, None, self.circuit, self.readout, self.validate)
+            return _call(x, self.weight, None, self.circuit, self.readout, self.validate, shots)
         if x.ndim == 0:
             raise InvalidInputError("the input has no axis of features")
         rows = x.reshape(count := math.prod(x.shape[:-1]), x.shape[-1])
         # An empty batch takes one row along, so that the result has its dtype and its place in the graph.
         rows = rows if count else torch.cat([rows, rows.new_ones(1, x.shape[-1])])
-        result = _call(rows, self.weight, None, self.circuit, self.readout, count > 0 and self.validate)
-        return result[:count].reshape(*x.shape[:-1], *self._shape)
+        result = _call(
+            rows, self.weight, None, self.circuit, self.readout, count > 0 and self.validate, shots
+        )
+        return result[:count].reshape(*x.shape[:-1], *result.shape[1:])
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "version": _LAYER_VERSION}
@@ -174,4 +198,4 @@ class QuantumLayer(torch.nn.Module):
         super().__setstate__({name: value for name, value in state.items() if name != "version"})
 
     def extra_repr(self) -> str:
-        return f"{self.circuit!r}, {self.readout!r}"
+        return f"{self.circuit!r}, {self.readout!r}" + f", shots={self.shots}" * (self.shots is not None)

@@ -52,7 +52,7 @@ pub(super) fn run<T: Real>(
                 }
                 Family::Product(family) => row.product(family),
                 Family::Layers(family) => row.layers(family, &mut phase),
-                Family::OneHot { .. } | Family::Gates(_) => {
+                _ => {
                     unreachable!("it has no gradient, or a pass of its own")
                 }
             }

@@ -1,6 +1,7 @@
 //! The CPU back end. Its loops are compiled for several vector widths, chosen at run time. Only `gates` and
 //! `gram` fuse multiply-adds, so the others give the same bits at every width.
 
+mod draws;
 mod gates;
 mod gradient;
 pub(crate) mod gram;
@@ -37,6 +38,7 @@ use crate::memory::staging::{HostStaging, Staging};
 use crate::memory::state::State;
 use crate::program::family::Family;
 use crate::program::gates::Gates;
+use crate::program::plan::Plan;
 
 pub(crate) struct Cpu {
     pool: Arc<Pool<HostMemory>>,
@@ -128,11 +130,8 @@ impl Backend for Cpu {
         let outs = [&mut arrays.out, &mut arrays.weights_out]
             .map(|out| out.as_mut().and_then(|out| unsafe { out.bytes_mut() }).unwrap_or_default());
         let run = if task.plan.precision == Precision::F32 { run::<f32> } else { run::<f64> };
-        let row_work = if let Family::Gates(gates) = &task.plan.family {
-            gates::work(gates)
-        } else {
-            task.plan.state_bytes()
-        };
+        let row_work =
+            if task.plan.family.signature().is_some() { work(task.plan) } else { task.plan.state_bytes() };
         task.workers.run(row_work.saturating_mul(4 * task.rows.len()), task.interrupt, |cancel| {
             let rows = Rows {
                 plan: task.plan,
@@ -156,7 +155,9 @@ fn circuit<'a>(task: &'a Task, gates: &'a Gates, rows: &'a Rows, count: usize) -
             own.dtype() == Dtype::F64,
             if own.axes().len() == 2 { own.width() } else { 0 },
         ),
-        None => Weights::new(&gates.fused, gates.weights.as_deref().map_or(&[], cast_slice), true, 0),
+        None => {
+            Weights::new(&gates.fused, rows.plan.bound.weights.as_deref().map_or(&[], cast_slice), true, 0)
+        }
     };
     Circuit { gates, rows, weights, count }
 }
@@ -168,20 +169,42 @@ struct CpuJob<'a> {
     staged: Option<Scratch>,
 }
 
+/// About the bytes whose filling takes as long as a row does.
+fn work(plan: &Plan) -> usize {
+    match &plan.family {
+        Family::Layers(layers) => {
+            let summed_bits = if layers.closing_transform { plan.qubits - plan.page_qubits } else { 0 };
+            (plan.state_bytes() << summed_bits).saturating_mul(2 * layers.repeats as usize)
+        }
+        Family::Normalise(_) | Family::Product(_) | Family::OneHot { .. } => plan.state_bytes(),
+        circuit => circuit_work(circuit),
+    }
+}
+
+fn circuit_work(family: &Family) -> usize {
+    match family {
+        Family::Gates(gates) => gates::work(gates),
+        Family::Draws(own) => draws::work(own),
+        _ => 0,
+    }
+}
+
+/// Makes the result of these rows. `kept` takes the states of a read-out, unless it is empty.
+fn fill<T: Real>(task: &Task, rows: &Rows, out: &mut [u8], kept: &mut [u8]) -> Result<()> {
+    match &rows.plan.family {
+        _ if small::takes(rows.plan) => small::encode::<T>(rows, cast_slice_mut(out)),
+        Family::Normalise(family) => normalise::encode::<T>(rows, family, cast_slice_mut(out)),
+        Family::Product(family) => product::encode::<T>(rows, family, cast_slice_mut(out)),
+        Family::OneHot { .. } => one_hot::encode::<T>(rows, cast_slice_mut(out)),
+        Family::Layers(family) => layers::encode::<T>(rows, family, cast_slice_mut(out)),
+        Family::Gates(gates) => circuit(task, gates, rows, out.len() / rows.plan.result_bytes())
+            .forward::<T>(cast_slice_mut(out), try_cast_slice_mut(kept).unwrap_or_default()),
+        Family::Draws(own) => draws::fill::<T>(task, rows, own, out),
+    }
+}
+
 /// Encodes `rows` of the source, whose dense and aligned values start `values`, into their part of `out`.
 fn encode(task: &Task, rows: Range<usize>, dtype: Dtype, values: &[u8], out: &mut Array) -> Result<()> {
-    fn fill<T: Real>(task: &Task, rows: &Rows, out: &mut [u8], kept: &mut [u8]) -> Result<()> {
-        match &rows.plan.family {
-            _ if small::takes(rows.plan) => small::encode::<T>(rows, cast_slice_mut(out)),
-            Family::Normalise(family) => normalise::encode::<T>(rows, family, cast_slice_mut(out)),
-            Family::Product(family) => product::encode::<T>(rows, family, cast_slice_mut(out)),
-            Family::OneHot { .. } => one_hot::encode::<T>(rows, cast_slice_mut(out)),
-            Family::Layers(family) => layers::encode::<T>(rows, family, cast_slice_mut(out)),
-            Family::Gates(gates) => circuit(task, gates, rows, out.len() / rows.plan.result_bytes())
-                .forward::<T>(cast_slice_mut(out), try_cast_slice_mut(kept).unwrap_or_default()),
-        }
-    }
-
     let _stage = trace::stage("compute");
     let (plan, validate) = (task.plan, task.validate);
     // SAFETY: the result is new, or else a caller's, who has vouched that only this call touches it.
@@ -192,17 +215,9 @@ fn encode(task: &Task, rows: Range<usize>, dtype: Dtype, values: &[u8], out: &mu
     // SAFETY: as for the result.
     let kept = kept.as_mut().and_then(|own| unsafe { own.bytes_mut() }).unwrap_or_default();
     let values = &values[..rows.len() * plan.width * dtype.size()];
-    let row_work = match &plan.family {
-        Family::Layers(layers) => {
-            let summed_bits = if layers.closing_transform { plan.qubits - plan.page_qubits } else { 0 };
-            (plan.state_bytes() << summed_bits).saturating_mul(2 * layers.repeats as usize)
-        }
-        Family::Gates(gates) => gates::work(gates),
-        Family::Normalise(_) | Family::Product(_) | Family::OneHot { .. } => plan.state_bytes(),
-    };
     let mut marks = Vec::new();
     marks.resize_with(if task.never_waits { rows.end } else { 0 }, AtomicBool::default);
-    task.workers.run(row_work.saturating_mul(rows.len()), task.interrupt, |cancel| {
+    task.workers.run(work(plan).saturating_mul(rows.len()), task.interrupt, |cancel| {
         let rows = Rows { plan, dtype, values, first: rows.start, validate, marks: &marks, cancel };
         match plan.precision {
             Precision::F32 => fill::<f32>(task, &rows, out, kept),

@@ -1,5 +1,6 @@
 //! Dense float rows as the CPU loops see them, and how their states are shared among threads.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::cast_slice;
@@ -31,7 +32,23 @@ pub(super) struct Rows<'a> {
     pub cancel: &'a Cancel,
 }
 
-impl Rows<'_> {
+impl<'a> Rows<'a> {
+    /// Some of them, for a plan that reads the same values.
+    pub fn some(&self, plan: &'a Plan, own: &Range<usize>) -> Self {
+        let bytes = self.plan.width * self.dtype.size();
+        Self {
+            plan,
+            values: &self.values[own.start * bytes..own.end * bytes],
+            first: self.first + own.start,
+            ..*self
+        }
+    }
+
+    /// Rows that a plan has made for one of its parts. A bad one gives NaN, and nothing else.
+    pub fn inner(&self, plan: &'a Plan, dtype: Dtype, values: &'a [u8]) -> Self {
+        Self { plan, dtype, values, first: 0, validate: false, marks: &[], cancel: self.cancel }
+    }
+
     /// Fails for a bad row, unless validation is off.
     pub fn reject(&self, row: usize, fault: Fault) -> Result<()> {
         self.marks.get(self.first + row).inspect(|mark| mark.store(true, Relaxed));

@@ -141,7 +141,7 @@ impl<'a> CudaJob<'a> {
             false => 0,
         };
         let separate = direct
-            && !matches!(plan.family, Family::Normalise(_) | Family::Gates(_))
+            && matches!(plan.family, Family::Product(_) | Family::OneHot { .. } | Family::Layers(_))
             && rows.len() * plan.state_bytes() >= SEPARATE_CHECK.0
             && plan.state_bytes() >= SEPARATE_CHECK.1 * plan.width * dtype.size();
         if self.task.validate && separate {

@@ -8,6 +8,18 @@ use crate::base::dtype::Dtype;
 use crate::program::family::{Layers, Normalise, Product, Terms};
 use crate::program::plan::Plan;
 
+/// Dense rows that a plan has made for one of its parts.
+pub(super) fn inner_batch(
+    plan: &Plan,
+    input: usize,
+    dtype: Dtype,
+    rows: usize,
+    output: usize,
+) -> params::Batch {
+    let strides = [plan.width * dtype.size(), dtype.size()].map(|bytes| bytes as isize);
+    params::Batch { output, ..batch(plan, input, dtype, strides, 0..rows) }
+}
+
 /// `rows` of the source, whose first value is at `input`. It has no output yet, and reports no bad row.
 pub(super) fn batch(
     plan: &Plan,

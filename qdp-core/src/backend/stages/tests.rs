@@ -26,7 +26,7 @@ fn layered(qubits: u16, layers: usize) -> Gates {
         instructions: layer.repeat(layers),
         ..GateList::default()
     };
-    Gates::new(Arc::new(Fused::new(&list, None)), Readout::States)
+    Gates::new(Arc::new(Fused::new(&list, Default::default()).unwrap()), Readout::States)
 }
 
 fn scheduled(schedule: &Schedule) -> Vec<u32> {

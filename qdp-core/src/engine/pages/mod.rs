@@ -42,7 +42,7 @@ impl Pages {
         page_qubits: u32,
         interrupt: Interrupt,
     ) -> Result<Self> {
-        if matches!(plan.family, Family::Gates(_)) {
+        if plan.family.signature().is_some() {
             return Err(Error::invalid(
                 "a circuit's gates may mix every amplitude into each page; use encode() or measure()",
             ));

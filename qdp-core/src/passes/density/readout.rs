@@ -9,7 +9,7 @@ use crate::base::error::{Error, Result};
 use crate::circuit::encoding::Pauli;
 use crate::circuit::observable::{Element, Operator, Term};
 use crate::circuit::{Circuit, Measurement};
-use crate::program::gates::list::GateList;
+use crate::program::gates::fused::Fused;
 use crate::program::gates::readout::{Linear, MAX_MATRIX_QUBITS, Readout, Sums};
 
 /// The most terms of all sums, and the most coefficients that are read as they are.
@@ -74,10 +74,11 @@ fn of_operator(circuit: &Circuit, own: &Operator) -> Result<Vec<(usize, Complex6
 pub(in crate::passes) fn readout(
     circuit: &Circuit,
     measurement: &Measurement,
-    gates: &GateList,
+    gates: &Fused,
 ) -> Result<Readout> {
     let (qubits, mut terms) = (circuit.size().0, Vec::new());
     let count = match measurement {
+        Measurement::Samples(_) | Measurement::Counts(_) => unreachable!("those need shots"),
         Measurement::Coefficients => 1 << (2 * qubits),
         Measurement::Expectations(sums) => {
             for (sum, own) in sums.iter().enumerate() {

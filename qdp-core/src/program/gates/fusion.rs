@@ -11,6 +11,8 @@ use super::fused::{Fused, Operation, Qubit, Role};
 use super::list::{GateList, Instruction, Kind, Matrix, bits, is_odd};
 use super::readout::grouped;
 use super::undoing::MAX_GROWTH;
+use crate::base::error::{Error, Result};
+use crate::circuit::encoding::Start;
 use crate::program::family::Normalise;
 
 /// A diagonal gate with more controls has too many phase terms, and stays a gate.
@@ -23,10 +25,20 @@ const NEAR_SHEARS: usize = 16;
 const IDENTITY: Matrix = [Complex64::ONE, Complex64::ZERO, Complex64::ZERO, Complex64::ONE];
 
 impl Fused {
-    pub fn new(list: &GateList, given: Option<Normalise>) -> Self {
+    /// Unless they follow amplitudes, the gates start from |0…0⟩.
+    pub fn new(list: &GateList, start: Start) -> Result<Self> {
+        if list.expressions.count() + 128 * list.blocks.len() + list.instructions.len() >= 1 << 27 {
+            return Err(Error::invalid("the circuit has too many gates or expressions"));
+        }
+        let given = match start {
+            Start::Normalise { pad, tolerance } => {
+                Some(Normalise { pad: pad.unwrap_or(Complex64::ZERO), tolerance })
+            }
+            _ => None,
+        };
         let mut builder = Builder::new(list, given.is_none());
         list.instructions.iter().for_each(|instruction| builder.add(instruction));
-        builder.finish(given)
+        Ok(builder.finish(given))
     }
 }
 

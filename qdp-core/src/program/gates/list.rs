@@ -103,12 +103,6 @@ pub struct GateList<E = Expressions> {
     pub(crate) instructions: Vec<Instruction>,
 }
 
-impl PartialEq for GateList {
-    fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other)
-    }
-}
-
 impl<E> GateList<E> {
     /// The bits that an instruction changes or reads.
     pub(crate) fn support(&self, each: &Instruction) -> u64 {

@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 use self::fused::{Fused, Operation};
 use self::readout::Readout;
+use super::cache::Cache;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::sync::BriefMutex;
 
 /// A fused circuit with what is read from it.
 #[derive(Clone)]
@@ -25,13 +25,8 @@ pub(crate) struct Gates {
     pub readout: Arc<Readout>,
     /// The amplitudes are real, and back ends work on no imaginary parts.
     pub is_real: bool,
-    /// The weights, if they have been bound.
-    pub weights: Option<Arc<[f64]>>,
-    /// What back ends have made of the circuit and the read-out, whatever the weights.
-    cache: Arc<BriefMutex<Vec<Cached>>>,
+    cache: Cache,
 }
-
-type Cached = (([u32; 3], bool), Arc<dyn Any + Send + Sync>);
 
 impl Debug for Gates {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -41,8 +36,7 @@ impl Debug for Gates {
 
 impl Gates {
     pub fn new(fused: Arc<Fused>, readout: Readout) -> Self {
-        let mut gates =
-            Self { fused, readout: Arc::new(readout), is_real: false, weights: None, cache: Arc::default() };
+        let mut gates = Self { fused, readout: Arc::new(readout), is_real: false, cache: Cache::default() };
         let fused = &gates.fused;
         gates.is_real = !gates.has_closed_form()
             && (gates.is_mixed() || fused.given.is_none_or(|start| start.pad.im == 0.0))
@@ -76,35 +70,17 @@ impl Gates {
         Error { message: format!("{cause}, so {}", error.message), ..error }
     }
 
-    pub fn with_weights(self, weights: Option<Arc<[f64]>>) -> Self {
-        Self { weights, ..self }
-    }
-
     /// Whether each value is a product over the qubits, and needs no state.
     pub fn has_closed_form(&self) -> bool {
         self.readout.has_only_words() && self.fused.is_product()
     }
 
-    /// What `make` gave the first time that this type was asked for under this key.
+    /// What a back end has made of the circuit and the read-out.
     pub fn cached<T: Any + Send + Sync>(
         &self,
-        key: [u32; 3],
+        [a, b, c]: [u32; 3],
         make: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
-        let key = (key, self.is_real);
-        let find = |cache: &[Cached]| {
-            cache.iter().filter(|entry| entry.0 == key).find_map(|entry| entry.1.clone().downcast().ok())
-        };
-        if let Some(found) = find(&self.cache.lock()) {
-            return Ok(found);
-        }
-        let made = Arc::new(make()?);
-        let mut cache = self.cache.lock();
-        let found = find(&cache);
-        if found.is_none() {
-            cache.push((key, made.clone()));
-        }
-        drop(cache);
-        Ok(found.unwrap_or(made))
+        self.cache.get([a, b, c, self.is_real.into()], make)
     }
 }

@@ -66,7 +66,25 @@ class Coefficients:
     its Z bits, each as in a state's index."""
 
 
-Measurement: TypeAlias = Sums | Marginal | Coefficients
+@dataclass(frozen=True)
+class Outcomes:
+    """Of some qubits: the outcome of each shot, or how often each outcome came."""
+
+    qubits: tuple[int, ...]
+    are_counted: bool
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A measurement that is made from shots."""
+
+    of: Sums | Marginal | Outcomes
+    shots: int
+    #: For each term of each observable in turn, the number of the group whose shots it is read from.
+    groups: tuple[int, ...] = ()
+
+
+Measurement: TypeAlias = Sums | Marginal | Coefficients | Outcomes | Estimate
 
 
 class Readout:

@@ -12,7 +12,16 @@ import numpy as np
 
 from qdp._arguments import check_version
 from qdp._circuit import version_1
-from qdp._circuit.measurements import Coefficients, Marginal, Matrix, Measurement, Sums, Term
+from qdp._circuit.measurements import (
+    Coefficients,
+    Estimate,
+    Marginal,
+    Matrix,
+    Measurement,
+    Outcomes,
+    Sums,
+    Term,
+)
 from qdp._circuit.operations import Operation
 from qdp._circuit.program import Derivative, Program
 from qdp._circuit.steps import Hadamards, Normalise, OneHot, Pairs, Phases, Rotations, Start, Step, Zero
@@ -87,20 +96,28 @@ def _term(fields: tuple[Any, ...]) -> Term:
 
 
 def _measurement_fields(measurement: Measurement) -> Any:
+    if isinstance(measurement, Estimate):
+        return _measurement_fields(measurement.of)
     if isinstance(measurement, Coefficients):
         return "coefficients"
+    if isinstance(measurement, Outcomes):
+        return {"counts" if measurement.are_counted else "samples": measurement.qubits}
     if isinstance(measurement, Sums):
         return {"expectations": [[*map(_term_fields, each)] for each in measurement.observables]}
     return {"density_matrix" if measurement.is_matrix else "probabilities": measurement.qubits}
 
 
-def _measurement(fields: Any) -> Measurement:
+def _measurement(fields: Any) -> Any:
     if fields == "coefficients":
         return Coefficients()
     [(kind, own)] = fields.items()
     if kind == "expectations":
         return Sums(tuple(tuple(map(_term, each)) for each in own))
-    return Marginal(own, kind == "density_matrix")
+    return (
+        Outcomes(own, kind == "counts")
+        if kind in ("samples", "counts")
+        else Marginal(own, kind == "density_matrix")
+    )
 
 
 def written(program: Program, measurement: Measurement | None = None) -> str:
@@ -120,6 +137,8 @@ def written(program: Program, measurement: Measurement | None = None) -> str:
         ],
         "readout": measurement and _measurement_fields(measurement),
     }
+    if isinstance(measurement, Estimate):
+        fields["shots"] = {"count": measurement.shots, "groups": measurement.groups}
     if program.ancillas:
         fields["ancillas"] = program.ancillas
     if program.derivatives:
@@ -154,4 +173,5 @@ def read(text: str) -> tuple[Program, Measurement | None]:
         operations=tuple(map(_operation, own["operations"])),
         derivatives=tuple(Derivative(**each) for each in own.get("derivatives", ())),
     )
-    return program, own["readout"] and _measurement(own["readout"])
+    measurement, shots = own["readout"] and _measurement(own["readout"]), own.get("shots")
+    return program, Estimate(measurement, shots["count"], shots["groups"]) if shots else measurement

@@ -13,12 +13,12 @@ from qdp._engine import QdpEngine, checked_selection
 from qdp._errors import DeviceError, InvalidInputError
 from qdp._gram import matrix, results
 from qdp._gram.device import Device, default_engine
+from qdp._gram.shots import sample_matrix
 from qdp._gram.sides import aligned, features_for, opened, rows_of
 from qdp._inputs import sources
 from qdp._inputs.selection import Columns
 from qdp._inputs.tensors import is_dense, is_sparse, is_torch, on_host, refuse_freed
 from qdp._inputs.weights import host_weights
-from qdp._run.shots import sample_matrix
 from qdp.encodings import EncodingMethod
 
 

@@ -15,11 +15,13 @@ from qdp._extension import native
 from qdp._run.executable import KEPT_BYTES, Executable
 
 #: Exported functions hold these names. So a call that takes other arguments, or more space, needs a new one.
-_PLAIN, _REPLAYED = "qdp_run_v1", "qdp_replay_v1"
+_PLAIN, _REPLAYED, _DRAWING = "qdp_run_v1", "qdp_replay_v1", "qdp_draw_v1"
 _ROWS, _WEIGHTS, _RESULT, _GRADIENT, _BY_ROWS, _BY_WEIGHTS, _SPACE, _STATES = range(8)
 
 for (_name, _platform), _handler in zip(
-    [(_PLAIN, "cpu"), (_PLAIN, "CUDA"), (_REPLAYED, "CUDA")], native.xla_handlers(), strict=True
+    [(_PLAIN, "cpu"), (_PLAIN, "CUDA"), (_REPLAYED, "CUDA"), (_DRAWING, "cpu"), (_DRAWING, "CUDA")],
+    native.xla_handlers(),
+    strict=True,
 ):
     jax.ffi.register_ffi_target(_name, jax.ffi.pycapsule(_handler), _platform)
 
@@ -29,6 +31,8 @@ def is_double(array: Any) -> bool:
 
 
 def result_dtype(x: Any, executable: Executable) -> np.dtype[Any]:
+    if executable.is_whole:
+        return np.dtype(np.int64 if jax.config.jax_enable_x64 else np.int32)
     return np.dtype(
         (("float32", "complex64"), ("float64", "complex128"))[is_double(x)][executable.is_complex]
     )
@@ -87,6 +91,27 @@ def result_shapes(x: Any, executable: Executable, keeps: bool) -> list[tuple[tup
 def forward(x: Any, weights: Any, *, executable: Executable, keeps: bool, on_gpu: bool = False) -> Any:
     result, states = (jax.ShapeDtypeStruct(*each) for each in result_shapes(x, executable, keeps))
     return _call(executable, on_gpu, {_ROWS: x, _WEIGHTS: weights}, {_RESULT: result, _STATES: states})
+
+
+def draw(x: Any, weights: Any, seeds: Any, *, executable: Executable) -> Any:
+    """A row has two words for its seed. The core writes a whole number as two words too."""
+    watch_pytorch()
+    shape, dtype = (x.shape[0], executable.values), result_dtype(x, executable)
+    result = jax.ShapeDtypeStruct(
+        *(((shape[0], 2 * shape[1]), np.uint32) if executable.is_whole else (shape, dtype))
+    )
+    given = {at: each for at, each in enumerate((x, weights, seeds)) if each.size}
+    made = jax.ffi.ffi_call(_DRAWING, result)(
+        *given.values(),
+        circuit=executable.text,
+        double=np.int64(is_double(x)),
+        present=np.int64(sum(1 << at for at in (*given, 3))),
+    )
+    if executable.is_whole:
+        made = jax.lax.bitcast_convert_type(
+            made.reshape(*shape, 2) if dtype.itemsize == 8 else made[:, ::2], dtype
+        )
+    return [made]
 
 
 def gradient_shapes(x: Any, weights: Any, wanted: tuple[bool, bool]) -> list[tuple[tuple[int, ...], Any]]:

@@ -1,8 +1,9 @@
-"""Four primitives: the forward pass, the backward pass, and the derivative of each along a direction.
+"""Five primitives: the forward pass, the backward pass, the derivative of each along a direction, and shots.
 
-All take the rows, the weights and, but for the first, what the backward pass starts from. An array without
-values stands for one that is absent. The derivatives are primitives only so that JAX can transpose them: they
-run `qdp._run.derivatives`. JAX's cotangents are the conjugates of the gradients that are used here.
+All take the rows and the weights. Shots take seeds too, and the three between what the backward pass starts
+from. An array without values stands for one that is absent. The derivatives are primitives only so that JAX
+can transpose them: they run `qdp._run.derivatives`. JAX's cotangents are the conjugates of the gradients that
+are used here.
 """
 
 from __future__ import annotations
@@ -22,8 +23,8 @@ from qdp._jax import kernels
 from qdp._run.derivatives import Point, Rules
 from qdp._run.executable import Executable
 
-_forward, _backward, _tangent, _curvature = (
-    Primitive(f"qdp_{name}") for name in ("forward", "backward", "tangent", "curvature")
+_forward, _backward, _tangent, _curvature, _draw = (
+    Primitive(f"qdp_{name}") for name in ("forward", "backward", "tangent", "curvature", "draw")
 )
 
 
@@ -35,19 +36,26 @@ def _point(*both: Any) -> Point:
     return Point(*(each if each.shape[-1] else None for each in both))
 
 
-def run(x: Any, weights: Any, executable: Executable) -> Any:
+def _alike(*arrays: Any) -> list[Any]:
     """Under `shard_map`, a replicated array's gradient is summed over the devices only if it is cast so."""
-    arrays = (
-        x,
-        jnp.zeros(0, jnp.finfo(kernels.result_dtype(x, executable)).dtype) if weights is None else weights,
-    )
     axes = [jax.typeof(array).manual_axis_type.varying for array in arrays]
     every = frozenset().union(*axes)
-    alike = [
+    return [
         array if own == every else jax.lax.pcast(array, tuple(every - own), to="varying")
         for array, own in zip(arrays, axes, strict=True)
     ]
-    return _forward.bind(*alike, executable=executable, keeps=False)[0]
+
+
+def run(x: Any, weights: Any, executable: Executable) -> Any:
+    weights = (
+        jnp.zeros(0, jnp.finfo(kernels.result_dtype(x, executable)).dtype) if weights is None else weights
+    )
+    return _forward.bind(*_alike(x, weights), executable=executable, keeps=False)[0]
+
+
+def draw(x: Any, weights: Any, key: Any, executable: Executable) -> Any:
+    seeds = jax.random.bits(key, (x.shape[0], 2), jnp.uint32)
+    return _draw.bind(*_alike(x, weights, seeds), executable=executable)[0]
 
 
 def _undo(gradient: Any, x: Any, weights: Any, executable: Executable, *wanted: bool) -> Any:
@@ -113,6 +121,16 @@ def _forward_jvp(inputs: Any, tangents: Any, *, executable: Executable, keeps: b
         [tangent] = _tangent.bind(*inputs, states, *_direction(tangents, *inputs), executable=executable)
     kept = kept if keeps else kept[:, :0]
     return [result, kept], [tangent, _zero(kept)]
+
+
+def _draw_jvp(inputs: Any, tangents: Any, *, executable: Executable) -> Any:
+    """It is that of the exact value."""
+    drawn = _draw.bind(*inputs, executable=executable)
+    if executable.is_whole:
+        return drawn, [*map(_zero, drawn)]
+    return drawn, _forward_jvp(inputs[:2], tangents[:2], executable=executable.without_shots, keeps=False)[1][
+        :1
+    ]
 
 
 def _backward_jvp(inputs: Any, tangents: Any, **options: Any) -> Any:
@@ -183,7 +201,7 @@ def _mapped(primitive: Primitive, arrays: Any, axes: Any, *, executable: Executa
     count = next(array.shape[axis] for array, axis in zip(arrays, axes, strict=True) if axis is not None)
     rows, wanted = arrays[0].shape[axes[0] == 0], options.get("wanted", (True, False))
     given = [*zip(arrays, axes, strict=True)]
-    if primitive is not _forward and not executable.backward_needs_states:
+    if primitive not in (_forward, _draw) and not executable.backward_needs_states:
         given[2] = jnp.zeros(0, arrays[2].dtype), None
     of_weights = [1, len(given) - 1] if primitive in (_tangent, _curvature) else [1]
     are_shared = not wanted[1] and all(axes[at] is None and arrays[at].ndim == 1 for at in of_weights)
@@ -209,6 +227,7 @@ def _mapped(primitive: Primitive, arrays: Any, axes: Any, *, executable: Executa
 for _primitive, _work, _abstract, _static, _jvp, _transposed in (
     (_forward, kernels.forward, _results, ["keeps"], _forward_jvp, None),
     (_backward, kernels.backward, _gradients, ["wanted"], _backward_jvp, _backward_transposed),
+    (_draw, kernels.draw, _results, [], _draw_jvp, None),
     (_tangent, _run_tangent, _results, [], None, _tangent_transposed),
     (_curvature, _run_curvature, _gradients, ["wanted"], None, _curvature_transposed),
 ):
@@ -216,7 +235,7 @@ for _primitive, _work, _abstract, _static, _jvp, _transposed in (
     _primitive.def_abstract_eval(_abstract)
     _primitive.def_impl(jax.jit(_work, static_argnames=["executable", *_static]))
     mlir.register_lowering(_primitive, mlir.lower_fun(_work))
-    if _jvp is not None:
+    if _primitive in (_forward, _backward):
         _on_gpu = functools.partial(_work, on_gpu=True)  # type: ignore[call-arg]
         mlir.register_lowering(_primitive, mlir.lower_fun(_on_gpu), "cuda")
     batching.primitive_batchers[_primitive] = functools.partial(_mapped, _primitive)

@@ -17,14 +17,14 @@ from qdp._run.derivatives import Point, Rules
 from qdp._run.executable import Executable
 
 
-def _plain(x: Any, weights: Any) -> tuple[Any, Any]:
+def plain(x: Any, weights: Any) -> tuple[Any, Any]:
     """Sums of gradients may have widened one of them."""
-    return np.asarray(x), None if weights is None else np.asarray(weights, x.real.dtype)
+    return np.asarray(getval(x)), None if weights is None else np.asarray(getval(weights), x.real.dtype)
 
 
 @extend.primitive  # type: ignore[untyped-decorator]
 def forward(x: Any, weights: Any, executable: Executable, backend: str) -> Any:
-    return passes.forward(executable, *_plain(x, weights), backend, False)
+    return passes.forward(executable, *plain(x, weights), backend, False)
 
 
 @extend.primitive  # type: ignore[untyped-decorator]
@@ -33,7 +33,7 @@ def _backward(
 ) -> Any:
     dtype = np.result_type(x.real.dtype, np.complex64) if executable.is_complex else x.real.dtype
     given = np.asarray(gradient if executable.is_complex else np.real(gradient), dtype)
-    return passes.backward(executable, *_plain(x, weights), given, backend, *wanted)
+    return passes.backward(executable, *plain(x, weights), given, backend, *wanted)
 
 
 @functools.cache

@@ -66,6 +66,8 @@ def framework_for(device: Any, tape: Any, config: Any) -> Framework | None:
     kind = own = qml.math.get_interface(*{type(each): each for each in parameters}.values())
     if kind in ("numpy", "scipy"):
         kind = (config.gradient_method in ("backprop", None) and config.interface.get_like()) or "numpy"
+    if tape.shots and device._prng_key is not None and own == "numpy":
+        kind = "jax"  # The key may be traced.
     if kind not in FRAMEWORKS:
         return None
     framework = FRAMEWORKS[kind](device.precision, device.backend, parameters)
@@ -140,23 +142,25 @@ class QdpQubit(DefaultQubit):  # type: ignore[misc]
             _pipelines[key] = pipeline
         return copy.copy(pipeline)
 
-    def _simulation(self, tape: Any, config: Any) -> Simulation | None:
+    def _simulation(self, tape: Any, config: Any, options: dict[str, Any]) -> Simulation | None:
         if any(issubclass(kind, _COLLAPSING) for kind in {*map(type, tape.operations)}):
             return None
         if (framework := framework_for(self, tape, config)) is None:
             return None
         tape = with_own_exponentials(tape) if framework.has_boxes else tape
-        own = Simulation(tape, framework, self._debugger is not None)
+        own = Simulation(tape, framework, options)
         return own if own.wires else None
 
     def _results(self, tapes: Sequence[Any], config: Any) -> Iterator[Any]:
-        simulations = [self._simulation(tape, config) for tape in tapes]
+        every = [
+            {"debugger": self._debugger, "rng": self._rng, "prng_key": self.get_prng_keys()[0]} for _ in tapes
+        ]
+        simulations = [self._simulation(tape, config, own) for tape, own in zip(tapes, every, strict=True)]
         made = run_together([*filter(None, simulations)])
-        for tape in tapes:
+        for tape, options in zip(tapes, every, strict=True):
             simulation = simulations.pop(0)  # Its states are freed when it is done.
-            options = {"debugger": self._debugger, "rng": self._rng, "prng_key": self.get_prng_keys()[0]}
             if simulation is not None:
-                yield simulation.result(made.pop(simulation, None), **options)
+                yield simulation.result(made.pop(simulation, None))
                 continue
             [plain], _ = qml.devices.preprocess.decompose(
                 tape, qml.devices.default_qubit.stopping_condition, name=NAME

@@ -25,6 +25,8 @@ class Call(NamedTuple):
     readout: Readout | None
     x: Any
     weights: Any
+    #: Of any shots: a number, or a key of JAX's.
+    seed: Any = None
 
 
 class Framework:
@@ -33,6 +35,7 @@ class Framework:
     xp: Any = np
     #: Whether some parameters are autograd's.
     has_boxes = False
+    is_jax = False
 
     def __init__(self, precision: str, backend: str, parameters: Sequence[Any]) -> None:
         self.precision, self.backend = precision, backend
@@ -58,9 +61,10 @@ class Framework:
     def repeated(self, row: Any, count: int) -> Any:
         return row * self.cast(np.ones((count, 1)))
 
-    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
+    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any, seed: Any = None) -> Any:
+        """The result of shots is a NumPy array, unless the framework is JAX."""
         return passes.forward(
-            executable_for(program, readout, x.shape[1], None), x, weights, self.backend, False
+            executable_for(program, readout, x.shape[1], None), x, weights, self.backend, False, seed
         )
 
 
@@ -82,9 +86,11 @@ class _Autograd(Framework):
             else result
         )
 
-    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
-        from qdp._pennylane.autograd import forward
+    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any, seed: Any = None) -> Any:
+        from qdp._pennylane.autograd import forward, plain
 
+        if seed is not None:
+            return super().run(program, readout, *plain(x, weights), seed)
         return self._typed(
             forward(x, weights, executable_for(program, readout, x.shape[1], None), self.backend)
         )
@@ -111,7 +117,7 @@ class _Torch(Framework):
     def repeated(self, row: Any, count: int) -> Any:
         return row.expand(count, -1)
 
-    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
+    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any, seed: Any = None) -> Any:
         from qdp._torch import calls
 
         device = self._device
@@ -123,6 +129,9 @@ class _Torch(Framework):
                 device = self.xp.device("cuda", gpu)
             elif self.backend == "cpu":
                 device = self.xp.device("cpu")
+        if seed is not None:
+            placed = [None if each is None else each.detach().to(device) for each in (x, weights)]
+            return calls.call(*placed, None, program, readout, False, seed).numpy(force=True)  # type: ignore[call-arg, arg-type]
         if device == self._device:
             return calls.call(x, weights, None, program, readout, False)
         moved = calls.call(
@@ -134,6 +143,8 @@ class _Torch(Framework):
 class _Jax(Framework):
     """JAX itself chooses the device, and has doubles only if they are enabled."""
 
+    is_jax = True
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.xp = importlib.import_module("jax.numpy")
@@ -144,10 +155,11 @@ class _Jax(Framework):
     def converted(self, value: Any, dtype: str) -> Any:
         return value.astype(self.xp.result_type(dtype))
 
-    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any) -> Any:
+    def run(self, program: Program, readout: Readout | None, x: Any, weights: Any, seed: Any = None) -> Any:
         from qdp.jax import _call
 
-        return _call(x, weights, None, program, readout)
+        key = importlib.import_module("jax.random").key(seed >> 32) if isinstance(seed, int) else seed
+        return _call(x, weights, None, program, readout, key)
 
 
 FRAMEWORKS: dict[str, type[Framework]] = {

@@ -51,14 +51,14 @@ class Measured(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _expectations(words: tuple[Any, ...], wires: tuple[Hashable, ...]) -> Expectations:
+def expectations(words: tuple[Any, ...], wires: tuple[Hashable, ...]) -> Expectations:
     places = {wire: place for place, wire in enumerate(wires)}
     return Expectations(
         [word_text(tuple((places[wire], letter) for wire, letter in word.items())) for word in words]
     )
 
 
-def _sentence(measurement: Any) -> Any:
+def sentence_of(measurement: Any) -> Any:
     """Its observable's, if that is a sum of Pauli words with a number for each, which is real if it is
     constant."""
     sentence = None if measurement.obs is None else measurement.obs.pauli_rep
@@ -82,12 +82,12 @@ def measured(measurements: Sequence[Any], wires: tuple[Hashable, ...]) -> Measur
     is_variance = kinds == {qml.measurements.VarianceMP}
     if not (is_variance or kinds == {qml.measurements.ExpectationMP}):
         return None
-    sentences = [*map(_sentence, measurements)]
+    sentences = [*map(sentence_of, measurements)]
     if any(each is None for each in sentences):
         return None
     if is_variance:
         if max(map(len, sentences)) > _MAX_SQUARED_TERMS:
             return None
         sentences += [each @ each for each in sentences]
-    readout = _expectations(tuple(itertools.chain(*sentences)), wires)
+    readout = expectations(tuple(itertools.chain(*sentences)), wires)
     return Measured(readout, [[*each.values()] for each in sentences], is_variance)

@@ -19,6 +19,7 @@ from qdp._arguments import PRECISIONS, check_version, choice
 from qdp._circuit.channels import MAX_KRAUS_QUBITS, checked_kraus, simplest, word_matrix
 from qdp._circuit.measurements import EVERY_WORD
 from qdp._errors import InvalidInputError
+from qdp._pennylane import shots
 from qdp._pennylane.channels import add_channel, has_strengths
 from qdp._pennylane.device import TAPES_AT_ONCE, framework_for, renamed
 from qdp._pennylane.frameworks import Call, Framework
@@ -85,22 +86,35 @@ class _Simulation:
     """One tape, all of whose operations after any state preparation are ours."""
 
     def __init__(
-        self, tape: Any, preparation: Any, natives: Sequence[Native], framework: Framework, flips: float
+        self,
+        tape: Any,
+        preparation: Any,
+        natives: Sequence[Native],
+        framework: Framework,
+        flips: float,
+        options: dict[str, Any],
     ) -> None:
         self._tape, self._preparation, self.framework, self._flips = tape, preparation, framework, flips
         self.wires = wire_order([each.wires for each in tape.operations], tape.measurements)
         self._measured, self._run = None if tape.shots else measured(tape.measurements, self.wires), Run()
+        self._options = options
+        self._shots = shots.planned(tape, self.wires, _native, framework.is_jax) if tape.shots else None
         for each in [*natives, *([_readout_error(self.wires, flips)] if flips else [])]:
             self._run.add(each)
 
-    def _call(self) -> Call:
+    def _calls(self) -> list[Call]:
         states = None if self._preparation is None else prepared(self._preparation, self.wires)
-        return self._run.call(
-            self.framework, self.wires, states, self._measured.readout if self._measured else EVERY_WORD
-        )
+        if self._shots:
+            seeds = shots.seeds_of(self._options["rng"], self._options["prng_key"], self.framework.is_jax)
+            return self._shots.calls(self._run, self.framework, states, seeds)
+        return [
+            self._run.call(
+                self.framework, self.wires, states, self._measured.readout if self._measured else EVERY_WORD
+            )
+        ]
 
-    def only_call(self) -> Call | None:
-        return self._call() if self._preparation is None else None
+    def only_calls(self) -> list[Call]:
+        return self._calls() if self._preparation is None else []
 
     def _matrices(self, coefficients: Any) -> Any:
         """With an axis for the rows, one for each wire's line, and one for each wire's column."""
@@ -132,9 +146,12 @@ class _Simulation:
             measurement = qml.probs(wires=range(len(self.wires)))
         return state_diagonalizing_gates(measurement, state, is_broadcast, errors)
 
-    def result(self, made: Any, rng: Any, prng_key: Any) -> Any:
+    def result(self, results: list[Any] | None) -> Any:
         tape, framework, is_broadcast = self._tape, self.framework, self._tape.batch_size is not None
-        made = framework.run(*self._call()) if made is None else made
+        results = results or [framework.run(*call) for call in self._calls()]
+        if self._shots:
+            return self._shots.result(results, is_broadcast)
+        [made] = results
         if self._measured:
             values = self._measured.finished(made, framework)
             values = values if is_broadcast else values[0]
@@ -147,15 +164,15 @@ class _Simulation:
         places = {wire: place for place, wire in enumerate(self.wires)}
         measurements, errors = [each.map_wires(places) for each in tape.measurements], _errors(self._flips)
         if not tape.shots:
-            results = tuple(self._measure(each, state, is_broadcast, errors) for each in measurements)
-            return results[0] if len(results) == 1 else results
+            found = tuple(self._measure(each, state, is_broadcast, errors) for each in measurements)
+            return found[0] if len(found) == 1 else found
         mapped = qml.tape.QuantumScript([], measurements, tape.shots)
         return measure_final_state(
             mapped,
             state,
             is_broadcast,
-            rng=rng,
-            prng_key=jax_random_split(prng_key)[1],
+            rng=self._options["rng"],
+            prng_key=jax_random_split(self._options["prng_key"])[1],
             readout_errors=errors,
         )
 
@@ -194,7 +211,7 @@ class QdpMixed(DefaultMixed):  # type: ignore[misc]
         pipeline, config = super().preprocess(execution_config)
         return renamed(pipeline, "default.mixed", NAME, MAX_KRAUS_QUBITS), config
 
-    def _simulation(self, tape: Any, config: Any) -> _Simulation | None:
+    def _simulation(self, tape: Any, config: Any, options: dict[str, Any]) -> _Simulation | None:
         operations = [
             each for each in tape.operations if self._debugger or not isinstance(each, qml.Snapshot)
         ]
@@ -210,18 +227,16 @@ class QdpMixed(DefaultMixed):  # type: ignore[misc]
         if not is_ours or (framework := framework_for(self, tape, config)) is None:
             return None
         return _Simulation(
-            tape, preparation, [*filter(None, natives)], framework, float(self.readout_err or 0)
+            tape, preparation, [*filter(None, natives)], framework, float(self.readout_err or 0), options
         )
 
     def _results(self, tapes: Sequence[Any], config: Any) -> Iterator[Any]:
-        simulations = [self._simulation(tape, config) for tape in tapes]
-        made, options = (
-            run_together([*filter(None, simulations)]),
-            {"rng": self._rng, "prng_key": self._prng_key},
-        )
-        for tape, simulation in zip(tapes, simulations, strict=True):
+        every = [{"rng": self._rng, "prng_key": key} for key in jax_random_split(self._prng_key, len(tapes))]
+        simulations = [self._simulation(tape, config, own) for tape, own in zip(tapes, every, strict=True)]
+        made = run_together([*filter(None, simulations)])
+        for tape, simulation, options in zip(tapes, simulations, every, strict=True):
             if simulation is not None:
-                yield simulation.result(made.pop(simulation, None), **options)
+                yield simulation.result(made.pop(simulation, None))
                 continue
             [plain], _ = qml.devices.preprocess.decompose(
                 tape, qml.devices.default_mixed.stopping_condition, name=NAME

@@ -50,6 +50,14 @@ class Run:
         self.operations.append(native)
         self._keys.append((native.key, tuple(map(self._slot, native.values, native.axes))))
 
+    def followed_by(self, natives: Sequence[Native]) -> Run:
+        if not natives:
+            return self
+        longer = Run()
+        for each in (*self.operations, *natives):
+            longer.add(each)
+        return longer
+
     def _slot(self, value: Any, axes: int) -> Slot:
         """An array that stands twice is read once. Equal numbers may be one object by chance."""
         is_own, shape = not is_constant(value), tuple(getattr(value, "shape", ()))

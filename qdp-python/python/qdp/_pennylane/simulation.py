@@ -11,6 +11,7 @@ import pennylane as qml
 from pennylane.devices.qubit import apply_operation, create_initial_state, measure, measure_final_state
 from pennylane.devices.qubit.sampling import jax_random_split
 
+from qdp._pennylane import shots
 from qdp._pennylane.frameworks import Call, Framework
 from qdp._pennylane.measurements import measured
 from qdp._pennylane.operations import is_real, native
@@ -59,8 +60,9 @@ def _measured(measurement: Any, states: Any, is_broadcast: bool, framework: Fram
 
 
 class Simulation:
-    def __init__(self, tape: Any, framework: Framework, takes_snapshots: bool) -> None:
-        self._tape, self.framework, operations = tape, framework, [*tape.operations]
+    def __init__(self, tape: Any, framework: Framework, options: dict[str, Any]) -> None:
+        """The options are those of PennyLane's own steps: its debugger, and what it draws samples with."""
+        self._tape, self.framework, self._options, operations = tape, framework, options, [*tape.operations]
         self._preparation: Any = None
         self._states: Any = None
         self._precision: str | None = None
@@ -81,10 +83,11 @@ class Simulation:
         for operation, own in zip(operations, natives, strict=True):
             if own is not None:
                 self._runs[-1].add(own)
-            elif not isinstance(operation, qml.Snapshot) or takes_snapshots:
+            elif not isinstance(operation, qml.Snapshot) or options["debugger"] is not None:
                 self._others.append(operation)
                 self._runs.append(Run())
         self._measured = None if tape.shots else measured(tape.measurements, self.wires)
+        self._shots = shots.planned(tape, self.wires, native, framework.is_jax) if tape.shots else None
 
     def _prepare(self, operation: Any) -> None:
         self._states, self._is_broadcast = prepared(operation, self.wires), operation.batch_size is not None
@@ -100,9 +103,15 @@ class Simulation:
         readout = self._measured.readout if is_last and self._measured else None
         return run.call(self.framework, self.wires, self._states, readout)
 
-    def only_call(self) -> Call | None:
-        """If one call on |0…0⟩ does it all."""
-        return self._call(self._runs[0], True) if self._preparation is None and not self._others else None
+    def _last_calls(self) -> list[Call]:
+        if self._shots is None:
+            return [self._call(self._runs[-1], True)]
+        seeds = shots.seeds_of(self._options["rng"], self._options["prng_key"], self.framework.is_jax)
+        return self._shots.calls(self._runs[-1], self.framework, self._states, seeds)
+
+    def only_calls(self) -> list[Call]:
+        """If calls on |0…0⟩ do it all."""
+        return self._last_calls() if self._preparation is None and not self._others else []
 
     def _unfolded(self, run: Run, made: Any = None, precision: str | None = None) -> Any:
         """The states after a run, with an axis for each wire."""
@@ -114,10 +123,9 @@ class Simulation:
             (-1,) * self._is_broadcast + (2,) * len(self.wires)
         )
 
-    def result(self, made: Any, **options: Any) -> Any:
-        """`made` is the result of its only call, if that has run. The options are those of PennyLane's own
-        steps: its debugger, and what it draws samples with."""
-        tape, framework, last = self._tape, self.framework, self._runs[-1]
+    def result(self, results: list[Any] | None) -> Any:
+        """`results` are those of its only calls, if they have run."""
+        tape, framework, last, options = self._tape, self.framework, self._runs[-1], self._options
         places = {wire: place for place, wire in enumerate(self.wires)}
         if self._preparation is not None:
             self._prepare(self._preparation)
@@ -128,10 +136,13 @@ class Simulation:
             )
             self._states, self._is_broadcast = after.reshape((-1, 1 << len(places))), after.ndim > len(places)
 
+        if self._shots or self._measured:
+            results = results or [framework.run(*call) for call in self._last_calls()]
+        if self._shots and results:
+            return self._shots.result(results, self._is_broadcast or last.is_broadcast)
+        made = results[0] if results else None
         if self._measured:
-            values = self._measured.finished(
-                framework.run(*self._call(last, True)) if made is None else made, framework
-            )
+            values = self._measured.finished(made, framework)
             values = values if self._is_broadcast or last.is_broadcast else values[0]
             if isinstance(self._measured.readout, Probabilities):
                 return framework.cast(values, self._precision) if self._precision else values
@@ -151,8 +162,8 @@ class Simulation:
             tape.measurements if is_numbered else [each.map_wires(places) for each in tape.measurements]
         )
         if not tape.shots:
-            results = tuple(_measured(each, final, self._is_broadcast, framework) for each in measurements)
-            return results[0] if len(results) == 1 else results
+            found = tuple(_measured(each, final, self._is_broadcast, framework) for each in measurements)
+            return found[0] if len(found) == 1 else found
         mapped, (_, key) = (
             qml.tape.QuantumScript([], measurements, tape.shots),
             jax_random_split(options["prng_key"]),
@@ -160,32 +171,34 @@ class Simulation:
         return measure_final_state(mapped, final, self._is_broadcast, rng=options["rng"], prng_key=key)
 
 
-def run_together(simulations: Sequence[Any]) -> dict[Any, Any]:
-    """Runs the tapes of one structure as one batch, and gives the rows of each that has run."""
-    batches: dict[Hashable, list[tuple[Any, Call]]] = {}
-    made: dict[Any, Any] = {}
+def _is_small(call: Call) -> bool:
+    return (
+        len(call.x) * executable_for(call.program, call.readout, call.x.shape[1], None).values
+        <= _SHARED_VALUES
+    )
+
+
+def run_together(simulations: Sequence[Any]) -> dict[Any, list[Any]]:
+    """Runs the calls of one structure as one batch, and gives the results of each tape whose calls have
+    run."""
+    batches: dict[Hashable, list[tuple[Any, int, Call]]] = {}
+    made: dict[Any, list[Any]] = {}
     for each in simulations if simulations[1:] else ():
-        if call := each.only_call():
-            size = len(call.x) * executable_for(call.program, call.readout, call.x.shape[1], None).values
-            if size <= _SHARED_VALUES:
-                batches.setdefault((call.program, call.readout, each.framework.place), []).append(
-                    (each, call)
-                )
+        if (own := each.only_calls()) and all(map(_is_small, own)):
+            made[each] = [None] * len(own)
+            for at, call in enumerate(own):
+                key = call.program, call.readout and call.readout._literal, each.framework.place
+                batches.setdefault(key, []).append((each, at, call))
     for batch in batches.values():
-        (members, calls), framework = zip(*batch, strict=True), batch[0][0].framework
-        program, readout, x, weights = calls[0]
+        calls, framework = [call for *_, call in batch], batch[0][0].framework
+        program, readout, x, weights, seed = calls[0]
         if calls[1:]:
             x = framework.xp.concatenate([call.x for call in calls])
             if weights is not None:
                 weights = framework.xp.concatenate(
                     [framework.repeated(call.weights, len(call.x)) for call in calls]
                 )
-        results, ends = (
-            framework.run(program, readout, x, weights),
-            itertools.accumulate(len(call.x) for call in calls),
-        )
-        made |= {
-            each: results[start:stop]
-            for each, (start, stop) in zip(members, itertools.pairwise([0, *ends]), strict=True)
-        }
+        results, end = framework.run(program, readout, x, weights, seed), 0
+        for each, at, call in batch:
+            made[each][at] = results[end : (end := end + len(call.x))]
     return made

@@ -13,10 +13,20 @@ from qiskit_machine_learning.utils import algorithm_globals
 from qdp import _methods
 from qdp._arguments import integer_in_range
 from qdp._circuit.circuit import Circuit
+from qdp._circuit.shots import with_shots
 from qdp._errors import InvalidInputError
 from qdp._gram.call import fidelity_kernel
 from qdp._gram.device import default_engine
-from qdp._qiskit.options import Options, is_exact_fidelity, is_reference, sampler_of, simulator_of
+from qdp._qiskit.options import (
+    Options,
+    generator_of,
+    is_exact_fidelity,
+    is_reference,
+    sampler_of,
+    seed_of,
+    shots_of,
+    simulator_of,
+)
 from qdp._qiskit.pubs import compact, measured_bits
 from qdp._run.arrays import Array, forward, gpu_for
 from qdp._run.executable import executable_for
@@ -30,9 +40,9 @@ class FidelityKernel(Options, kernels.FidelityQuantumKernel):  # type: ignore[mi
     """In the place of `FidelityQuantumKernel` or `FidelityStatevectorKernel`.
 
     Values are exact, unless `shots` makes them binomial estimates. Those are drawn by
-    `algorithm_globals.random`, and `enforce_psd` then projects a symmetric matrix. A `ComputeUncompute` on
-    Aer's sampler has that sampler's noise. With any other `fidelity` or `statevector_type` that could give
-    other values, the namesake does the work.
+    `algorithm_globals.random`, and `enforce_psd` then projects a symmetric matrix. A `ComputeUncompute` has
+    the shots of its sampler, and any noise of Aer's. With any other `fidelity` or `statevector_type` that
+    could give other values, the namesake does the work.
     """
 
     def __init__(
@@ -89,16 +99,18 @@ class FidelityKernel(Options, kernels.FidelityQuantumKernel):  # type: ignore[mi
         if 0 in shape:
             return np.ones(shape, self._precision)
         is_symmetric, circuit = y is None or np.array_equal(x, y), self._circuit()
+        sampler = sampler_of(self.fidelity)
+        shots = self._shots or shots_of(sampler)
         gpu = gpu_for(self._backend, sum(shape) << circuit.num_qubits)
         matrix: Array = fidelity_kernel(
             x,
             None if is_symmetric else y,
             circuit,
             engine=default_engine(self._precision, backend="cpu" if gpu is None else "cuda"),
-            shots=self._shots,
-            seed=self._shots and int(algorithm_globals.random.integers(2**63)),
+            shots=shots,
+            seed=int(algorithm_globals.random.integers(2**63)) if self._shots else shots and seed_of(sampler),
         )
-        if self._shots is None or not (is_symmetric and self.enforce_psd):
+        if shots is None or not (is_symmetric and self.enforce_psd):
             return matrix
         values, vectors = np.linalg.eigh(matrix)
         root = vectors * np.sqrt(values.clip(0))
@@ -116,7 +128,11 @@ class FidelityKernel(Options, kernels.FidelityQuantumKernel):  # type: ignore[mi
             return super()._get_kernel_entries(left_parameters, right_parameters)
         bits, qubits = zip(*measured_bits(source).values(), strict=True)
         program, places = compact(source, [*vectors[0], *vectors[1]], [], simulator.model, qubits, bits)
-        executable = executable_for(program, Probabilities([places[bit] for bit in bits]), 2 * count, None)
+        readout, random = (
+            with_shots(Probabilities([places[bit] for bit in bits]), shots_of(sampler)),
+            generator_of(sampler),
+        )
+        executable = executable_for(program, readout, 2 * count, None)
         zeros = np.array([len(bits) - outcome.bit_count() for outcome in range(executable.values)]) / len(
             bits
         )
@@ -126,7 +142,8 @@ class FidelityKernel(Options, kernels.FidelityQuantumKernel):  # type: ignore[mi
             max(_CALL_VALUES // executable.values, 1),
         )
         parts = (
-            forward(executable, rows[at : at + step], None, self._backend, True) @ shares
+            forward(executable, rows[at : at + step], None, self._backend, True, int(random.integers(2**63)))
+            @ shares
             for at in range(0, len(rows), step)
         )
         return np.concatenate([*parts]).clip(0, 1)

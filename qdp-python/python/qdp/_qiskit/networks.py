@@ -14,8 +14,18 @@ from qiskit_machine_learning import neural_networks
 from qdp._arguments import optional_module
 from qdp._circuit.measurements import Readout
 from qdp._circuit.observables import check_width
+from qdp._circuit.shots import WithShots
 from qdp._errors import InvalidInputError
-from qdp._qiskit.options import Options, Simulator, gradient_primitive, simulator_of
+from qdp._qiskit.options import (
+    Options,
+    Simulator,
+    generator_of,
+    gradient_primitive,
+    precision_of,
+    seed_of,
+    shots_of,
+    simulator_of,
+)
 from qdp._qiskit.pubs import compact, measured_bits
 from qdp._run import arrays as passes
 from qdp._run.arrays import Array
@@ -91,9 +101,15 @@ class _Network(Options):
             self._precision
         )
 
-    def _values(self, executable: Executable, x: Array, weights: Array | None) -> Array:
+    def _estimates(self, executable: Executable, x: Array, weights: Array | None) -> Array:
+        """The values as the primitive would estimate them."""
+        raise NotImplementedError
+
+    def _values(
+        self, executable: Executable, x: Array, weights: Array | None, seed: int | None = None
+    ) -> Array:
         return (
-            passes.forward(executable, x, weights, self._backend, True)
+            passes.forward(executable, x, weights, self._backend, True, seed)
             if len(x)
             else np.empty((0, executable.values))
         )
@@ -102,7 +118,7 @@ class _Network(Options):
         if (compiled := self._compiled_for(self._primitive())) is None:
             return super()._forward(input_data, weights)  # type: ignore[misc]
         x, weights = self._prepared(input_data, weights)
-        values = self._values(compiled.executable, x, weights)
+        values = self._estimates(compiled.executable, x, weights)
         outputs, count = self._outputs(compiled, lambda: values) + 1, math.prod(self.output_shape)
         sums = np.bincount(
             (outputs + np.arange(len(x))[:, None] * (count + 1)).ravel(), values.ravel(), len(x) * (count + 1)
@@ -151,11 +167,16 @@ def _pauli_sum(observable: Any) -> Any:
 
 
 class EstimatorQNN(_Network, neural_networks.EstimatorQNN):  # type: ignore[misc]
-    """Its namesake, with exact values in the place of those of Qiskit's reference estimators and of Aer's,
-    whose noise model it takes.
+    """Its namesake, which works out itself what Qiskit's reference estimators and Aer's would give.
+
+    Values are exact, unless a `default_precision` is stated here or on the estimator. They then have normal
+    noise of that size. Gradients are always exact.
 
     Any other `estimator` or `gradient` is used as the namesake uses it, at the namesake's speed.
     """
+
+    #: Whether `default_precision` was given. The namesake's own is for its own estimator.
+    _has_precision = False
 
     def __init__(
         self,
@@ -167,7 +188,7 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):  # type: ignore[misc
         weight_params: Any = None,
         gradient: Any = None,
         input_gradients: bool = False,
-        default_precision: float = 0.015625,
+        default_precision: float | None = None,
         pass_manager: Any = None,
         precision: str = "float64",
         backend: str = "auto",
@@ -181,13 +202,19 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):  # type: ignore[misc
             weight_params=weight_params,
             gradient=gradient,
             input_gradients=input_gradients,
-            default_precision=default_precision,
             pass_manager=pass_manager,
+            **({} if default_precision is None else {"default_precision": default_precision}),
         )
+        self._has_precision = default_precision is not None
         self._compiled_for(self.estimator)
 
     def _primitive(self) -> Any:
         return self.estimator
+
+    def _estimates(self, executable: Executable, x: Array, weights: Array | None) -> Array:
+        values = self._values(executable, x, weights)
+        spread = self.default_precision if self._has_precision else precision_of(self.estimator)
+        return generator_of(self.estimator).normal(values, spread) if spread else values
 
     def _current(self, simulator: Simulator) -> _Compiled:
         """The user may have changed an observable in place."""
@@ -221,8 +248,9 @@ def _place(places: Array, key: Any) -> int:
 
 
 class SamplerQNN(_Network, neural_networks.SamplerQNN):  # type: ignore[misc]
-    """Its namesake, with exact probabilities in the place of the counts of Qiskit's reference samplers
-    and of Aer's, whose noise model it takes.
+    """Its namesake, which works out itself what Qiskit's reference samplers and Aer's would give.
+
+    Probabilities are exact, unless the sampler has shots. Gradients are always exact.
 
     Any other `sampler` or `gradient` is used as the namesake uses it, at the namesake's speed.
     """
@@ -267,6 +295,14 @@ class SamplerQNN(_Network, neural_networks.SamplerQNN):  # type: ignore[misc]
 
     def _primitive(self) -> Any:
         return self.sampler
+
+    def _estimates(self, executable: Executable, x: Array, weights: Array | None) -> Array:
+        if (shots := shots_of(self.sampler)) is None or executable.readout is None:
+            return self._values(executable, x, weights)
+        drawing = executable_for(
+            executable.program, WithShots(executable.readout, shots), executable.width, None
+        )
+        return self._values(drawing, x, weights, seed_of(self.sampler))
 
     def _current(self, simulator: Simulator) -> _Compiled:
         if (known := self._compiled) and known.source is self._circuit and known.key == simulator.key:

@@ -3,6 +3,7 @@
 import sys
 from typing import Any, NamedTuple
 
+import numpy as np
 from qiskit.primitives import StatevectorEstimator, StatevectorSampler
 from qiskit_machine_learning import gradients
 from qiskit_machine_learning.primitives import QMLEstimator, QMLSampler
@@ -63,6 +64,28 @@ def _runs_as_it_is(circuit: Any) -> bool:
         or step.name in ("barrier", "measure", "reset", "unitary", "kraus", "quantum_channel")
         for step in circuit.data
     )
+
+
+def shots_of(sampler: Any) -> int | None:
+    """Of one that we stand in for. `QMLSampler` is exact without them."""
+    shots: int | None = (sampler.options if type(sampler) is QMLSampler else sampler).default_shots
+    return shots
+
+
+def precision_of(estimator: Any) -> float:
+    return float((estimator if is_reference(estimator) else estimator.options).default_precision)
+
+
+def generator_of(primitive: Any) -> np.random.Generator:
+    """As in Qiskit, a primitive whose seed is a number makes the same draws in each call."""
+    seed = getattr(primitive, "seed", None)
+    if seed is None and not is_reference(primitive):
+        seed = {**primitive._backend.options, **primitive.options.run_options}.get("seed_simulator")
+    return np.random.default_rng(seed)
+
+
+def seed_of(primitive: Any) -> int:
+    return int(generator_of(primitive).integers(1 << 63))
 
 
 def gradient_primitive(gradient: Any) -> Any:

@@ -42,10 +42,18 @@ def _lent(array: Array | None) -> Any:
     return None if array is None else from_numpy(np.ascontiguousarray(array))
 
 
-def forward(executable: Executable, x: Array, weights: Array | None, backend: str, validate: bool) -> Array:
-    """Without `validate`, a bad row gives NaN."""
+def forward(
+    executable: Executable,
+    x: Array,
+    weights: Array | None,
+    backend: str,
+    validate: bool,
+    seed: int | None = None,
+) -> Array:
+    """Without `validate`, a bad row gives NaN. Shots need a seed."""
     core = core_for(gpu_for(backend, len(x) << executable.state_bits), _is_double(x))
-    made = core.encode(from_numpy(x), executable.options, BATCH, None, validate, _lent(weights))
+    options = executable.options if seed is None else executable.seeded(seed)
+    made = core.encode(from_numpy(x), options, BATCH, None, validate, _lent(weights))
     return QuantumTensor(made).to_numpy()
 
 

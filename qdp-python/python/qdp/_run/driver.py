@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 #: The encoding, which is not yet checked, the qubit count and the columns.
 Request: TypeAlias = tuple[EncodingMethod | Program, int | None, Selection]
 
+#: Of shots: the seed, and the number of the first row.
+Seed: TypeAlias = tuple[int, int]
+
 #: The forms of a call: `encode`, `encode_batch` and `encode_batch_tc`.
 SAMPLE, BATCH, TENSOR_CORES = range(3)
 #: The number of pages, and what makes one.
@@ -116,12 +119,19 @@ class NativeDriver:
             yield made.pop()
 
     def measure(
-        self, data: Any, request: Request, readout: Readout, weights: Any, validate: bool
+        self,
+        data: Any,
+        request: Request,
+        readout: Readout,
+        weights: Any,
+        validate: bool,
+        seed: Seed | None = None,
     ) -> Iterator[QuantumTensor]:
         """The read-out of each row, flat and in parts. Any `weights` are a host array with a row for each."""
         if self._on_gpu:
             watch_pytorch()
         borrowed, options, is_array = self._prepared(data, request, False, readout)
+        options = options if seed is None else (options[0].seeded(*seed), *options[1:])
         if weights is None and not is_array:
             _streams.add(stream := self._core.stream(borrowed, options, None, False, validate))
             yield from _batches(stream)

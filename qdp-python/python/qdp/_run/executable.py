@@ -17,12 +17,12 @@ from qdp._circuit import text
 from qdp._circuit.channels import strengths
 from qdp._circuit.data_maps import host_angles
 from qdp._circuit.expressions import is_partial
-from qdp._circuit.measurements import Coefficients, Marginal, Measurement, Readout, Sums
+from qdp._circuit.measurements import Coefficients, Estimate, Marginal, Measurement, Outcomes, Readout, Sums
 from qdp._circuit.operations import CHANNELS
 from qdp._circuit.program import Derivative, Program
 from qdp._circuit.steps import Hadamards, Normalise, Zero
-from qdp._errors import InvalidInputError, UnsupportedTypeError
-from qdp._extension import native
+from qdp._errors import InvalidInputError, OutOfMemoryError, UnsupportedTypeError
+from qdp._extension import host_bytes, native
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -150,11 +150,36 @@ class Executable:
     @cached_property
     def values(self) -> int:
         """In one row's result."""
-        if isinstance(own := self.measurement, Sums):
+        own = self.measurement
+        if isinstance(own, Estimate) and isinstance(own.of, Outcomes) and not own.of.are_counted:
+            return own.shots
+        if isinstance(own := own.of if isinstance(own, Estimate) else own, Sums):
             return len(own.observables)
+        if isinstance(own, Outcomes):
+            return 1 << len(own.qubits)
         if isinstance(own, Coefficients):
             return 1 << 2 * (self.program.qubits or 0)
         return 1 << (self.qubits if own is None else len(own.qubits) << own.is_matrix)
+
+    @cached_property
+    def has_shots(self) -> bool:
+        return isinstance(self.measurement, Estimate)
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """Whether its result is of int64, and has −1 for a bad row."""
+        return isinstance(self.measurement, Estimate) and isinstance(self.measurement.of, Outcomes)
+
+    @cached_property
+    def without_shots(self) -> Executable:
+        """Of one with shots, the one that gives its derivatives."""
+        assert isinstance(self.measurement, Estimate)
+        bound = self.bound and (self.bound[0].without_shots, self.bound[1])
+        return dataclasses.replace(self, measurement=self.measurement.of, bound=bound)
+
+    def seeded(self, seed: int, first_row: int = 0) -> tuple[native.Program, int | None, None]:
+        """As `options`, for shots. A row's draws depend on the seed and on its number."""
+        return self.core.seeded(seed, first_row), self.stated, None
 
     @cached_property
     def is_mixed(self) -> bool:
@@ -264,6 +289,15 @@ class Executable:
             )
 
 
+def check_samples(executable: Executable, rows: int) -> None:
+    """Before any work, for a result on the host."""
+    if executable.is_whole and (size := 8 * rows * executable.values) > 1 << 26 and size > host_bytes():
+        raise OutOfMemoryError(
+            f"the samples need {size} bytes of {host_bytes()}; give fewer shots or rows, or read "
+            "Probabilities"
+        )
+
+
 def _made(program: Program, readout: Readout | None, width: int, stated: int | None) -> Executable:
     if program.bound is not None:
         unbound = executable_for(program.bound[0], readout, width, stated)
@@ -285,7 +319,10 @@ def _made(program: Program, readout: Readout | None, width: int, stated: int | N
     )
     for layer in own.layers:  # They refuse a qubit that there is not.
         layer.counts(qubits), layer.pairs and layer.pairs.listed(qubits)
-    return Executable(own, width, qubits, None if readout is None else readout._measurement(qubits), readout)
+    measurement = None if readout is None else readout._measurement(qubits)
+    if isinstance(measurement, Outcomes):
+        raise InvalidInputError("Samples are the outcomes of shots; give shots")
+    return Executable(own, width, qubits, measurement, readout)
 
 
 def executable_for(program: Program, readout: Readout | None, width: int, stated: int | None) -> Executable:

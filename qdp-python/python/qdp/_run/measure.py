@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import secrets
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from qdp import _methods, readouts
 from qdp._arguments import integer_in_range
-from qdp._circuit.measurements import Readout
 from qdp._circuit.program import Program
+from qdp._circuit.shots import shot_count, with_shots
 from qdp._errors import InvalidInputError, OutOfMemoryError, renumbering
 from qdp._extension import host_bytes
 from qdp._inputs import tensors
 from qdp._inputs.weights import host_weights
 from qdp._progress import progress_bar
-from qdp._run.executable import executable_for
-from qdp._run.shots import sampled
+from qdp._run.executable import check_samples, executable_for
 
 if TYPE_CHECKING:
     from qdp._run.driver import NativeDriver, Request
@@ -29,21 +29,23 @@ if TYPE_CHECKING:
 _PART_VALUES, _WATCHED_AMPLITUDES = 1 << 23, 1 << 24
 
 
+#: Takes rows, any weights for each, and the number of the first.
+Read: TypeAlias = Callable[[Any, Any, int], Iterator["QuantumTensor"]]
+
+
 class Batches(NamedTuple):
     """An iterator's batches, each with the number of its first row."""
 
     numbered: Iterator[tuple[int, Any]]
 
-    def read(
-        self, read: Callable[[Any, Any], Iterator[QuantumTensor]], weights: Any
-    ) -> Iterator[QuantumTensor]:
+    def read(self, read: Read, weights: Any) -> Iterator[QuantumTensor]:
         stop = 0
         for start, rows in self.numbered:
             stop = start + len(rows)
             if weights is not None and stop > len(weights):
                 break
             with renumbering(start.__add__):
-                yield from read(rows, None if weights is None else weights[start:stop])
+                yield from read(rows, None if weights is None else weights[start:stop], start)
         if weights is not None and stop != len(weights):
             count = "more" if stop > len(weights) else stop
             raise InvalidInputError(
@@ -64,13 +66,11 @@ def _with_weights(program: Program, given: Any) -> tuple[Program, Any]:
     return (program.bind(weights), None) if weights.ndim == 1 else (program, weights)
 
 
-def _slices(
-    read: Callable[[Any, Any], Iterator[QuantumTensor]], data: Any, weights: Any, step: int
-) -> Iterator[QuantumTensor]:
+def _slices(read: Read, data: Any, weights: Any, step: int) -> Iterator[QuantumTensor]:
     for start in range(0, len(data), step):
         rows = slice(start, start + step)
         with renumbering(start.__add__):
-            yield from read(data[rows], None if weights is None else weights[rows])
+            yield from read(data[rows], None if weights is None else weights[rows], start)
 
 
 def _joined(parts: Iterator[Any], rows: int | None) -> Any:
@@ -107,11 +107,8 @@ def measure(
     """`draws` are the shots and the seed."""
     (method, qubits, selection), (shots, seed) = request, draws
     program, weights = _with_weights(_methods.program_of(method), weights)
-    exact: Readout = readouts._checked(readout)
-    estimate = None
-    seed = None if seed is None else integer_in_range("seed", seed, 0, 2**64 - 1)
-    if shots is not None:
-        exact, estimate = sampled(exact, integer_in_range("shots", shots, 1), seed)
+    readout = with_shots(readouts._checked(readout), shot_count(shots))
+    seed = shots and secrets.randbits(64) if seed is None else integer_in_range("seed", seed, 0, 2**64 - 1)
     is_tensor = tensors.is_torch(type(data))
     rows = (
         len(data)
@@ -119,13 +116,17 @@ def measure(
         else None
     )
 
-    def read(part: Any, own: Any) -> Iterator[QuantumTensor]:
-        return driver.measure(part, (program, qubits, selection), exact, own, validate)
+    def read(part: Any, own: Any, first: int) -> Iterator[QuantumTensor]:
+        return driver.measure(
+            part, (program, qubits, selection), readout, own, validate, shots and (seed, first)
+        )
 
-    parts = data.read(read, weights) if isinstance(data, Batches) else read(data, weights)
+    parts = data.read(read, weights) if isinstance(data, Batches) else read(data, weights, 0)
     if rows:
-        executable = executable_for(program, exact, data.shape[1], qubits)
+        executable = executable_for(program, readout, data.shape[1], qubits)
         executable.check_weights(None if weights is None else weights.shape, rows)
+        if not getattr(data, "is_cuda", False):
+            check_samples(executable, rows)
         step = max(
             min(
                 _PART_VALUES // executable.values,
@@ -140,13 +141,9 @@ def measure(
     with progress_bar(progress, rows, "row") as advance:
 
         def finished(part: QuantumTensor) -> Any:
-            if estimate is None:
-                values = part.to_torch().to(data.device) if is_tensor else part.to_numpy()
-            else:
-                values = estimate(part.to_numpy()).astype(part.dtype)
-                values = sys.modules["torch"].from_numpy(values).to(data.device) if is_tensor else values
+            values = part.to_torch().to(data.device) if is_tensor else part.to_numpy()
             advance(len(part))
             return values
 
         result = _joined(map(finished, parts), rows)
-    return result.reshape(len(result), *exact._shape(result.shape[1]))
+    return result.reshape(len(result), *readout._shape(result.shape[1]))

@@ -29,7 +29,7 @@ def refuse_finite(
         return
     if x.is_cuda and torch.cuda.is_current_stream_capturing():
         return
-    are_bad = result.detach()[:, 0].isnan()
+    are_bad = result[:, 0] < 0 if executable.is_whole else result.detach()[:, 0].isnan()
     if not are_bad.any():
         return
     are_bad &= x.isfinite().all(1)

@@ -1,5 +1,6 @@
 """From the arguments of `qdp.torch` to an executable, and to the code that can run it."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,10 @@ from qdp._circuit.data_maps import host_angles
 from qdp._circuit.measurements import Readout
 from qdp._errors import DeviceError, InvalidInputError, QdpError
 from qdp._inputs import tensors
-from qdp._run.executable import Executable, executable_for
-from qdp._torch import kernels, operators, reference, rows
+from qdp._run.executable import Executable, check_samples, executable_for
+from qdp._torch import drawing, kernels, operators, reference, rows
 from qdp._torch.bad_rows import refuse_finite
-from qdp._torch.internals import has_tangents
+from qdp._torch.internals import has_tangents, is_transformed
 from qdp._torch.states import refuse_tracing
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -67,28 +68,34 @@ def prepared(
     return x, weights if executable.weights else None, executable
 
 
-def _natively(x: Tensor, weights: Tensor | None, executable: Executable, validate: bool | None) -> Tensor:
+def _natively(
+    x: Tensor, weights: Tensor | None, executable: Executable, validate: bool | None, seeds: Tensor | None
+) -> Tensor:
+    run = operators.run if seeds is None else functools.partial(drawing.run, seeds=seeds)
     if not executable.has_data_map:
-        return operators.run(x, weights, executable, validate)
+        return run(x, weights, executable, validate)
     refuse_tracing()
     if not executable.program.has_gates:
         return kernels.forward(x.detach(), None, executable, bool(validate))
     tensors.refuse_freed(x)
     own = x.detach().cpu().double().numpy()
     with_angles = x.new_tensor(np.hstack([own, host_angles(executable.program, own)]), dtype=torch.float64)
-    wide = operators.run(
+    wide = run(
         with_angles, None if weights is None else weights.double(), executable.without_data_map, validate
     )
     return wide.to(kernels.empty_result(x[:0], executable).dtype)
 
 
-def _in_pytorch(x: Tensor, weights: Tensor | None, executable: Executable, validate: bool | None) -> Tensor:
+def _in_pytorch(
+    x: Tensor, weights: Tensor | None, executable: Executable, validate: bool | None, seeds: Tensor | None
+) -> Tensor:
     tensors.refuse_freed(x)
     validate = reference.can_validate(x) and validate
-    result = reference.results(executable, x, weights, rows.state_dtype(x), bool(validate))
+    entropy = None if seeds is None else seeds.tolist().__getitem__
+    result = reference.results(executable, x, weights, rows.state_dtype(x), bool(validate), 0, entropy)
     if validate is None:
         refuse_finite(
-            result, x, weights, executable, lambda bad, own: _in_pytorch(bad, own, executable, True)
+            result, x, weights, executable, lambda bad, own: _in_pytorch(bad, own, executable, True, seeds)
         )
     return result
 
@@ -99,6 +106,38 @@ def is_native(x: Tensor) -> bool:
     return has_kernels and not _backend.wants_pytorch() and operators.can_run()
 
 
+def _flat(
+    x: Tensor,
+    weights: Tensor | None,
+    executable: Executable,
+    validate: bool | None,
+    seeds: Tensor | None = None,
+) -> Tensor:
+    if not is_native(x):
+        return _in_pytorch(x, weights, executable, validate, seeds)
+    if not tensors.is_wrapper(x):
+        return _natively(x, weights, executable, validate, seeds)
+    try:
+        return _natively(x, weights, executable, validate, seeds)
+    except (TypeError, NotImplementedError, AssertionError) as error:  # A subclass may refuse our operator.
+        raise (error if isinstance(error, QdpError) else tensors.no_storage(x)) from None
+
+
+def _drawn(
+    x: Tensor, weights: Tensor | None, executable: Executable, validate: bool | None, seed: int | None
+) -> Tensor:
+    """Its derivatives are those of the exact value."""
+    if x.is_cpu and isinstance(x.shape[0], int):
+        check_samples(executable, x.shape[0])
+    is_trained = torch.is_grad_enabled() and (
+        x.requires_grad or (weights is not None and weights.requires_grad)
+    )
+    is_followed = not executable.is_whole and (is_trained or has_tangents() or is_transformed())
+    exact = _flat(x, weights, executable.without_shots, validate) if is_followed else None
+    drawn = _flat(x, weights, executable, False if is_followed else validate, drawing.new_seeds(x, seed))
+    return drawn if exact is None else drawn + (exact - exact.detach())
+
+
 def call(
     x: Tensor,
     weights: Tensor | None,
@@ -106,20 +145,13 @@ def call(
     method: Any,
     readout: Readout | None,
     validate: bool | None,
+    seed: int | None = None,
 ) -> Tensor:
-    """The states, unless there is a read-out."""
+    """The states, unless there is a read-out. Any shots come from PyTorch's generator, unless there is a
+    seed."""
     x, weights, executable = prepared(x, weights, qubits, method, readout)
-    if not is_native(x):
-        result = _in_pytorch(x, weights, executable, validate)
-    elif not tensors.is_wrapper(x):
-        result = _natively(x, weights, executable, validate)
+    if executable.has_shots:
+        result = _drawn(x, weights, executable, validate, seed)
     else:
-        try:
-            result = _natively(x, weights, executable, validate)
-        except (
-            TypeError,
-            NotImplementedError,
-            AssertionError,
-        ) as error:  # A subclass may refuse our operator.
-            raise (error if isinstance(error, QdpError) else tensors.no_storage(x)) from None
+        result = _flat(x, weights, executable, validate)
     return result if len(executable.shape) == 1 else result.unflatten(1, executable.shape)

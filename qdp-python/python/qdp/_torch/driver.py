@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,7 @@ from qdp._tensor import QuantumTensor, TorchStates
 from qdp._torch import reference, rows
 
 if TYPE_CHECKING:
-    from qdp._run.driver import Pages, Request
+    from qdp._run.driver import Pages, Request, Seed
 
 #: Amplitudes that are worked on at once, which bounds the intermediates of a batch.
 _CHUNK = 1 << 23
@@ -61,6 +62,10 @@ def _stretch(source: Tensor | Source, start: int, count: int) -> Tensor:
         tensors.check_storage(source)
         return source[start : start + count].flatten(1)
     return rows.as_tensor(source.stretch(start, min(start + count, len(source))), False, True)
+
+
+def _entropy(seed: int, first: int, row: int) -> tuple[int, ...]:
+    return *divmod(seed, 1 << 32), first + row
 
 
 class TorchDriver:
@@ -113,7 +118,13 @@ class TorchDriver:
         return TorchStates(result)
 
     def measure(
-        self, data: Any, request: Request, readout: Readout, weights: Any, validate: bool
+        self,
+        data: Any,
+        request: Request,
+        readout: Readout,
+        weights: Any,
+        validate: bool,
+        seed: Seed | None = None,
     ) -> Iterator[QuantumTensor]:
         source = _opened(data, request[2], self._threads, False)
         executable = self._executable(_stretch(source, 0, 1), request, readout)
@@ -128,7 +139,10 @@ class TorchDriver:
                 None if weights is None else self._on_device(torch.from_numpy(weights[start : start + step]))
             )
             chunk = self._on_device(_stretch(source, start, step))
-            yield TorchStates(reference.results(executable, chunk, own, self._dtype, validate, start))
+            entropy = seed and functools.partial(_entropy, seed[0], seed[1] + start)
+            yield TorchStates(
+                reference.results(executable, chunk, own, self._dtype, validate, start, entropy)
+            )
 
     def encode(self, data: Any, request: Request, form: int, out: Any, validate: bool) -> QuantumTensor:
         if form == TENSOR_CORES:

@@ -19,9 +19,8 @@ _DTYPES = ((torch.float32, torch.complex64), _DOUBLES)
 
 
 def empty_result(x: Tensor, executable: Executable) -> Tensor:
-    return x.new_empty(
-        (x.shape[0], executable.values), dtype=_DTYPES[x.dtype in _DOUBLES][executable.is_complex]
-    )
+    dtype = torch.int64 if executable.is_whole else _DTYPES[x.dtype in _DOUBLES][executable.is_complex]
+    return x.new_empty((x.shape[0], executable.values), dtype=dtype)
 
 
 def room_for_states(x: Tensor, executable: Executable) -> Tensor | None:
@@ -71,10 +70,15 @@ def _dense(tensor: Tensor | None) -> Tensor | native.Array | None:
 
 
 def forward(
-    x: Tensor, weights: Tensor | None, executable: Executable, validate: bool, kept: Tensor | None = None
+    x: Tensor,
+    weights: Tensor | None,
+    executable: Executable,
+    validate: bool,
+    kept: Tensor | None = None,
+    seeds: Tensor | None = None,
 ) -> Tensor:
     result, (core, lender) = empty_result(x, executable), _on(x.get_device(), x.dtype in _DOUBLES)
-    arrays = x if is_usual(x) else borrow_values(x), result, _dense(weights), kept
+    arrays = x if is_usual(x) else borrow_values(x), result, _dense(weights), kept, _dense(seeds)
     core.forward(_options(executable, x), arrays, validate, lender)
     return result
 

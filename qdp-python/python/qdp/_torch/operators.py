@@ -97,7 +97,7 @@ def _undo(*arguments: Any) -> Any:
     return (_Undo.apply if is_followed else _backward)(*arguments)
 
 
-def _as_rows(count: int, tensor: Any, axis: int | None, rows: int) -> Any:
+def as_rows(count: int, tensor: Any, axis: int | None, rows: int) -> Any:
     """Joins the mapped axis to that of the rows, and repeats a tensor that lacks either."""
     if tensor is None:
         return None
@@ -156,8 +156,8 @@ class _TransformedRun(_Run):
     ) -> Any:
         rows = x.shape[axes[0] == 0]
         if weights is not None and (axes[1] is not None or weights.ndim == 2):
-            weights = _as_rows(info.batch_size, weights, axes[1], rows)
-        return run(_as_rows(info.batch_size, x, axes[0], rows), weights, executable, validate).unflatten(
+            weights = as_rows(info.batch_size, weights, axes[1], rows)
+        return run(as_rows(info.batch_size, x, axes[0], rows), weights, executable, validate).unflatten(
             0, (-1, rows)
         ), 0
 
@@ -216,7 +216,7 @@ class _Undo(torch.autograd.Function):
     def vmap(info: Any, axes: Any, *inputs: Any) -> Any:
         (_, x, _, weights, executable, by_x, by_weights), count = inputs, info.batch_size
         rows = x.shape[axes[1] == 0]
-        flat = [_as_rows(count, tensor, axis, rows) for tensor, axis in zip(inputs[:4], axes, strict=False)]
+        flat = [as_rows(count, tensor, axis, rows) for tensor, axis in zip(inputs[:4], axes, strict=False)]
         of_x, of_weights = _Undo.apply(*flat, executable, by_x, by_weights)
         if by_weights:
             of_weights = of_weights.unflatten(0, (count, rows))

@@ -5,12 +5,13 @@ import math
 import torch
 from torch import Tensor
 
+from qdp._circuit.measurements import Estimate
 from qdp._circuit.program import Program
 from qdp._circuit.steps import Zero
 from qdp._errors import InvalidInputError
 from qdp._inputs.tensors import is_wrapper
 from qdp._run.executable import Executable
-from qdp._torch import gates, rows, states
+from qdp._torch import gates, rows, shots, states
 from qdp._torch.internals import is_transformed
 
 
@@ -26,6 +27,7 @@ def results(
     dtype: torch.dtype,
     validate: bool,
     first: int = 0,
+    entropy: shots.Entropy | None = None,
 ) -> Tensor:
     """Flat for each row, and complex of `dtype` or as precise. Without validation a bad row gives NaN."""
     if executable.is_mixed:
@@ -55,14 +57,15 @@ def results(
         cause = "an angle is NaN or infinite; check the weights and the circuit's expressions"
         faults[cause] = ~gates.are_finite(program, angles, state)
         state = gates.applied(program, angles, state)
-        result = (
-            state
-            if executable.measurement is None
-            else gates.measured(program, executable.measurement, state)
-        )
-        result = result.to(dtype if executable.is_complex else dtype.to_real())
+        if isinstance(measurement := executable.measurement, Estimate):
+            assert entropy is not None
+            result = shots.estimated(program, measurement, state, entropy)
+        else:
+            result = state if measurement is None else gates.measured(program, measurement, state)
+        if not executable.is_whole:
+            result = result.to(dtype if executable.is_complex else dtype.to_real())
     if not validate:
         are_bad = torch.stack(list(faults.values()), 1)
-        return torch.where(are_bad.any(1, keepdim=True), math.nan, result)
+        return torch.where(are_bad.any(1, keepdim=True), -1 if executable.is_whole else math.nan, result)
     rows.refuse(faults, first)
     return result.contiguous()

@@ -33,7 +33,7 @@ use super::rows::Rows;
 use crate::backend::stages::{Purpose, Schedule};
 use crate::base::error::Result;
 use crate::base::workers::each_item;
-use crate::memory::host::zeroed;
+use crate::memory::host::room;
 use crate::program::family::Normalise;
 use crate::program::gates::Gates;
 use crate::program::gates::readout::Readout;
@@ -75,14 +75,6 @@ struct Space<A: Amplitude> {
     /// Further states, for the segments of a backward pass.
     stored: Vec<Vec<u128>>,
     gradients: Vec<u128>,
-}
-
-/// Room for `count` floats in a buffer.
-fn room<T: Real>(buffer: &mut Vec<u128>, count: usize) -> Result<&mut [T]> {
-    if size_of_val(&**buffer) < count * size_of::<T>() {
-        *buffer = zeroed(count * size_of::<T>())?;
-    }
-    Ok(&mut cast_slice_mut(buffer)[..count])
 }
 
 /// Consecutive parts of a slice. An empty one has as many empty parts as are asked for.
@@ -146,13 +138,8 @@ impl Circuit<'_> {
 
     /// Calls `use_rows` with these rows as the normalise family sees them.
     fn as_start<R>(&self, own: &Range<usize>, use_rows: impl FnOnce(&Rows, &Normalise) -> R) -> Option<R> {
-        let (family, row_bytes) = (self.gates.fused.given?, self.rows.plan.width * self.rows.dtype.size());
-        let (plan, values) =
-            (self.rows.plan.of_start(family), &self.rows.values[own.start * row_bytes..own.end * row_bytes]);
-        Some(use_rows(
-            &Rows { plan: &plan, values, first: self.rows.first + own.start, ..*self.rows },
-            &family,
-        ))
+        let family = self.gates.fused.given?;
+        Some(use_rows(&self.rows.some(&self.rows.plan.of_start(family), own), &family))
     }
 
     /// Those that a mixed start is made of.

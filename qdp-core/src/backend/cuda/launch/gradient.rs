@@ -42,7 +42,7 @@ pub(in crate::backend::cuda) fn run(cuda: &Cuda, task: &Task, arrays: &Backward)
                 launcher.undo_normalise(family, arrays.result_gradient.address(), input.dtype())?
             }
             Family::Product(_) | Family::Layers(_) => launcher.undo_in_groups(arrays)?,
-            Family::OneHot { .. } => unreachable!("the engine refuses it"),
+            Family::OneHot { .. } | Family::Draws(_) => unreachable!("the engine refuses them"),
         }
     }
     if input.place().stream.is_none() { stream.synchronize() } else { Ok(()) }

@@ -1,6 +1,7 @@
 //! Launch shapes for each family. A shape never depends on the number of rows, so that a row
 //! gives the same bits in any batch. Every function here needs the context to be current.
 
+mod draws;
 pub(crate) mod gates;
 pub(super) mod gradient;
 pub(super) mod gram;
@@ -8,9 +9,10 @@ mod layers;
 mod normalise;
 mod page;
 mod scratch;
+mod uploaded;
 
 use qdp_kernels::params::Batch;
-use qdp_kernels::{Kernel, ONE_HOT_TILE_BITS, THREADS, WHOLE_PRODUCT_BYTES};
+use qdp_kernels::{GatesKernel, Kernel, ONE_HOT_TILE_BITS, THREADS, WHOLE_PRODUCT_BYTES};
 
 use super::tiling::Stack;
 use super::{Cuda, parameters};
@@ -123,6 +125,7 @@ impl<'a> Launcher<'a> {
             Family::Product(family) => self.product(family),
             Family::OneHot { .. } => self.one_hot(),
             Family::Gates(gates) => self.gates(gates, dtype),
+            Family::Draws(draws) => self.draws(draws, dtype),
             Family::Layers(family) => {
                 let stack =
                     Stack { tensor_cores: self.plan.tensor_cores, ..Stack::of(family, self.plan.qubits) };
@@ -141,6 +144,35 @@ impl<'a> Launcher<'a> {
         let mut arguments = [argument(self.batch), argument(first), argument(second)];
         // SAFETY: the batch is valid, and the caller vouches for the rest.
         unsafe { self.cuda.context.launch(launch, self.stream, &mut arguments) }
+    }
+
+    /// Launches one of a circuit's kernels with at least so many threads.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    unsafe fn run_threads<A, B>(
+        &self,
+        kernel: GatesKernel,
+        threads: usize,
+        first: &A,
+        second: &B,
+    ) -> Result<()> {
+        let launch =
+            Launch::new(Kernel::Gates { kernel, real: self.real }, threads.div_ceil(THREADS as usize));
+        // SAFETY: the caller vouches for the parameters.
+        unsafe { self.run(&launch, first, second) }
+    }
+
+    /// A launcher for a part of the plan. None of its kernels counts as the last to report a bad row.
+    ///
+    /// # Safety
+    /// As for [`Self::new`].
+    unsafe fn of_part(self, task: &'a Task, plan: &'a Plan, batch: &'a Batch) -> Self {
+        Self { task, plan, batch, signal: &|| 0, on_checked: &|| Ok(()), ..self }
+    }
+
+    fn is_captured(&self) -> Result<bool> {
+        Ok(self.task.allocator.is_some() && self.stream.is_capturing()?)
     }
 
     /// What is queued cannot be taken back, so long work waits here now and then, and may be interrupted.

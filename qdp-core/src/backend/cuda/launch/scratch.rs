@@ -43,8 +43,25 @@ impl Launcher<'_> {
     pub(super) fn zeroed_scratch(&self, bytes: usize) -> Result<Scratch> {
         let scratch = self.scratch(bytes)?;
         // SAFETY: it is this long, and ours in the stream's order.
-        unsafe { cuda!(cuMemsetD8Async(scratch.address() as u64, 0, bytes, self.stream.raw())) }
-            .map(|()| scratch)
+        unsafe { self.zero(scratch.address(), bytes) }.map(|()| scratch)
+    }
+
+    /// # Safety
+    /// So many bytes there must be ours in the stream's order.
+    pub(super) unsafe fn zero(&self, address: usize, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for them.
+        unsafe { cuda!(cuMemsetD8Async(address as u64, 0, bytes, self.stream.raw())) }
+    }
+
+    /// Working memory in parts of these sizes, and the address of each.
+    pub(super) fn scratches<const N: usize>(&self, sizes: [usize; N]) -> Result<(Scratch, [usize; N])> {
+        let sizes = sizes.map(|bytes| bytes.next_multiple_of(256));
+        let (scratch, mut end) = (self.scratch(sizes.iter().sum())?, 0);
+        let addresses = sizes.map(|bytes| {
+            end += bytes;
+            scratch.address() + end - bytes
+        });
+        Ok((scratch, addresses))
     }
 
     /// A copy of host bytes. A graph could not repeat it.

@@ -11,7 +11,6 @@ use crate::backend::stages::Purpose;
 use crate::backend::stages::segments::Step;
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
-use crate::driver::status::cuda;
 use crate::memory::array::Array;
 use crate::program::gates::Gates;
 use crate::program::gates::readout::Readout;
@@ -37,7 +36,7 @@ impl Launcher<'_> {
         {
             let bytes = out.span().len();
             // SAFETY: the caller vouches for the array, which is dense.
-            unsafe { cuda!(cuMemsetD8Async(out.address() as u64, 0, bytes, self.stream.raw()))? };
+            unsafe { self.zero(out.address(), bytes)? };
         }
         self.each_chunk(&call, row_bytes, |chunk, rows| {
             let (by_weights, output) =
@@ -194,12 +193,7 @@ impl Chunk<'_> {
                     self.run(GatesKernel::Expand, self.rows() << gates.fused.qubits, &reduced, &())?;
                 }
                 Readout::Linear(own) => {
-                    cuda!(cuMemsetD8Async(
-                        gradients as u64,
-                        0,
-                        space.slot_bytes,
-                        self.launcher.stream.raw()
-                    ))?;
+                    self.launcher.zero(gradients, space.slot_bytes)?;
                     let picks = Picks {
                         input: given,
                         output: gradients + own.first * self.real_bytes(),

@@ -16,9 +16,10 @@ use qdp_kernels::params::Batch;
 use qdp_kernels::{GatesKernel, Kernel, THREADS};
 
 use self::space::{Space, part_bits};
-use self::tables::{Shared, Tiled, Uploaded};
+use self::tables::{Shared, Tiled};
 use super::Launcher;
 use super::scratch::Scratch;
+use super::uploaded::Uploaded;
 use crate::backend::stages::{Purpose, Schedule};
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
@@ -64,7 +65,7 @@ impl<'a> Launcher<'a> {
         angles.weights_are_double = own.as_ref().is_none_or(|own| own.dtype() == Dtype::F64).into();
         angles.shared_gates = gates.fused.gate_ends[usize::from(angles.weight_stride == 0)];
         angles.weights = own.as_ref().map_or(0, Array::address);
-        let on_host = own.as_ref().map_or(gates.weights.as_deref().map(cast_slice), Array::bytes);
+        let on_host = own.as_ref().map_or(self.plan.bound.weights.as_deref().map(cast_slice), Array::bytes);
         let uploaded =
             on_host.filter(|bytes| !bytes.is_empty()).map(|bytes| self.upload(bytes)).transpose()?;
         angles.weights = uploaded.as_ref().map_or(angles.weights, Scratch::address);
@@ -72,10 +73,7 @@ impl<'a> Launcher<'a> {
     }
 
     fn call<'g>(&self, gates: &'g Gates, is_backward: bool) -> Result<Call<'g>> {
-        let (shared, is_captured) = (
-            tables::shared(self.cuda.context, gates)?,
-            self.task.allocator.is_some() && self.stream.is_capturing()?,
-        );
+        let (shared, is_captured) = (tables::shared(self.cuda.context, gates)?, self.is_captured()?);
         if is_captured {
             shared.keep_for_graph();
         }
@@ -132,12 +130,8 @@ impl Chunk<'_> {
     /// # Safety
     /// As for [`Launcher::run`].
     unsafe fn run<A, B>(&self, kernel: GatesKernel, threads: usize, first: &A, second: &B) -> Result<()> {
-        let launch = Launch::new(
-            Kernel::Gates { kernel, real: self.launcher.real },
-            threads.div_ceil(THREADS as usize),
-        );
         // SAFETY: the caller vouches for the parameters.
-        unsafe { self.launcher.run(&launch, first, second) }
+        unsafe { self.launcher.run_threads(kernel, threads, first, second) }
     }
 
     /// Checks the rows, and makes their matrices and phase terms.
