@@ -15,6 +15,7 @@ from benchmark.suites import (
     shapes,
     shots,
     training,
+    wide,
 )
 
 SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
@@ -35,6 +36,7 @@ SUITES: dict[str, Callable[[Setup], Iterator[Case]]] = {
     "derivatives": derivatives.cases,
     "noise": noise.cases,
     "shots": shots.cases,
+    "wide": wide.cases,
     "kernels": kernels.gram_matrices,
     "pennylane": drop_ins.for_pennylane,
     "programs": drop_ins.real_programs,

@@ -74,7 +74,7 @@ INLINE void gates_shots(const Batch& batch, const Draws& p) {
     node = 2 * node + (u >= left), u -= u >= left ? left : 0;
   }
   const u64 outcome = node ^ 1ull << p.bits;
-  if (p.output == SAMPLES) static_cast<i64*>(batch.output)[thread_number()] = p.is_bad(own) ? -1 : outcome;
+  if (p.output == SAMPLES) static_cast<i64*>(batch.output)[thread_number()] = p.is_bad(own) ? -1 : i64(outcome);
   else if (p.output == MEANS) p.items[own << p.bits | shot] = outcome;
   else atomicAdd(p.items + (own << p.bits | outcome), 1ull);
 }
@@ -95,7 +95,7 @@ template <class Real>
 INLINE void gates_outcomes(const Batch& batch, const Draws& p) {
   const u64 at = thread_number(), row = at >> p.bits;
   if (row >= batch.rows) return;
-  if (p.output == COUNTS) static_cast<i64*>(batch.output)[at] = p.is_bad(row) ? -1 : p.items[at];
+  if (p.output == COUNTS) static_cast<i64*>(batch.output)[at] = p.is_bad(row) ? -1 : i64(p.items[at]);
   else static_cast<Real*>(batch.output)[at] = p.is_bad(row) ? nan("") : double(p.items[at]) / p.shots;
 }
 FOR_BOTH_REALS(gates_outcomes, (PARAM Batch batch, PARAM Draws p), batch, p)

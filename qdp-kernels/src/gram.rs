@@ -3,6 +3,8 @@
 /// The side of a block's tile of product states, and of overlaps.
 pub const POINTS_SIDE: usize = 64;
 pub const OVERLAPS_SIDE: usize = 128;
+/// The same for matrix product states.
+pub const SITES_SIDE: usize = 16;
 /// A block takes so many floats of a row at a time.
 pub const DEPTH: usize = 32;
 /// The most floats in a row whose sums need no second launch.
@@ -25,6 +27,9 @@ pub enum GramKernel {
     RealPatches,
     ComplexPatches,
     PatchTotals,
+    /// For matrix product states of this bond dimension.
+    Sites2,
+    Sites4,
 }
 
 #[repr(C)]

@@ -4,6 +4,7 @@ pub mod draws;
 pub mod gates;
 pub mod gram;
 pub mod params;
+pub mod parts;
 
 #[repr(C, align(16))]
 struct Aligned<Bytes: ?Sized>(Bytes);
@@ -136,6 +137,9 @@ pub enum GatesKernel {
     Split,
     Outcomes,
     Means,
+    Gather,
+    Carry,
+    CarryBack,
 }
 
 /// A variant's name in snake case, as the kernels spell it.

@@ -248,8 +248,15 @@ impl Engine {
 
     /// `arrays` are the left rows, any right ones, the result and any room for its transpose. Returns false where
     /// the device has no kernel for them.
-    fn fidelities(&self, py: Python, are_points: bool, arrays: [Option<Bound<Array>>; 4]) -> PyResult<bool> {
-        let features = if are_points { Features::Points } else { Features::Amplitudes };
+    fn fidelities(
+        &self,
+        py: Python,
+        are_points: bool,
+        bond: Option<usize>,
+        arrays: [Option<Bound<Array>>; 4],
+    ) -> PyResult<bool> {
+        let plain = if are_points { Features::Points } else { Features::Amplitudes };
+        let features = bond.map_or(plain, |bond| Features::Sites { bond });
         let [left, right, out, mirror] = arrays.map(lent);
         detached(py, || {
             self.0.fidelities(

@@ -42,6 +42,12 @@ impl Program {
         detached(py, || Ok(Circuit::parse(text)?.expanded(is_mapped)?.text()))
     }
 
+    /// That of the matrix product states that a kernel matrix should use, if any.
+    #[staticmethod]
+    fn bond(py: Python, text: &str, is_mapped: bool) -> PyResult<Option<usize>> {
+        detached(py, || Circuit::parse(text)?.bond(is_mapped))
+    }
+
     /// `weights` are the bytes of doubles.
     fn bind(&self, weights: &[u8]) -> PyResult<Self> {
         self.0.bind(pod_collect_to_vec(weights).into()).map(Arc::new).map(Self).map_err(to_python)
@@ -61,6 +67,11 @@ impl Program {
         is_backward: bool,
     ) -> PyResult<Option<usize>> {
         detached(py, || qdp_core::gpu_space(&self.0, shape, precision(double), shares_weights, is_backward))
+    }
+
+    #[getter]
+    fn state_bits(&self) -> Option<u32> {
+        self.0.state_bits()
     }
 
     #[getter]

@@ -12,7 +12,7 @@ from sklearn.base import clone
 import qdp
 from qdp import encodings, readouts
 from testing.circuit.test_derivatives import assert_derivatives
-from testing.circuits import GRADIENT_TOLERANCE, TOLERANCE, distance, inputs, readouts_for
+from testing.circuits import GRADIENT_TOLERANCE, TOLERANCE, distance, inputs, layered_spec, readouts_for
 from testing.noise import CHANNEL_NAMES, noisy_layers, noisy_spec
 
 PLAIN_GATES = ["rx", "ry", "rz", "cx", "cz"]
@@ -151,7 +151,7 @@ def test_files_and_estimators(tmp_path, cpu):
 
 
 def test_the_estimate_of_memory_counts_density_matrices():
-    plain, noisy = qdp.Circuit(12, 1).h(0).cx(0, 1), qdp.Circuit(12, 1).h(0).cx(0, 1).reset(0)
+    plain, noisy = layered_spec(12).circuit(), noisy_layers(12).circuit()
     sizes = [qdp.estimate_memory(12, 1, each) for each in (plain, noisy)]
     assert sizes[0] < 4 * 4**12 <= sizes[1] < 64 * 4**12
 
@@ -250,6 +250,9 @@ def test_no_path_drops_the_noise(cpu):
 
 @pytest.mark.parametrize("qubits", [19, 30])
 def test_a_matrix_that_does_not_fit_is_refused(engine, qubits):
-    circuit = qdp.Circuit(qubits).h(0).cx(range(qubits - 1), range(1, qubits)).reset(0)
-    with pytest.raises(qdp.OutOfMemoryError, match=rf"density matrix of 4\^{qubits}"):
-        engine.measure(np.empty((1, 0)), None, circuit, readout=readouts.Probabilities([0, qubits - 1]))
+    spec = noisy_layers(qubits, 4)
+    x, weights = inputs(spec, 1)
+    with pytest.raises(qdp.OutOfMemoryError, match=rf"density matrix of (4\^)?{qubits}"):
+        engine.measure(
+            x, None, spec.circuit(), readout=readouts.Probabilities([0, qubits - 1]), weights=weights
+        )

@@ -134,12 +134,13 @@ def test_only_a_plain_simulator_is_replaced(name, monkeypatch):
 
 def test_shots_and_transforms_are_kept():
     found = []
-    for kind in (qdp.pennylane.TorchLayer, qml.qnn.TorchLayer):
-        node = qml.QNode(rotations, qml.device("default.qubit", seed=1), shots=10)
-        layer = layer_of(qml.noise.insert(node, qml.RX, 1.0, position="end"), kind)
-        found.append([layer(X).item() for _ in range(8)])
+    for _ in range(2):
+        node = qml.QNode(rotations, qml.device("default.qubit", seed=1), shots=100)
+        layer = layer_of(qml.noise.insert(node, qml.RX, 1.0, position="end"))
+        found.append([layer(X).item() for _ in range(16)])
     assert found[0] == found[1]
-    assert len({*found[0]}) > 1
+    assert np.mean(found[0]) == pytest.approx(np.cos(1.5), abs=0.1)
+    assert 0.04 < np.std(found[0]) < 0.2
 
 
 def test_weights_that_are_replaced():

@@ -97,6 +97,8 @@ pub enum Features {
     Amplitudes,
     /// Three coordinates for each qubit. The fidelity is the product of max(0, 1 − |r − s|² / 4).
     Points,
+    /// The complex tensors of a matrix product state, each by its left bond, its qubit and its right bond.
+    Sites { bond: usize },
 }
 
 /// A part of a matrix of fidelities. Each array is two-dimensional, with the values of a row side by side.

@@ -3,6 +3,8 @@
 use num_complex::Complex64;
 use serde::{Deserialize, Serialize};
 
+use super::MAX_QUBITS;
+
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Start {
@@ -40,13 +42,15 @@ impl Start {
         };
         match self {
             Self::Zero { .. } => layers.iter().all(fits),
-            Self::OneHot { bits } => layers.is_empty() && width == if bits { count } else { 1 },
+            Self::OneHot { bits: true } => layers.is_empty() && width == count,
+            _ if qubits > MAX_QUBITS => false,
+            Self::OneHot { bits: false } => layers.is_empty() && width == 1,
             Self::Normalise { .. } => layers.is_empty() && (1..=1 << qubits).contains(&width),
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 pub enum Pauli {
     X,
     Y,

@@ -14,7 +14,9 @@ use self::observable::Term;
 use self::operation::Operation;
 use crate::base::error::{Error, Result};
 
+/// Of a state, and of a circuit.
 pub(crate) const MAX_QUBITS: u32 = 40;
+const MAX_WIDE_QUBITS: u32 = 1024;
 /// Of the text. Python reads the earlier one.
 const VERSION: u32 = 2;
 
@@ -47,6 +49,21 @@ pub enum Measurement {
     /// The outcome of each shot, and how often each outcome came. They need shots.
     Samples(Vec<u32>),
     Counts(Vec<u32>),
+    /// The tensors of a matrix product state of this bond dimension, which has the same overlaps as the state.
+    Sites(usize),
+    #[serde(skip_deserializing)]
+    Link(Link),
+}
+
+/// What a link of a sweep gives. Its circuit starts from the Pauli coefficients of its qubits, with the ancillas at zero.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Link {
+    /// The qubits that the next link is given.
+    pub(crate) kept: Vec<u32>,
+    /// For each of these indices, the coefficients that have its letters and any on the kept qubits.
+    pub(crate) onward: Vec<usize>,
+    /// Then the coefficients at these.
+    pub(crate) ends: Vec<usize>,
 }
 
 /// A read-out that is estimated from draws.
@@ -117,7 +134,7 @@ impl Circuit {
     /// Whether it needs density matrices.
     pub(crate) fn is_mixed(&self) -> bool {
         self.ancillas > 0
-            || self.readout == Some(Measurement::Coefficients)
+            || matches!(self.readout, Some(Measurement::Coefficients | Measurement::Link(_)))
             || self.operations.iter().any(|each| each.0.is_channel())
     }
 
@@ -132,10 +149,11 @@ impl Circuit {
 
     /// Whether they differ, and are among the qubits and so many ancillas.
     fn are_qubits(&self, qubits: impl IntoIterator<Item = u32>, ancillas: u32) -> bool {
-        let add = |seen: u64, qubit: u32| {
-            (qubit < self.size().0 + ancillas && seen >> qubit & 1 == 0).then(|| seen | 1 << qubit)
-        };
-        qubits.into_iter().try_fold(0, add).is_some()
+        let mut seen = [false; MAX_WIDE_QUBITS as usize];
+        let all = &mut seen[..(self.size().0 + ancillas) as usize];
+        qubits
+            .into_iter()
+            .all(|qubit| all.get_mut(qubit as usize).is_some_and(|own| !std::mem::replace(own, true)))
     }
 
     /// Whether the derivatives that it asks for exist. Amplitudes must be the whole row, as it is given.
@@ -143,12 +161,12 @@ impl Circuit {
         let ((qubits, features), orders) = (self.size(), self.derivatives.len());
         let is_linear = |tolerance| {
             tolerance == Some(f64::MAX)
-                && features == 1 << qubits
+                && Some(features) == 1_usize.checked_shl(qubits)
                 && self.derivatives.iter().all(|each| each.by_features)
                 && self.expressions.iter().all(|each| each.0 != Symbol::Feature)
         };
         orders == 0
-            || qubits as usize + orders <= MAX_QUBITS as usize
+            || orders < MAX_QUBITS as usize
                 && u128::from(self.weights) << orders < 1 << 30
                 && match self.start {
                     Start::Normalise { tolerance, .. } => is_linear(tolerance),
@@ -165,7 +183,7 @@ impl Circuit {
             )));
         }
         let (qubits, features) = self.size();
-        let has_size = (1..=MAX_QUBITS.saturating_sub(self.ancillas)).contains(&qubits)
+        let has_size = (1..=MAX_WIDE_QUBITS.saturating_sub(self.ancillas)).contains(&qubits)
             && self.features.is_some()
             && self.has_derivatives();
         let is_bare = self.qubits.is_none()
@@ -190,7 +208,8 @@ impl Circuit {
             Some(Measurement::Samples(read) | Measurement::Counts(read)) => {
                 self.shots.is_some() && self.are_qubits(read.iter().copied(), 0)
             }
-            Some(Measurement::Coefficients) | None => true,
+            Some(Measurement::Coefficients | Measurement::Sites(_)) | None => true,
+            Some(Measurement::Link(_)) => false,
         };
         let fits = (is_bare || has_size && self.start.fits(&self.layers, qubits, features))
             && (0..).zip(&self.expressions).all(|(at, each)| each.is_sound(at, features, self.weights))

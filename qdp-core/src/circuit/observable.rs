@@ -55,7 +55,9 @@ impl Term {
         self.2.as_ref().is_none_or(|own| {
             let (lines, columns) = (own.qubits.len(), if own.is_projector { 0 } else { own.qubits.len() });
             let fits = |each: &Element| {
-                each.line >> lines == 0 && each.column >> columns == 0 && each.value.is_finite()
+                each.line.unbounded_shr(lines as u32) == 0
+                    && each.column.unbounded_shr(columns as u32) == 0
+                    && each.value.is_finite()
             };
             own.elements.len() < 1 << 31 && own.elements.iter().all(fits)
         })

@@ -55,6 +55,8 @@ impl Engine {
                 && (own.writable() && own.is_dense() && own.address().is_multiple_of(dtype.size()))
         };
         match states.is_none_or(fits) {
+            // Whoever calls need not know whether the states are ever whole.
+            _ if matches!(plan.family, Family::Parts(_)) => Ok(None),
             true => Ok(states),
             false => Err(Error::invalid("only a read-out keeps its states, in a dense array of their shape")),
         }

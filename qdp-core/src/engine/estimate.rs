@@ -2,6 +2,7 @@
 
 use super::request::BackendKind;
 use crate::backend::cuda::launch::gates::space::working_bytes;
+use crate::backend::cuda::launch::{draws, parts};
 use crate::base::dtype::{Dtype, Precision};
 use crate::base::error::Result;
 use crate::base::workers::pieces;
@@ -10,6 +11,38 @@ use crate::memory::staging::chunk_rows;
 use crate::program::Program;
 use crate::program::family::Family;
 use crate::program::plan::Plan;
+
+/// The working space for so many rows at a time.
+fn working(backend: BackendKind, plan: &Plan, rows: usize) -> Result<u128> {
+    let of_part = |program, dtype, rows| working(backend, &plan.of_part(program, dtype)?, rows);
+    let (is_gpu, real) = (backend == BackendKind::Cuda, plan.precision.dtype().real().size());
+    let padded =
+        |sizes: &[usize]| block_bytes(sizes.iter().map(|bytes| bytes.next_multiple_of(256) as u128).sum());
+    Ok(match &plan.family {
+        Family::Gates(gates) if is_gpu => block_bytes(working_bytes(plan, gates, rows, true, false)? as u128),
+        Family::Gates(gates) => {
+            let states = u128::from(gates.fused.given.is_some()) + u128::from(gates.is_mixed());
+            (states * plan.state_bytes() as u128) >> u32::from(gates.is_mixed())
+        }
+        Family::Parts(own) => {
+            let (rows, sizes) =
+                if is_gpu { parts::space(plan, own, rows, false) } else { (1, own.row_bytes(real, false)) };
+            let mut each = own
+                .steps
+                .iter()
+                .map(|step| of_part(&own.programs[step.program], Dtype::F64, rows * step.instances));
+            let state = if is_gpu { 0 } else { plan.state_bytes() as u128 / 2 };
+            padded(&sizes) + each.try_fold(state, |most, own| own.map(|own| own.max(most)))?
+        }
+        Family::Draws(own) => {
+            let (rows, sizes) = draws::space(plan, own, if is_gpu { rows } else { 1 })?;
+            let programs = own.source.iter().chain(own.groups.iter().map(|group| &group.program));
+            let mut each = programs.map(|program| of_part(program, Dtype::F64, rows));
+            padded(&sizes) + each.try_fold(0, |most, own| own.map(|own| own.max(most)))?
+        }
+        _ => 0,
+    })
+}
 
 /// The peak of [`MemoryStats`](crate::MemoryStats) for `rows` dense float64 rows of `width` values, on the host.
 pub fn estimate_memory(
@@ -28,18 +61,9 @@ pub fn estimate_memory(
     };
     let step = chunk_rows(plan.width * Dtype::F64.size());
     let staged = pieces(0..rows, step).take(chunks).map(|rows| rows.len() * plan.width * dtype.size());
-    let working = match (&plan.family, backend) {
-        (Family::Gates(gates), BackendKind::Cuda) => {
-            let weights = gates.fused.expressions.weights as u128 * 8;
-            block_bytes(working_bytes(&plan, gates, rows.min(step), true, false)? as u128)
-                + if weights > 0 { block_bytes(weights) } else { 0 }
-        }
-        (Family::Gates(gates), BackendKind::Cpu) => {
-            let states = u128::from(gates.fused.given.is_some()) + u128::from(gates.is_mixed());
-            (states * plan.state_bytes() as u128) >> u32::from(gates.is_mixed())
-        }
-        _ => 0,
-    };
+    let weights = plan.family.signature().filter(|own| backend == BackendKind::Cuda && own.weights > 0);
+    let working = working(backend, &plan, rows.min(step))?
+        + weights.map_or(0, |own| block_bytes(8 * own.weights as u128));
     Ok(block_bytes(rows as u128 * plan.result_bytes() as u128)
         + staged.map(|bytes| block_bytes(bytes as u128)).sum::<u128>()
         + working)

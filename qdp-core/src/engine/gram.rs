@@ -44,8 +44,16 @@ impl Engine {
         let fit = is_matrix(left, device)
             && is_matrix(right, device)
             && (left.dtype(), left.width()) == (right.dtype(), right.width())
-            && (gram.features != Features::Points
-                || (!left.dtype().is_complex() && left.width().is_multiple_of(3)))
+            && match gram.features {
+                Features::Amplitudes => true,
+                Features::Points => !left.dtype().is_complex() && left.width().is_multiple_of(3),
+                Features::Sites { bond } => {
+                    bond.is_power_of_two()
+                        && (2..1 << 16).contains(&bond)
+                        && left.dtype().is_complex()
+                        && left.width().is_multiple_of(2 * bond * bond)
+                }
+            }
             && (gram.right.is_some() || gram.mirror.is_none())
             && takes(
                 &gram.out,

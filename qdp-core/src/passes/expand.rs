@@ -1,11 +1,13 @@
 //! Writes a built-in encoding as gates, so that other gates or a read-out can follow it.
 
+use std::collections::BTreeSet;
 use std::f64::consts::PI;
 
 use crate::circuit::Circuit;
 use crate::circuit::encoding::{Layer, Pairs, Pauli, Phases, Start, distinct_phases};
 use crate::circuit::expression::{Graph, Symbol};
 use crate::circuit::operation::{Gate, Operation};
+use crate::program::width::term_count;
 
 /// The angle of each qubit's term and of each pair's, with their qubits, as often as it acts.
 type Terms = Vec<(Vec<u32>, u32)>;
@@ -44,13 +46,16 @@ impl Writer {
         terms
     }
 
-    /// Those that a data map gives, in the next columns.
+    /// Those that a data map gives, in the next columns. It has one for every pair, which is zero unless the pair is listed.
     fn mapped_terms(&mut self, layer: &Phases) -> Terms {
-        let pairs = layer.pairs.iter().flat_map(|_| Pairs::All.listed(self.qubits)).map(|(i, j)| vec![i, j]);
-        let groups: Vec<_> = (0..self.qubits).map(|k| vec![k]).chain(pairs).collect();
-        let first = self.width;
-        self.width += groups.len();
-        groups.into_iter().zip(first..).map(|(group, column)| (group, self.graph.feature(column))).collect()
+        let (qubits, first) = (self.qubits, self.width);
+        let listed = layer.pairs.iter().flat_map(|own| own.which.listed(qubits));
+        let pairs = BTreeSet::from_iter(listed.map(|(i, j)| (i.min(j), i.max(j))));
+        let pairs =
+            pairs.into_iter().map(|(i, j)| (vec![i, j], qubits as usize + Pairs::position(qubits, i, j)));
+        self.width += if layer.pairs.is_some() { term_count(qubits) } else { qubits as usize };
+        let groups = (0..qubits).map(|k| (vec![k], k as usize)).chain(pairs);
+        groups.map(|(group, column)| (group, self.graph.feature(first + column))).collect()
     }
 
     fn phases(&mut self, layer: &Phases, terms: &Terms) {

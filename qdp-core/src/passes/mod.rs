@@ -1,8 +1,9 @@
 //! Pure functions of circuits, which end in a program that the back ends can run.
 //!
-//! A built-in encoding alone has a [`family`] of kernels. Any other circuit goes through [`expand`], [`restrict`],
+//! A built-in encoding alone has a [`family`] of kernels. Any other circuit goes through [`expand`],
 //! [`decompose`], [`differentiate`] for each order of a derivative, [`prune`] and [`gather`], unless [`recognise`] finds
 //! that its gates spell out a built-in encoding after all. A circuit with channels goes through [`density`] too.
+//! A [`wide`] one may first be cut into narrow ones.
 
 mod decompose;
 pub(crate) mod density;
@@ -14,17 +15,17 @@ mod gather;
 pub(crate) mod givens;
 mod prune;
 mod recognise;
-mod restrict;
 mod tangents;
 #[cfg(test)]
 mod tests;
+mod wide;
 
 use std::sync::Arc;
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::circuit::encoding::{Pauli, Start};
 use crate::circuit::observable::{self, Term};
-use crate::circuit::{Circuit, Derivative, Measurement};
+use crate::circuit::{Circuit, Derivative, MAX_QUBITS, Measurement};
 use crate::program::Program;
 use crate::program::definition::{DataMap, Definition};
 use crate::program::family::Family;
@@ -41,6 +42,11 @@ impl Circuit {
         self.check().map(|()| expand::expand(self, is_mapped))
     }
 
+    /// The bond dimension of its states as matrix product states, unless a kernel matrix is less work on whole ones.
+    pub fn bond(self, is_mapped: bool) -> Result<Option<usize>> {
+        wide::bond(&self.expanded(is_mapped)?)
+    }
+
     /// With a `map`, the angles of the phase layers come from that. Where there are gates or a read-out, it must give
     /// them after the row's own values.
     pub fn compile(self, map: Option<Arc<dyn DataMap>>) -> Result<Program> {
@@ -54,7 +60,11 @@ impl Circuit {
             matches!(circuit.start, Start::Zero { .. }) && circuit.readout.is_none() && map.is_none();
         let family = match &circuit.shots {
             Some(shots) => Family::Draws(Arc::new(draws::draws(&circuit, shots)?)),
-            None if is_plain && !circuit.is_mixed() && circuit.derivatives.is_empty() => {
+            None if is_plain
+                && circuit.size().0 <= MAX_QUBITS
+                && !circuit.is_mixed()
+                && circuit.derivatives.is_empty() =>
+            {
                 let gates = pure(&circuit);
                 if let Some(encoding) = recognise::recognise(&circuit.name, &gates) {
                     return Program::new(Definition { features, ..family::definition(&encoding, None) });
@@ -71,12 +81,25 @@ impl Circuit {
 
 /// The program of an expanded circuit without shots.
 fn exact(circuit: Circuit) -> Result<Program> {
-    let circuit = if circuit.is_mixed() { circuit } else { restrict::restrict(circuit) };
-    whole(&circuit)
+    let parts = match circuit.readout {
+        Some(Measurement::Sites(bond)) => Some(wide::tensors(&circuit, bond)?),
+        _ => wide::planned(&circuit)?,
+    };
+    match parts {
+        Some(own) => Ok(Program::of_circuit(circuit.name, Family::Parts(Arc::new(own)), None, None)),
+        None => whole(&circuit),
+    }
 }
 
 /// The same, on whole states.
 fn whole(circuit: &Circuit) -> Result<Program> {
+    let bits = circuit.size().0 + circuit.derivatives.len() as u32;
+    if bits > MAX_QUBITS && !circuit.is_mixed() {
+        return Err(Error::invalid(format_args!(
+            "this needs whole states of {}, which would have {bits} qubits, and {MAX_QUBITS} are the most; measure a read-out of few qubits",
+            circuit.name
+        )));
+    }
     let gates = if circuit.is_mixed() { listed(circuit, density::lowered(circuit)?) } else { pure(circuit) };
     Ok(Program::of_circuit(circuit.name.clone(), Family::Gates(fused(circuit, gates)?), None, None))
 }
@@ -84,7 +107,8 @@ fn whole(circuit: &Circuit) -> Result<Program> {
 fn fused(circuit: &Circuit, gates: GateList) -> Result<Gates> {
     let (is_mixed, from_zero) = (gates.mixed_qubits.is_some(), matches!(circuit.start, Start::Zero { .. }));
     let gates = if is_mixed { density::joined(gates) } else { gather::gather(gates, from_zero) };
-    let fused = Fused::new(&gates, family::start(circuit.start))?;
+    let is_link = matches!(circuit.readout, Some(Measurement::Link(_)));
+    let fused = Fused { is_link, ..Fused::new(&gates, family::start(circuit.start))? };
     let read = if is_mixed { density::readout } else { in_bits };
     let readout = circuit.readout.as_ref().map_or(Ok(Readout::States), |own| read(circuit, own, &fused))?;
     readout.check(fused.qubits)?;

@@ -9,7 +9,6 @@ use super::gather::gather;
 use super::givens::rotations;
 use super::pure;
 use super::recognise::recognise;
-use super::restrict::restrict;
 use crate::circuit::encoding::{Layer, PairPhases, Pairs, Pauli, Phases, Start};
 use crate::circuit::expression::{Expression, Symbol};
 use crate::circuit::observable::Term;
@@ -99,17 +98,6 @@ fn an_encoding_is_expanded_before_the_operations() {
 fn a_data_map_widens_the_rows_by_an_angle_for_each_qubit_and_pair() {
     let expanded = expand(Circuit { layers: zz(Pairs::Chain), ..circuit(3, &[]) }, true);
     assert_eq!(expanded.features, Some(3 + 3 + 3));
-}
-
-#[test]
-fn only_a_product_state_is_restricted() {
-    let readout = Some(Measurement::Probabilities(vec![2]));
-    let product = Circuit { readout, ..circuit(3, &[(Gate::H, &[0], &[]), (Gate::Ry, &[2], &[2])]) };
-    let narrow = restrict(product.clone());
-    assert_eq!((narrow.qubits, names(&narrow)), (Some(1), vec![(Gate::Ry, &[0][..])]));
-    let mut entangled = product;
-    entangled.operations.push(Operation::new(Gate::Cx, &[0, 2], &[]));
-    assert_eq!(restrict(entangled.clone()), entangled);
 }
 
 #[test]

@@ -26,10 +26,20 @@ pub(crate) struct Group {
     pub program: Program,
     pub distributions: usize,
     pub bits: u32,
+    /// Its probabilities are sums with signs, and not sums of squares.
+    pub is_rough: bool,
     /// The observables that it adds to, and where the terms of each start and the last ends.
     pub columns: Vec<u32>,
     pub starts: Vec<u32>,
     pub terms: Vec<Term>,
+}
+
+impl Group {
+    /// A half of a node that is less than this times the other is what rounding has left of zero, and is never drawn.
+    pub fn negligible(&self, precision: Precision) -> f64 {
+        let rounding = if precision == Precision::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+        if self.is_rough { 16.0 * rounding } else { (64.0 * rounding).powi(2) }
+    }
 }
 
 pub(crate) struct Draws {
@@ -40,7 +50,6 @@ pub(crate) struct Draws {
     pub output: Output,
     /// The values of a row's result.
     pub width: usize,
-    pub is_mixed: bool,
     pub cache: Cache,
 }
 
@@ -67,13 +76,6 @@ impl Draws {
     /// Whether its shots are split binomially, and not drawn one by one.
     pub fn splits(&self, group: &Group) -> bool {
         self.output != Output::Samples && self.shots > 1 << group.bits
-    }
-
-    /// A half of a node that is less than this times the other is what rounding has left of zero, and is never drawn. The
-    /// rounding of a pure state is in its amplitudes.
-    pub fn negligible(&self, precision: Precision) -> f64 {
-        let rounding = if precision == Precision::F32 { f32::EPSILON.into() } else { f64::EPSILON };
-        if self.is_mixed { 16.0 * rounding } else { (64.0 * rounding).powi(2) }
     }
 
     /// The most outcomes that a group has for a row.

@@ -7,6 +7,8 @@ use qdp_kernels::params::MAX_PAIRS;
 
 use super::draws::Draws;
 use super::gates::Gates;
+use super::gates::expressions::fault;
+use super::parts::Parts;
 use crate::base::error::{Error, Result};
 pub(crate) use crate::circuit::encoding::Pairs;
 
@@ -34,6 +36,7 @@ pub(crate) enum Family {
     Layers(Layers),
     Gates(Gates),
     Draws(Arc<Draws>),
+    Parts(Arc<Parts>),
 }
 
 /// What a circuit takes.
@@ -58,6 +61,7 @@ impl Family {
                 takes_complex: fused.given.is_some() && fused.expressions.features == 0,
             }),
             Self::Draws(draws) => draws.first().family.signature(),
+            Self::Parts(parts) => Some(parts.signature),
             _ => None,
         }
     }
@@ -65,7 +69,11 @@ impl Family {
     /// Of a circuit: what is wrong with a row of finite values that gives an angle which is not.
     pub fn fault(&self) -> Option<String> {
         match self {
-            Self::Gates(gates) => Some(gates.fused.expressions.fault()),
+            Self::Gates(gates) => Some(fault([&gates.fused.expressions].into_iter())),
+            Self::Parts(parts) => Some(fault(parts.programs.iter().filter_map(|own| match &own.family {
+                Self::Gates(gates) => Some(&gates.fused.expressions),
+                _ => None,
+            }))),
             Self::Draws(draws) => draws.first().family.fault(),
             _ => None,
         }

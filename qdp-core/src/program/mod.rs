@@ -6,6 +6,7 @@ pub(crate) mod draws;
 pub(crate) mod family;
 mod fusion;
 pub(crate) mod gates;
+pub(crate) mod parts;
 pub(crate) mod plan;
 pub(crate) mod width;
 
@@ -88,6 +89,18 @@ impl Program {
     /// The same circuit with this seed for its shots. The rows of a call are those from `first_row` on.
     pub fn seeded(&self, seed: u64, first_row: u64) -> Self {
         Self { bound: Bound { seed, first_row, ..self.bound.clone() }, ..self.clone() }
+    }
+
+    /// Of a circuit: a row's largest state has 2 to this power values.
+    pub fn state_bits(&self) -> Option<u32> {
+        self.family.signature().map(|own| own.qubits)
+    }
+
+    /// Of a circuit of gates: the values in a row, and the reals in its result.
+    pub(crate) fn row_sizes(&self) -> [usize; 2] {
+        let Family::Gates(gates) = &self.family else { unreachable!("only parts are asked") };
+        let (values, is_complex) = gates.readout.shape(gates.fused.qubits);
+        [gates.fused.width, values << u32::from(is_complex)]
     }
 
     /// Whether it runs gate by gate, and not on the kernels of a built-in encoding.

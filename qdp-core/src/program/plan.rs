@@ -172,6 +172,7 @@ impl Plan {
     fn result(&self) -> (usize, Dtype) {
         let (width, is_complex) = match &self.family {
             Family::Gates(gates) => gates.readout.shape(self.qubits),
+            Family::Parts(parts) => (parts.reals >> u32::from(parts.is_complex), parts.is_complex),
             Family::Draws(draws) => return (draws.width, draws.dtype(self.precision)),
             _ => (self.amplitudes(), true),
         };

@@ -13,7 +13,8 @@ from qdp._errors import InvalidInputError, UnsupportedTypeError
 
 T = TypeVar("T")
 
-MAX_QUBITS = 40
+#: Of a circuit, and of a whole state.
+MAX_QUBITS, MAX_STATE_QUBITS = 1024, 40
 MAX_SIZE = 2**62
 
 PRECISIONS = {"float32": "float32", "float64": "float64", "f32": "float32", "f64": "float64"}

@@ -175,7 +175,8 @@ def _kernel(options: argparse.Namespace) -> None:
     )
     opened = [sources.opened(data, _selection(options), engine._threads) for data in _inputs(options)]
     sides = aligned(opened, options.encoding, options.qubits)
-    features = features_for(sides, _methods.program_of(options.encoding), options.qubits)
+    device = Device(engine)
+    features = features_for(sides, _methods.program_of(options.encoding), options.qubits, device.has_core)
     shape, dtype = (len(sides[0]), len(sides[1] or sides[0])), np.dtype(engine.precision)
     with _replacing(options.output) as file:
         _write_header(file, shape, dtype)
@@ -183,7 +184,7 @@ def _kernel(options: argparse.Namespace) -> None:
         # A mapped file that meets a full disk would kill the process, so the space is taken first.
         reserve(file, shape[0] * shape[1] * dtype.itemsize)
         result = np.memmap(file, dtype, "r+", file.tell(), shape)
-        matrix.fill(np.asarray(result), sides, features, Device(engine), sys.stderr.isatty())
+        matrix.fill(np.asarray(result), sides, features, device, sys.stderr.isatty())
         result.flush()
         del result  # Windows cannot rename a file that is mapped.
 

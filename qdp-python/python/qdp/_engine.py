@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from qdp import _backend, _methods, readouts
 from qdp._arguments import (
     MAX_QUBITS,
+    MAX_STATE_QUBITS,
     NULL_HANDLING,
     PRECISIONS,
     choice,
@@ -279,7 +280,7 @@ class QdpEngine:
         if not isinstance(pages, Iterable | None):
             raise InvalidInputError(f"pages must be a list or a range of page numbers, not {pages!r}")
         count, make = self._driver.pages(
-            data, request, integer_in_range("page_qubits", page_qubits, 1, MAX_QUBITS)
+            data, request, integer_in_range("page_qubits", page_qubits, 1, MAX_STATE_QUBITS)
         )
 
         def checked(number: object) -> int:
@@ -317,12 +318,13 @@ def estimate_memory(
     precision: str = "float32",
     *,
     backend: str = "auto",
+    readout: readouts.Readout | None = None,
 ) -> int:
     """The bytes that an engine takes on its device, at the peak, to encode `batch_size` rows.
 
     The rows are taken to be contiguous float64 on the host, and as wide as `num_qubits` allows. Naming a
-    back end needs no such device. A noisy circuit has no states to encode, so its figure is that of
-    `measure`.
+    back end needs no such device. With a `readout`, the figure is that of `measure`, by the method that this
+    would take. So it is for a circuit that has no states to encode, since it is noisy or too wide.
     """
     qubits, rows = (
         integer_in_range("num_qubits", num_qubits, 1, MAX_QUBITS),
@@ -332,8 +334,9 @@ def estimate_memory(
     if taken == "pytorch":
         raise InvalidInputError('PyTorch plans its own memory; give backend="cuda" or "cpu"')
     width = _methods.widths(encoding_method, qubits)[1]
-    if (own := _methods.program_of(encoding_method)).is_noisy:
-        program, stated, _ = executable_for(own, readouts.Expectations(), width, qubits).options
+    own = _methods.program_of(encoding_method)
+    if readout is not None or own.is_noisy or qubits > MAX_STATE_QUBITS:
+        program, stated, _ = executable_for(own, readouts._checked(readout), width, qubits).options
     else:
         program, stated = compiled(encoding_method, qubits, width)
     return native.Engine.estimate_memory(taken == "cuda", double, program, stated, width, rows)

@@ -193,9 +193,10 @@ def _tile(
     try:
         threads = _engine(*engine)._threads
         sides = _opened(x, threads), None if y is None else _opened(y, threads)
-        features = features_for(sides, _methods.program_of(method), qubits)
+        device = Device(_engine(*engine))
+        features = features_for(sides, _methods.program_of(method), qubits, device.has_core)
         values = results.allocated((len(x), len(x if y is None else y)), engine[1])
-        matrix.fill(values, sides, features, Device(_engine(*engine)), starts=starts)
+        matrix.fill(values, sides, features, device, starts=starts)
         return values
     except InvalidInputError as error:
         # Raised, it would be logged by Ray for each other tile that holds the same row.

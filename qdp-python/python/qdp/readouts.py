@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from qdp._arguments import MAX_QUBITS, check_version, integer_in_range
+from qdp._arguments import MAX_QUBITS, MAX_STATE_QUBITS, check_version, integer_in_range
 from qdp._circuit.gate_methods import listed
 from qdp._circuit.measurements import Marginal, Measurement, Observable, Outcomes, Readout, Sums, word_text
 from qdp._circuit.observables import as_dict, check_width, checked_observable, is_instance, qiskit_width
@@ -158,7 +158,7 @@ class Probabilities(_Value):
     qubits: tuple[int, ...] | None
 
     def __init__(self, qubits: int | Iterable[int] | None = None) -> None:
-        qubits = None if qubits is None else _checked_qubits(qubits, MAX_QUBITS)
+        qubits = None if qubits is None else _checked_qubits(qubits, MAX_STATE_QUBITS)
         self._set(qubits, qubits=qubits)
 
     def _measurement(self, qubits: int) -> Measurement:
@@ -177,7 +177,7 @@ class Samples(_Value):
     qubits: tuple[int, ...] | None
 
     def __init__(self, qubits: int | Iterable[int] | None = None) -> None:
-        qubits = None if qubits is None else _checked_qubits(qubits, MAX_QUBITS)
+        qubits = None if qubits is None else _checked_qubits(qubits, MAX_STATE_QUBITS)
         self._set(qubits, qubits=qubits)
 
     def _measurement(self, qubits: int) -> Measurement:

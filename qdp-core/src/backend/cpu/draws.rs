@@ -43,25 +43,25 @@ struct Tree<'a> {
 }
 
 impl Tree<'_> {
-    /// Gives the total.
+    /// Gives the total. The sums of a level lie where its nodes would, among the counts.
+    #[inline(always)]
     fn grow<T: Real>(&mut self, chances: &[T], negligible: f64, splits: bool) -> f64 {
-        self.counts.iter_mut().zip(chances).for_each(|(sum, own)| *sum = own.wide());
-        for first in (0..chances.len().ilog2()).rev().map(|level| 1 << level) {
-            for (at, node) in self.nodes[first..2 * first].iter_mut().enumerate() {
-                let kept = |own: f64, other: f64| if own < negligible * other { 0.0 } else { own };
-                let (left, right) = (self.counts[2 * at], self.counts[2 * at + 1]);
-                let (left, right) = (kept(left, right), kept(right, left));
-                self.counts[at] = left + right;
-                *node = if splits {
-                    left / (left + right)
-                } else if right > 0.0 {
-                    left
-                } else {
-                    f64::INFINITY
-                };
+        #[inline(always)]
+        fn level<T: Real>(below: &[T], sums: &mut [f64], nodes: &mut [f64], negligible: f64, splits: bool) {
+            let kept = |own: f64, other: f64| if own < negligible * other { 0.0 } else { own };
+            for (([left, right], sum), node) in below.as_chunks().0.iter().zip(sums).zip(nodes) {
+                let (left, right) = (kept(left.wide(), right.wide()), kept(right.wide(), left.wide()));
+                let first = if right > 0.0 { left } else { f64::INFINITY };
+                (*sum, *node) = (left + right, if splits { left / (left + right) } else { first });
             }
         }
-        self.counts[0]
+        let half = chances.len() / 2;
+        level(chances, &mut self.counts[half..], &mut self.nodes[half..], negligible, splits);
+        for first in (0..half.ilog2()).rev().map(|level| 1 << level) {
+            let (sums, below) = self.counts[first..4 * first].split_at_mut(first);
+            level(below, sums, &mut self.nodes[first..], negligible, splits);
+        }
+        self.counts[1]
     }
 
     fn each_shot(
@@ -108,7 +108,7 @@ impl Tree<'_> {
         mut random: ChaCha8Rng,
         samples: &mut [i64],
     ) -> Result<()> {
-        let total = self.grow(chances, negligible, splits);
+        let total = vectorised!(self.grow(chances, negligible, splits));
         if !(total > 0.0 && total.is_finite()) {
             self.counts.fill(f64::NAN);
             samples.fill(-1);
@@ -176,7 +176,7 @@ fn draw<T: Real>(
     let (outcomes, size, step) =
         (group.distributions << group.bits, 1 << group.bits, STEPS.div_ceil(steps(draws, group)));
     let seeds: Option<&[u64]> = task.seeds.map(|own| cast_slice(own.bytes().expect("they were checked")));
-    let rules = (draws.negligible(plan.precision), draws.splits(group));
+    let rules = (group.negligible(plan.precision), draws.splits(group));
     each_item(
         chances.chunks(step * outcomes).zip(out.chunks_mut(step * plan.result_bytes())),
         |at, (chances, out)| {

@@ -49,7 +49,7 @@ struct Tile<'a> {
     outs: [Option<&'a Array>; 2],
 }
 
-fn reals<T: Real>(array: &Array, row: usize) -> &[T] {
+pub(super) fn reals<T: Real>(array: &Array, row: usize) -> &[T] {
     cast_slice(array.row_bytes(row).expect("the arrays were checked"))
 }
 
@@ -348,7 +348,13 @@ impl Tile<'_> {
 
 /// # Safety
 /// Nothing else may touch this part of `out`, or its transpose in `mirror`.
-unsafe fn store<T: Real>(values: &[&[T]], row: usize, column: usize, out: &Array, mirror: Option<&Array>) {
+pub(super) unsafe fn store<T: Real>(
+    values: &[&[T]],
+    row: usize,
+    column: usize,
+    out: &Array,
+    mirror: Option<&Array>,
+) {
     let width = values[0].len();
     for (down, values) in values.iter().enumerate() {
         // SAFETY: the caller vouches for it.
@@ -386,6 +392,7 @@ fn tile_count(out: &Array) -> usize {
 pub(super) fn run<T: Real>(gram: &Gram, cancel: &Cancel) -> Result<()> {
     let (sides, out) = ([&gram.left, gram.right.as_ref().unwrap_or(&gram.left)], &gram.out);
     let form = match gram.features {
+        Features::Sites { bond } => return super::sites::run::<T>(gram, bond, cancel),
         Features::Points => Form::Points,
         Features::Amplitudes if gram.left.dtype().is_complex() => Form::Complex,
         Features::Amplitudes => Form::Real,

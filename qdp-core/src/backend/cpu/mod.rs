@@ -10,10 +10,12 @@ mod lanes;
 mod layers;
 pub(crate) mod normalise;
 mod one_hot;
+mod parts;
 mod phase;
 mod product;
 mod real;
 mod rows;
+mod sites;
 mod small;
 
 use std::ops::Range;
@@ -23,10 +25,10 @@ use std::sync::atomic::AtomicBool;
 use bytemuck::{cast_slice, cast_slice_mut, try_cast_slice_mut};
 
 use self::gates::Circuit;
-use self::gates::angles::Weights;
+use self::gates::angles::{GivenWeights, Weights};
 use self::real::Real;
 use self::rows::Rows;
-use super::{Backend, Backward, COPIES_BYTES, Gram, Job, Task, host_array};
+use super::{Backend, Backward, COPIES_BYTES, Features, Gram, Job, Task, host_array};
 use crate::base::dtype::{Dtype, Precision};
 use crate::base::error::{Error, Result};
 use crate::base::trace;
@@ -93,7 +95,8 @@ impl Backend for Cpu {
 
     fn fidelities(&self, gram: &Gram, workers: &Workers, interrupt: Interrupt) -> Result<bool> {
         let run = if gram.out.dtype() == Dtype::F32 { gram::run::<f32> } else { gram::run::<f64> };
-        let work = (gram.out.rows() * gram.out.width()).saturating_mul(4 + gram.left.width() / 4);
+        let bond = if let Features::Sites { bond } = gram.features { bond } else { 1 };
+        let work = (gram.out.rows() * gram.out.width()).saturating_mul(4 + gram.left.width() * bond / 4);
         workers.run(work, interrupt, |cancel| run(gram, cancel)).map(|()| true)
     }
 
@@ -104,23 +107,23 @@ impl Backend for Cpu {
             [given, states]: [&[u8]; 2],
             [out, weights_out]: [&mut [u8]; 2],
         ) -> Result<()> {
-            let Family::Gates(gates) = &task.plan.family else {
-                return gradient::run::<T>(
-                    rows,
-                    given,
-                    Some(states).filter(|states| !states.is_empty()),
-                    out,
-                );
-            };
-            let [out, weights_out] =
-                [out, weights_out].map(|bytes| try_cast_slice_mut(bytes).unwrap_or_default());
-            let kept = task.states.and_then(Array::bytes).map_or(&[][..], cast_slice);
-            circuit(task, gates, rows, task.rows.len()).backward::<T>(
-                cast_slice(given),
-                kept,
-                out,
-                weights_out,
-            )
+            match &task.plan.family {
+                Family::Gates(gates) => {
+                    let kept = task.states.and_then(Array::bytes).map_or(&[][..], cast_slice);
+                    circuit(task, gates, rows, task.rows.len()).backward::<T>(
+                        cast_slice(given),
+                        kept,
+                        floats(out),
+                        floats(weights_out),
+                    )
+                }
+                Family::Parts(own) => parts::Call::new(task, rows, own)?.backward::<T>(
+                    cast_slice(given),
+                    floats(out),
+                    floats(weights_out),
+                ),
+                _ => gradient::run::<T>(rows, given, Some(states).filter(|states| !states.is_empty()), out),
+            }
         }
 
         let [values, given, states] =
@@ -147,19 +150,13 @@ impl Backend for Cpu {
     }
 }
 
+/// An empty slice need not be aligned.
+fn floats<T: Real>(bytes: &mut [u8]) -> &mut [T] {
+    try_cast_slice_mut(bytes).unwrap_or_default()
+}
+
 fn circuit<'a>(task: &'a Task, gates: &'a Gates, rows: &'a Rows, count: usize) -> Circuit<'a> {
-    let weights = match task.weights {
-        Some(own) => Weights::new(
-            &gates.fused,
-            own.bytes().expect("the weights were checked"),
-            own.dtype() == Dtype::F64,
-            if own.axes().len() == 2 { own.width() } else { 0 },
-        ),
-        None => {
-            Weights::new(&gates.fused, rows.plan.bound.weights.as_deref().map_or(&[], cast_slice), true, 0)
-        }
-    };
-    Circuit { gates, rows, weights, count }
+    Circuit { gates, rows, weights: Weights::new(&gates.fused, GivenWeights::of(task, rows.plan)), count }
 }
 
 struct CpuJob<'a> {
@@ -185,6 +182,7 @@ fn circuit_work(family: &Family) -> usize {
     match family {
         Family::Gates(gates) => gates::work(gates),
         Family::Draws(own) => draws::work(own),
+        Family::Parts(own) => parts::work(own),
         _ => 0,
     }
 }
@@ -198,8 +196,9 @@ fn fill<T: Real>(task: &Task, rows: &Rows, out: &mut [u8], kept: &mut [u8]) -> R
         Family::OneHot { .. } => one_hot::encode::<T>(rows, cast_slice_mut(out)),
         Family::Layers(family) => layers::encode::<T>(rows, family, cast_slice_mut(out)),
         Family::Gates(gates) => circuit(task, gates, rows, out.len() / rows.plan.result_bytes())
-            .forward::<T>(cast_slice_mut(out), try_cast_slice_mut(kept).unwrap_or_default()),
+            .forward::<T>(cast_slice_mut(out), floats(kept)),
         Family::Draws(own) => draws::fill::<T>(task, rows, own, out),
+        Family::Parts(own) => parts::Call::new(task, rows, own)?.forward::<T>(out),
     }
 }
 

@@ -18,6 +18,11 @@ pub(super) const TASK: usize = 1 << 15;
 /// Room for a value for each qubit.
 pub(super) type PerQubit<T> = [T; MAX_QUBITS as usize];
 
+#[inline(always)]
+pub(super) fn number(floats: &[u8], are_double: bool, at: usize) -> f64 {
+    if are_double { cast_slice::<u8, f64>(floats)[at] } else { cast_slice::<u8, f32>(floats)[at].into() }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Rows<'a> {
     pub plan: &'a Plan,
@@ -55,15 +60,15 @@ impl<'a> Rows<'a> {
         if self.validate { Err(self.plan.reject(self.first + row, fault)) } else { Ok(()) }
     }
 
+    #[inline(always)]
+    pub fn unchecked(&self, row: usize, column: usize) -> f64 {
+        number(self.values, self.dtype != Dtype::F32, row * self.plan.width + column)
+    }
+
     /// A checked angle or index. Without validation, a bad one reads as zero.
     #[inline]
     pub fn value(&self, row: usize, column: usize) -> Result<f64> {
-        let at = row * self.plan.width + column;
-        let value = match self.dtype {
-            Dtype::F32 => cast_slice::<u8, f32>(self.values)[at].into(),
-            _ => cast_slice::<u8, f64>(self.values)[at],
-        };
-        self.plan.check(value).or_else(|fault| self.reject(row, fault).map(|()| 0.0))
+        self.plan.check(self.unchecked(row, column)).or_else(|fault| self.reject(row, fault).map(|()| 0.0))
     }
 
     /// As [`Self::value`] for consecutive angles.

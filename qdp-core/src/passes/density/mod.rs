@@ -10,10 +10,13 @@ mod join;
 mod readout;
 mod transfer;
 
+use std::f64::consts::FRAC_1_SQRT_2;
+use std::ops::Range;
+
 use num_complex::Complex64;
 
 pub(super) use self::join::joined;
-pub(super) use self::readout::readout;
+pub(super) use self::readout::{letter_index, readout, sums};
 use super::decompose::{Draft, decompose};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::circuit::encoding::Start;
@@ -79,10 +82,10 @@ impl Writer {
         self.list.instructions.push(Instruction { zeros, ..block });
     }
 
-    /// |0…0⟩ has a one for each word of I and Z.
-    fn start_from_zero(&mut self, all: u32) {
-        self.list.matrices.push([1.0, 1.0, 1.0, -1.0].map(Complex64::from));
-        for bit in 0..all {
+    /// |0…0⟩ has a one for each word of I and Z. Each qubit multiplies by `scale`.
+    fn start_from_zero(&mut self, bits: Range<u32>, scale: f64) {
+        self.list.matrices.push([scale, scale, scale, -scale].map(Complex64::from));
+        for bit in bits {
             self.list.instructions.push(Instruction::new(Kind::Fixed, self.pair(bit)[1], 0));
         }
     }
@@ -113,7 +116,11 @@ pub(super) fn lowered(circuit: &Circuit) -> Result<Draft> {
     let list = Draft { qubits: 2 * all, mixed_qubits: Some(qubits), width, ..Draft::default() };
     let mut writer = Writer { qubits, graph: Graph::after(std::mem::take(&mut pure.expressions)), list };
     match circuit.start {
-        Start::Zero { .. } => writer.start_from_zero(all),
+        // After a given start, a gate must be unitary. The link's read-out makes up for that.
+        _ if matches!(measurement, Measurement::Link(_)) => {
+            writer.start_from_zero(qubits..all, FRAC_1_SQRT_2)
+        }
+        Start::Zero { .. } => writer.start_from_zero(0..all, 1.0),
         _ => writer.start_from_elements(all),
     }
     let mut instructions = pure.instructions.iter();
@@ -123,7 +130,10 @@ pub(super) fn lowered(circuit: &Circuit) -> Result<Draft> {
         }
         instructions.by_ref().take(count).try_for_each(|each| writer.gate(&pure, each))?;
     }
-    if matches!(measurement, Measurement::Expectations(_) | Measurement::Probabilities(_)) {
+    if matches!(
+        measurement,
+        Measurement::Expectations(_) | Measurement::Probabilities(_) | Measurement::Link(_)
+    ) {
         let mut errors = circuit.operations.iter().filter(|each| each.0 == Gate::ReadoutError);
         errors.try_for_each(|operation| writer.channel(circuit, operation))?;
     }

@@ -8,7 +8,7 @@ use super::pair;
 use crate::base::error::{Error, Result};
 use crate::circuit::encoding::Pauli;
 use crate::circuit::observable::{Element, Operator, Term};
-use crate::circuit::{Circuit, Measurement};
+use crate::circuit::{Circuit, Link, Measurement};
 use crate::program::gates::fused::Fused;
 use crate::program::gates::readout::{Linear, MAX_MATRIX_QUBITS, Readout, Sums};
 
@@ -71,26 +71,41 @@ fn of_operator(circuit: &Circuit, own: &Operator) -> Result<Vec<(usize, Complex6
     words(circuit.size().0, &bits, all.clone().flat_map(|a| all.clone().map(move |b| product(a, b))))
 }
 
-pub(in crate::passes) fn readout(
-    circuit: &Circuit,
-    measurement: &Measurement,
-    gates: &Fused,
-) -> Result<Readout> {
+/// The index of the word that has only this letter.
+pub(in crate::passes) fn letter_index(qubits: u32, bit: u32, letter: Pauli) -> usize {
+    index(qubits, &[bit], usize::from(letter != Pauli::Z), usize::from(letter != Pauli::X))
+}
+
+/// A sum, the index of a coefficient in it, and its factor.
+type Terms = Vec<(usize, usize, f64)>;
+
+/// The count of a read-out's sums, and their terms.
+pub(in crate::passes) fn sums(circuit: &Circuit, measurement: &Measurement) -> Result<(usize, Terms)> {
     let (qubits, mut terms) = (circuit.size().0, Vec::new());
     let count = match measurement {
-        Measurement::Samples(_) | Measurement::Counts(_) => unreachable!("those need shots"),
+        Measurement::Samples(_) | Measurement::Counts(_) | Measurement::Sites(_) => {
+            unreachable!("those are made of others")
+        }
+        Measurement::Link(Link { kept, onward, ends }) => {
+            let all = || (0..1 << (2 * kept.len())).map(|both| index(qubits, kept, both, both >> kept.len()));
+            let read: Vec<_> = onward
+                .iter()
+                .flat_map(|pick| all().map(move |own| own | pick))
+                .chain(ends.iter().copied())
+                .collect();
+            let parts =
+                (0..1 << circuit.derivatives.len()).map(|part| part << (2 * (qubits + circuit.ancillas)));
+            let each = parts.flat_map(|part: usize| read.iter().map(move |own| own | part));
+            terms.extend(
+                each.enumerate().map(|(sum, index)| (sum, index, (f64::from(circuit.ancillas) / 2.0).exp2())),
+            );
+            terms.len()
+        }
         Measurement::Coefficients => 1 << (2 * qubits),
         Measurement::Expectations(sums) => {
             for (sum, own) in sums.iter().enumerate() {
                 for Term(letters, factor, operator) in own {
-                    let letter = |&(qubit, own): &(u32, Pauli)| {
-                        index(
-                            qubits,
-                            &[circuit.bit(qubit)],
-                            usize::from(own != Pauli::Z),
-                            usize::from(own != Pauli::X),
-                        )
-                    };
+                    let letter = |&(qubit, own): &(u32, Pauli)| letter_index(qubits, circuit.bit(qubit), own);
                     let word: usize = letters.iter().map(letter).sum();
                     let others = operator
                         .as_ref()
@@ -122,10 +137,18 @@ pub(in crate::passes) fn readout(
         }
     };
     terms.retain(|term| term.2 != 0.0);
-    (count <= MAX_COEFFICIENTS).then_some(()).ok_or_else(too_large)?;
+    (count <= MAX_COEFFICIENTS).then_some((count, terms)).ok_or_else(too_large)
+}
+
+pub(in crate::passes) fn readout(
+    circuit: &Circuit,
+    measurement: &Measurement,
+    gates: &Fused,
+) -> Result<Readout> {
+    let (count, terms) = sums(circuit, measurement)?;
     Ok(Readout::Linear(Linear {
         count,
-        first: gates.parts as usize,
+        first: if gates.is_link { 0 } else { gates.parts as usize },
         sums: (*measurement != Measurement::Coefficients).then(|| Sums::new(count, &terms)),
         is_complex: matches!(measurement, Measurement::DensityMatrix(_)),
         is_clamped: matches!(measurement, Measurement::Probabilities(_)) && gates.parts == 0,

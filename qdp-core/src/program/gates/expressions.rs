@@ -120,21 +120,19 @@ impl Expressions {
     pub(crate) fn weight(&self, operand: u32) -> Option<usize> {
         self.read_weights.get(operand.checked_sub(self.features)? as usize).map(|&number| number as usize)
     }
+}
 
-    /// What is wrong with a row of finite values that gives an angle which is not.
-    pub(crate) fn fault(&self) -> String {
-        let limit = self
-            .nodes
-            .iter()
-            .find(|node| Symbol::of(node) == Symbol::Index)
-            .and_then(|node| self.constant(node.right));
-        let fault: String = match limit {
-            Some(limit) => format!("a basis state's bits or index must be a whole number from 0 to {limit}, and every angle finite"),
-            None => "an angle is NaN or infinite; check the weights, and that the circuit's expressions are defined for this row".into(),
-        };
-        match self.nodes.iter().any(|node| Symbol::of(node) == Symbol::Within) {
-            true => format!("a channel's strength is outside its range, or {fault}"),
-            false => fault,
-        }
+/// What is wrong with a row of finite values that gives an angle which is not, in any of these circuits.
+pub(crate) fn fault<'a>(all: impl Iterator<Item = &'a Expressions> + Clone) -> String {
+    let find = |symbol| {
+        all.clone().find_map(|own| Some((own, own.nodes.iter().find(|node| Symbol::of(node) == symbol)?)))
+    };
+    let fault: String = match find(Symbol::Index).and_then(|(own, node)| own.constant(node.right)) {
+        Some(limit) => format!("a basis state's bits or index must be a whole number from 0 to {limit}, and every angle finite"),
+        None => "an angle is NaN or infinite; check the weights, and that the circuit's expressions are defined for this row".into(),
+    };
+    match find(Symbol::Within) {
+        Some(_) => format!("a channel's strength is outside its range, or {fault}"),
+        None => fault,
     }
 }

@@ -72,6 +72,8 @@ pub(crate) struct Fused {
     pub width: usize,
     /// The gates act on the row's own amplitudes, and not on |0…0⟩.
     pub given: Option<Normalise>,
+    /// It is a link of a sweep, so a row begins with Pauli coefficients, and not with amplitudes.
+    pub is_link: bool,
     pub expressions: Expressions,
     /// Each qubit's first gate, in the first frame. Idle qubits fill up a thread's slots.
     pub start: Vec<Operation>,
@@ -122,6 +124,11 @@ impl Fused {
     /// The qubits of the amplitudes that a row gives for a start.
     pub fn given_qubits(&self) -> u32 {
         self.mixed_qubits.map_or(self.qubits, |own| own + self.parts.count_ones())
+    }
+
+    /// A link is given 2 to this power coefficients for each part of a derivative.
+    pub fn carried_bits(&self) -> Option<u32> {
+        self.mixed_qubits.filter(|_| self.is_link).map(|qubits| 2 * qubits)
     }
 
     /// Whether a block can share a stage with another. A GPU then needs 16 threads for a row, to add up their sums.

@@ -296,6 +296,7 @@ impl<'a> Builder<'a> {
             mixed_qubits: list.mixed_qubits,
             width: list.width,
             given,
+            is_link: false,
             expressions,
             operations: start.split_off(frame.len()),
             start,

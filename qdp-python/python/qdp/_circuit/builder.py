@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from qdp._arguments import MAX_QUBITS, choice, integer_in_range
+from qdp._arguments import MAX_QUBITS, MAX_STATE_QUBITS, choice, integer_in_range
 from qdp._cached import cached_property
 from qdp._circuit.channel_methods import ChannelMethods
 from qdp._circuit.channels import check_strengths
@@ -32,7 +32,7 @@ _MAX_SYMBOLS, _MAX_LISTED = 1 << 28, 1 << 24
 def empty_program(qubits: Any, features: Any, weights: Any, start: Any, bit_order: Any) -> Program:
     """Checks the arguments of a new circuit."""
     qubits = integer_in_range("num_qubits", qubits, 1, MAX_QUBITS)
-    features = integer_in_range("num_features", features, 0, 1 << MAX_QUBITS)
+    features = integer_in_range("num_features", features, 0, 1 << MAX_STATE_QUBITS)
     weights = integer_in_range("num_weights", weights, 0, _MAX_SYMBOLS)
     if not isinstance(start, str | _Encoding | None):
         raise InvalidInputError(

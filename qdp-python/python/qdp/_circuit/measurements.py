@@ -67,6 +67,14 @@ class Coefficients:
 
 
 @dataclass(frozen=True)
+class Sites:
+    """The tensors of a matrix product state that has the state's overlaps, each of the shape `(bond, 2,
+    bond)`."""
+
+    bond: int
+
+
+@dataclass(frozen=True)
 class Outcomes:
     """Of some qubits: the outcome of each shot, or how often each outcome came."""
 
@@ -84,7 +92,7 @@ class Estimate:
     groups: tuple[int, ...] = ()
 
 
-Measurement: TypeAlias = Sums | Marginal | Coefficients | Outcomes | Estimate
+Measurement: TypeAlias = Sums | Marginal | Coefficients | Sites | Outcomes | Estimate
 
 
 class Readout:
@@ -105,15 +113,18 @@ class Readout:
         raise NotImplementedError
 
 
-class _EveryWord(Readout):
-    _literal = "coefficients"
+class StandIn(Readout):
+    """What stands for a whole state in a kernel matrix."""
+
+    def __init__(self, measurement: Coefficients | Sites) -> None:
+        self._own, self._literal = measurement, repr(measurement)
 
     def _measurement(self, qubits: int) -> Measurement:
-        return Coefficients()
+        return self._own
 
 
 #: A whole mixed state.
-EVERY_WORD = _EveryWord()
+EVERY_WORD = StandIn(Coefficients())
 
 
 def parsed_word(text: object) -> Word:

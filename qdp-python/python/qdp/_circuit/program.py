@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, assert_never
 
-from qdp._arguments import MAX_QUBITS
+from qdp._arguments import MAX_QUBITS, MAX_STATE_QUBITS
 from qdp._cached import cached_property
 from qdp._circuit.expressions import Entry, Graph, pruned
 from qdp._circuit.operations import CHANNELS, Operation
@@ -224,14 +224,13 @@ class Program:
             )
         if stated is None and self.takes_indices:
             raise InvalidInputError("basis indices do not tell the qubit count; set num_qubits")
-        for qubits in range(1, MAX_QUBITS + 1) if stated is None else (stated,):
+        limit = MAX_STATE_QUBITS if isinstance(self.start, Normalise) else MAX_QUBITS
+        for qubits in range(1, limit + 1) if stated is None else (stated,):
             least, most = self.widths(qubits)
             if least <= width <= most:
                 return qubits
         if stated is None:
-            raise InvalidInputError(
-                f"rows of {width} values fit {self.name} on no qubit count up to {MAX_QUBITS}"
-            )
+            raise InvalidInputError(f"rows of {width} values fit {self.name} on no qubit count up to {limit}")
         allowed = most if least == most else f"{least} to {most}"
         raise InvalidInputError(
             f"{self.name} on {stated} qubits takes rows of {allowed} values, but these have {width}"

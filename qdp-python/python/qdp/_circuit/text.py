@@ -19,6 +19,7 @@ from qdp._circuit.measurements import (
     Matrix,
     Measurement,
     Outcomes,
+    Sites,
     Sums,
     Term,
 )
@@ -100,6 +101,8 @@ def _measurement_fields(measurement: Measurement) -> Any:
         return _measurement_fields(measurement.of)
     if isinstance(measurement, Coefficients):
         return "coefficients"
+    if isinstance(measurement, Sites):
+        return {"sites": measurement.bond}
     if isinstance(measurement, Outcomes):
         return {"counts" if measurement.are_counted else "samples": measurement.qubits}
     if isinstance(measurement, Sums):
@@ -111,6 +114,8 @@ def _measurement(fields: Any) -> Any:
     if fields == "coefficients":
         return Coefficients()
     [(kind, own)] = fields.items()
+    if kind == "sites":
+        return Sites(own)
     if kind == "expectations":
         return Sums(tuple(tuple(map(_term, each)) for each in own))
     return (

@@ -123,7 +123,7 @@ def fidelity_kernel(
     sides = aligned(
         [opened(_detached(data), selection, device.engine._threads) for data in inputs], program, num_qubits
     )
-    features = features_for(sides, program, num_qubits)
+    features = features_for(sides, program, num_qubits, device.has_core)
     shape, place = (len(sides[0]), len(sides[1] or sides[0])), first.device if is_torch(type(first)) else None
     if device.name is None and is_torch(type(out)) and not out.is_cpu:
         raise DeviceError(

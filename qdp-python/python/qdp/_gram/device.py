@@ -61,6 +61,8 @@ class Device:
         self.torch, self.name, self.is_gpu = _in_pytorch(
             engine.backend, getattr(self._driver, "device", engine.device_id)
         )
+        #: Whether it can run circuits without whole states.
+        self.has_core = isinstance(self._driver, NativeDriver)
         self.itemsize = 8 if engine.precision == "float64" else 4
 
     def room(self, wanted: int) -> int:
@@ -100,5 +102,5 @@ class Device:
         return (
             isinstance(self._driver, NativeDriver)
             and (features.are_bounded or not self.is_gpu)
-            and self._driver.fidelities(features.are_points, (left, right, out, mirror))
+            and self._driver.fidelities(features.are_points, features.bond, (left, right, out, mirror))
         )

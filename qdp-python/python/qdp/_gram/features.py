@@ -1,4 +1,5 @@
-"""What stands for a row's state in a kernel: its amplitudes, or a point for each qubit of a product state.
+"""What stands for a row's state in a kernel: its amplitudes, a point for each qubit of a product state, or a
+tensor for each qubit of a matrix product state.
 
 The fidelity of amplitudes is the squared magnitude of their inner product. That of points r and s is the
 product over the qubits of max(0, 1 − |r − s|² / 4), since a point is a Bloch vector. A mixed state stands as
@@ -15,12 +16,12 @@ from typing import Any, TypeAlias, assert_never
 
 import numpy as np
 
-from qdp._circuit.measurements import EVERY_WORD, Readout
+from qdp._circuit.measurements import EVERY_WORD, Readout, Sites, StandIn
 from qdp._circuit.program import Program
 from qdp._circuit.steps import Normalise, OneHot, Zero
 from qdp._errors import InvalidInputError, UnsupportedTypeError, renumbering
 from qdp._inputs.tensors import is_torch, on_host
-from qdp._run.executable import executable_for
+from qdp._run.executable import executable_for, outline_for
 from qdp.readouts import BlochVectors
 
 #: From rows, a program and a qubit count to the states, or to their read-out.
@@ -42,18 +43,20 @@ def qubit_count(program: Program, width: int, stated: int | None) -> int:
 class Features:
     """Makes them from rows of one width, as a NumPy array or a tensor with a row for each."""
 
-    def __init__(self, program: Program, width: int, stated: int | None, are_rows_real: bool) -> None:
+    def __init__(
+        self, program: Program, width: int, stated: int | None, are_rows_real: bool, has_core: bool
+    ) -> None:
         program = program if program.has_gates else program.fitted(width, stated)
         self.are_mixed = program.is_noisy
-        executable = (
-            executable_for(program, EVERY_WORD if self.are_mixed else None, width, stated)
-            if program.is_entangled
-            else None
-        )
-        self._width, self._qubits = (
-            width,
-            executable.qubits if executable else qubit_count(program, width, stated),
-        )
+        self._width, self._qubits = width, qubit_count(program, width, stated)
+        #: That of the matrix product states, where they are used.
+        self.bond: int | None = None
+        executable = None
+        if self.are_mixed:
+            executable = executable_for(program, EVERY_WORD, width, stated)
+        elif program.is_entangled:
+            executable = outline_for(program, width, stated)
+            self.bond = executable.bond if has_core and not executable.is_product else None
         self._program, start = program, program.start
         self._make: Callable[[Simulate, Any], Any]
         # Two real amplitudes would be less than the GPU loads at once.
@@ -61,6 +64,9 @@ class Features:
         match start:
             case _ if self.are_mixed:
                 self._make, self.are_points, self._is_real, count = self._whole, False, True, 4**self._qubits
+            case _ if self.bond:
+                self._make, self.are_points, self._is_real = self._whole, False, False
+                count = 2 * self.bond**2 * self._qubits
             case _ if executable:
                 self._is_real &= executable.is_real
                 self._make, self.are_points = self._whole, executable.is_product
@@ -97,6 +103,8 @@ class Features:
     def _whole(self, simulate: Simulate, rows: Any) -> Any:
         if self.are_mixed:
             return simulate(rows, self._program, self._qubits, EVERY_WORD) * 0.5 ** (self._qubits / 2)
+        if self.bond:
+            return simulate(rows, self._program, self._qubits, StandIn(Sites(self.bond)))
         if self.are_points:
             return simulate(rows, self._program, self._qubits, _BLOCH).reshape(len(rows), -1)
         return self._amplitudes(simulate(rows, self._program, self._qubits, None))

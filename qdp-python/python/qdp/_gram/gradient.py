@@ -20,7 +20,7 @@ from qdp._gram.features import Features
 from qdp._gram.matrix import block_sizes, pieces
 from qdp._torch import calls
 
-#: The entries of a tile, counted once for each qubit of a product state.
+#: The entries of a tile, counted once for each qubit of a product state, and for each few values of a site.
 _TILE_ENTRIES = 1 << 22
 #: A block's features have a gradient, and the adjoint pass needs room too.
 _COPIES = 3
@@ -66,7 +66,8 @@ class Pass:
         """Adds what comes by way of the first side's states to `outs`: the gradients of that side and of the
         weights. `given` has that of a part of the matrix."""
         (own, other), features = sides, self.features
-        side = math.isqrt(_TILE_ENTRIES // (max(features.reals // 12, 1) if features.are_points else 1))
+        kept = max(features.reals // 12, 1) if features.are_points or features.bond else 1
+        side = max(math.isqrt(_TILE_ENTRIES // kept), 1)
         copies = _COPIES * (2 if self.device.itemsize == 4 and _are_wide(*sides, weights) else 1)
         held_rows, passing_rows = block_sizes(self.device, features, max(map(len, sides)), copies)
         for held in pieces(range(len(own)), held_rows):

@@ -64,8 +64,9 @@ class _Writer:
             return
         from qdp._gram import products
 
+        side = _LIBRARY_SIDE // (self._features.bond or 1)
         other, mirror = (left, out) if right is None else (right, mirror)
-        for rows, columns in _tiles(range(len(left)), range(len(other)), _LIBRARY_SIDE, right is None):
+        for rows, columns in _tiles(range(len(left)), range(len(other)), side, right is None):
             is_diagonal = right is None and rows == columns
             products.fill(
                 self._features,
@@ -129,7 +130,9 @@ def fill(
     """Errors count the rows of the two sides from `starts`."""
     (x, y), (height, width) = sides, result.shape
     writer, most = _Writer(device, features, result, y is None), max(height, width)
-    side = max(math.isqrt(_WORK[device.is_gpu] // features.reals) // _UNIT, 1) * _UNIT
+    side = (
+        max(math.isqrt(_WORK[device.is_gpu] // (features.reals * (features.bond or 1))) // _UNIT, 1) * _UNIT
+    )
     side = side if writer.is_in_place else min(side, _SENT_SIDE)
     held_rows, passing_rows = block_sizes(device, features, most)
     left_over = height * (height + 1) // 2 if y is None else height * width

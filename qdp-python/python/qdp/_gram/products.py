@@ -1,6 +1,7 @@
 """Fidelities from PyTorch's own products: for its back end, for gradients, and where a GPU has no kernel."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -70,9 +71,24 @@ def of_points(left: Tensor, right: Tensor) -> Tensor:
     return result
 
 
+def of_sites(left: Tensor, right: Tensor, bond: int) -> Tensor:
+    """An environment is indexed by the left row and its bond, and then by the right row and its bond."""
+    environments = left.new_zeros(len(left), bond, len(right), bond)
+    environments[:, 0, :, 0] = 1
+    for own, other in zip(
+        *(side.unflatten(1, (-1, bond, 2, bond)).unbind(1) for side in (left.conj(), right)), strict=True
+    ):
+        environments = torch.einsum(
+            "aisk,aisbl->akbl", own, torch.einsum("aibj,bjsl->aisbl", environments, other)
+        )
+    return torch.view_as_real(environments[:, 0, :, 0]).square().sum(-1)
+
+
 def fill(features: Features, left: Tensor, right: Tensor | None, out: Tensor, mirror: Tensor | None) -> None:
     """As the core's `fidelities`."""
     compare = of_points if features.are_points else of_coefficients if features.are_mixed else of_amplitudes
+    if features.bond:
+        compare = functools.partial(of_sites, bond=features.bond)
     with full_precision(left.device):
         values = compare(left, left if right is None else right)
     if right is None:
@@ -89,6 +105,10 @@ def slopes(features: Features, left: Tensor, right: Tensor, given: Tensor) -> Te
     with full_precision(left.device):
         if features.are_mixed:
             return given @ right
+        if features.bond:
+            with torch.enable_grad():
+                values = of_sites(leaf := left.detach().requires_grad_(), right.detach(), features.bond)
+            return torch.autograd.grad(values, leaf, given)[0]
         if not features.are_points:
             return torch.mm((left @ right.mH).mul_(given), right).mul_(2)
         # A qubit's factor is (1 + r · s) / 2. Its slope is that of the other factors, even where it is zero.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from qdp import _methods
-from qdp._arguments import integer_in_range
+from qdp._arguments import MAX_QUBITS, integer_in_range
 from qdp._circuit.program import Program
 from qdp._errors import InvalidInputError, renumbering
 from qdp._extension import native
@@ -19,8 +19,6 @@ from qdp._inputs.selection import Selection
 from qdp._inputs.sources import Source
 from qdp._inputs.tensors import is_dense, is_torch
 from qdp.encodings import EncodingMethod
-
-_MAX_QUBITS = 1000
 
 
 class _OneSample(Source):
@@ -64,13 +62,15 @@ def rows_of(source: Source, rows: range) -> Any:
     return stretch if stretch.ndim == 2 else stretch.reshape(len(rows), -1)
 
 
-def features_for(sides: tuple[Source, Source | None], program: Program, qubits: int | None) -> Features:
+def features_for(
+    sides: tuple[Source, Source | None], program: Program, qubits: int | None, has_core: bool
+) -> Features:
     samples = [side.sample() for side in sides if side is not None]
     width, other_width = math.prod(samples[0].shape[1:]), math.prod(samples[-1].shape[1:])
     if width != other_width:
         raise InvalidInputError(f"x has rows of {width} values and y of {other_width}; they must be alike")
-    qubits = None if qubits is None else integer_in_range("num_qubits", qubits, 1, _MAX_QUBITS)
-    return Features(program, width, qubits, not any(map(_is_complex, samples)))
+    qubits = None if qubits is None else integer_in_range("num_qubits", qubits, 1, MAX_QUBITS)
+    return Features(program, width, qubits, not any(map(_is_complex, samples)), has_core)
 
 
 def _takes_single_values(program: Program, qubits: int | None) -> bool:

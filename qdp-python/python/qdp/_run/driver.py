@@ -177,10 +177,12 @@ class NativeDriver:
         _streams.add(feed)
         return feed
 
-    def fidelities(self, are_points: bool, parts: Iterable[Any]) -> bool:
+    def fidelities(self, are_points: bool, bond: int | None, parts: Iterable[Any]) -> bool:
         """The parts are those of the core's method, as arrays or tensors of ours on its device."""
         borrow = tensors.borrow_own if self._on_gpu else arrays.from_numpy
-        return self._core.fidelities(are_points, [None if part is None else borrow(part) for part in parts])
+        return self._core.fidelities(
+            are_points, bond, [None if part is None else borrow(part) for part in parts]
+        )
 
     def memory_stats(self) -> tuple[int, int, int]:
         return self._core.memory_stats()

@@ -11,13 +11,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qdp import _methods
-from qdp._arguments import MAX_QUBITS
+from qdp._arguments import MAX_STATE_QUBITS
 from qdp._cached import cached_property
 from qdp._circuit import text
 from qdp._circuit.channels import strengths
 from qdp._circuit.data_maps import host_angles
 from qdp._circuit.expressions import is_partial
-from qdp._circuit.measurements import Coefficients, Estimate, Marginal, Measurement, Outcomes, Readout, Sums
+from qdp._circuit.measurements import (
+    Coefficients,
+    Estimate,
+    Marginal,
+    Measurement,
+    Outcomes,
+    Readout,
+    Sites,
+    Sums,
+)
 from qdp._circuit.operations import CHANNELS
 from qdp._circuit.program import Derivative, Program
 from qdp._circuit.steps import Hadamards, Normalise, Zero
@@ -107,9 +116,9 @@ class Executable:
         """The rows and the weights of this one go on with the direction, as far as it has one."""
         own, key = self.with_constants if self.bound else self, Derivative(by_features, by_weights)
         if key not in own._derivatives:
-            if own.qubits == MAX_QUBITS:
+            if own.qubits == MAX_STATE_QUBITS and own.measurement is None:
                 raise InvalidInputError(
-                    f"each order of a derivative takes a qubit, and {MAX_QUBITS} are the most"
+                    f"each order of a derivative takes a qubit, and {MAX_STATE_QUBITS} are the most"
                 )
             size = {} if own.stated is None else {"qubits": own.qubits, "features": own.width}
             program = dataclasses.replace(own.program, derivatives=(*own.program.derivatives, key), **size)  # type: ignore[arg-type]
@@ -157,6 +166,8 @@ class Executable:
             return len(own.observables)
         if isinstance(own, Outcomes):
             return 1 << len(own.qubits)
+        if isinstance(own, Sites):
+            return 2 * own.bond**2 * self.qubits
         if isinstance(own, Coefficients):
             return 1 << 2 * (self.program.qubits or 0)
         return 1 << (self.qubits if own is None else len(own.qubits) << own.is_matrix)
@@ -188,7 +199,7 @@ class Executable:
 
     @cached_property
     def state_bits(self) -> int:
-        """A row's state has 2 to this power values."""
+        """A row's whole state has 2 to this power values."""
         return self.qubits + self.is_mixed * ((self.program.qubits or 0) + 2 * self.program.ancillas)
 
     @cached_property
@@ -206,9 +217,8 @@ class Executable:
 
     @cached_property
     def is_complex(self) -> bool:
-        return self.measurement is None or (
-            isinstance(self.measurement, Marginal) and self.measurement.is_matrix
-        )
+        own = self.measurement
+        return isinstance(own, Sites | None) or (isinstance(own, Marginal) and own.is_matrix)
 
     @cached_property
     def takes_complex(self) -> bool:
@@ -256,6 +266,11 @@ class Executable:
         )
 
     @cached_property
+    def bond(self) -> int | None:
+        """That of its states as matrix product states, unless a kernel matrix is less work on whole ones."""
+        return native.Program.bond(text.written(self.program), self.has_data_map)
+
+    @cached_property
     def may_lack_a_state(self) -> bool:
         """Whether a row of finite values can be bad, other than by an overflow in sums and products."""
         start, entries = self.program.start, self.program.entries
@@ -298,6 +313,28 @@ def check_samples(executable: Executable, rows: int) -> None:
         )
 
 
+def _held(executable: Executable) -> Executable:
+    """Refuses one that no method can hold, before any framework makes room for its result."""
+    own, name, qubits = executable.program, executable.name, executable.qubits
+    if qubits > MAX_STATE_QUBITS and (own.takes_indices or isinstance(own.start, Normalise)):
+        raise InvalidInputError(f"num_qubits must be from 1 to {MAX_STATE_QUBITS} for {name}, not {qubits}")
+    if qubits > MAX_STATE_QUBITS and executable.measurement is None:
+        raise InvalidInputError(
+            f"{name} has {qubits} qubits, but for whole states num_qubits must be from 1 to "
+            f"{MAX_STATE_QUBITS}; measure a read-out, or make a kernel matrix"
+        )
+    if executable.state_bits > MAX_STATE_QUBITS:
+        _ = executable.core
+    return executable
+
+
+def _fit_qubits(program: Program, width: int, stated: int | None) -> int:
+    qubits = program.fit_qubits(width, stated)
+    for layer in program.layers:  # They refuse a qubit that there is not.
+        layer.counts(qubits), layer.pairs and layer.pairs.listed(qubits)
+    return qubits
+
+
 def _made(program: Program, readout: Readout | None, width: int, stated: int | None) -> Executable:
     if program.bound is not None:
         unbound = executable_for(program.bound[0], readout, width, stated)
@@ -308,7 +345,7 @@ def _made(program: Program, readout: Readout | None, width: int, stated: int | N
             "another read-out"
         )
     program = program.fitted(width, stated)
-    qubits = program.fit_qubits(width, stated)
+    qubits = _fit_qubits(program, width, stated)
     # The kernels of a built-in encoding have no gradient for angles that Python works out.
     is_alone = readout is None and not program.has_gates and (program.data_map or not program.has_host_angles)
     # It is a copy, so that a program and the executables in its cache make no cycle.
@@ -317,12 +354,10 @@ def _made(program: Program, readout: Readout | None, width: int, stated: int | N
         if is_alone
         else dataclasses.replace(program, qubits=qubits, features=width)
     )
-    for layer in own.layers:  # They refuse a qubit that there is not.
-        layer.counts(qubits), layer.pairs and layer.pairs.listed(qubits)
     measurement = None if readout is None else readout._measurement(qubits)
     if isinstance(measurement, Outcomes):
         raise InvalidInputError("Samples are the outcomes of shots; give shots")
-    return Executable(own, width, qubits, measurement, readout)
+    return _held(Executable(own, width, qubits, measurement, readout))
 
 
 def executable_for(program: Program, readout: Readout | None, width: int, stated: int | None) -> Executable:
@@ -330,6 +365,18 @@ def executable_for(program: Program, readout: Readout | None, width: int, stated
     key = readout and readout._literal, width, stated
     found: Executable | None = program.kept(key)
     return found or program.keep(key, _made(program, readout, width, stated))
+
+
+def outline_for(program: Program, width: int, stated: int | None) -> Executable:
+    """One that tells what the states are like, and is never run. They need not fit anywhere."""
+    program, key = program if program.bound is None else program.bound[0], ("outline", width, stated)
+    if (found := program.kept(key)) is None:
+        fitted = program.fitted(width, stated)
+        qubits = _fit_qubits(fitted, width, stated)
+        found = program.keep(
+            key, Executable(dataclasses.replace(fitted, qubits=qubits, features=width), width, qubits)
+        )
+    return found  # type: ignore[no-any-return]
 
 
 @functools.lru_cache(maxsize=256)

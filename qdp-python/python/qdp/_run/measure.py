@@ -130,7 +130,7 @@ def measure(
         step = max(
             min(
                 _PART_VALUES // executable.values,
-                _WATCHED_AMPLITUDES >> executable.state_bits if progress else rows,
+                _WATCHED_AMPLITUDES >> (executable.core.state_bits or 0) if progress else rows,
             ),
             1,
         )

@@ -9,30 +9,59 @@ use num_complex::Complex64;
 use qdp_kernels::gates::{Factor, factor};
 
 use super::amplitude::{Amplitude, Exact, Matrices};
+use crate::backend::Task;
 use crate::backend::cpu::lanes::{LANES, Lanes, Pairs, turns};
 use crate::backend::cpu::real::Real;
-use crate::backend::cpu::rows::Rows;
+use crate::backend::cpu::rows::{Rows, number};
 use crate::base::dtype::Dtype;
 use crate::base::simd::{Fma, turn_by_turn, vectorised};
 use crate::circuit::expression::Symbol;
 use crate::program::family::Fault;
 use crate::program::gates::fused::{Fused, Role};
+use crate::program::plan::Plan;
 
 pub(super) type Wide = Lanes<f64>;
 
 /// Dense weights: one set, or one for each row of the source.
-pub(in crate::backend::cpu) struct Weights<'a> {
+#[derive(Clone, Copy, Default)]
+pub(in crate::backend::cpu) struct GivenWeights<'a> {
     bytes: &'a [u8],
     is_double: bool,
     /// Zero for one set.
     pub stride: usize,
+}
+
+impl<'a> GivenWeights<'a> {
+    pub fn of(task: &'a Task, plan: &'a Plan) -> Self {
+        match task.weights {
+            Some(own) => Self {
+                bytes: own.bytes().expect("the weights were checked"),
+                is_double: own.dtype() == Dtype::F64,
+                stride: if own.axes().len() == 2 { own.width() } else { 0 },
+            },
+            None => Self {
+                bytes: plan.bound.weights.as_deref().map_or(&[], cast_slice),
+                is_double: true,
+                stride: 0,
+            },
+        }
+    }
+
+    #[inline(always)]
+    pub fn value(&self, row: usize, weight: usize) -> f64 {
+        number(self.bytes, self.is_double, row * self.stride + weight)
+    }
+}
+
+pub(in crate::backend::cpu) struct Weights<'a> {
+    pub given: GivenWeights<'a>,
     /// The rotations of the gates' factors that are the same for all rows, with a lane for each factor.
     rotations: Vec<Pairs<f64>>,
 }
 
 impl<'a> Weights<'a> {
-    pub fn new(fused: &Fused, bytes: &'a [u8], is_double: bool, stride: usize) -> Self {
-        let mut weights = Self { bytes, is_double, stride, rotations: Vec::new() };
+    pub fn new(fused: &Fused, given: GivenWeights<'a>) -> Self {
+        let mut weights = Self { given, rotations: Vec::new() };
         for factors in
             fused.factors[..fused.factor_starts[fused.gate_count() as usize] as usize].chunks(LANES)
         {
@@ -49,8 +78,8 @@ impl<'a> Weights<'a> {
     /// The value of a constant, or of a weight that all rows share.
     #[inline(always)]
     fn shared(&self, Fused { expressions, .. }: &Fused, id: u32) -> Option<f64> {
-        match expressions.weight(id).filter(|_| self.stride == 0) {
-            Some(weight) => Some(numbers(self.bytes, self.is_double, Lanes::all(weight)).0[0]),
+        match expressions.weight(id).filter(|_| self.given.stride == 0) {
+            Some(weight) => Some(self.given.value(0, weight)),
             None => expressions.constant(id),
         }
     }
@@ -70,8 +99,8 @@ pub(super) struct Angles<'a> {
 #[inline(always)]
 fn numbers(bytes: &[u8], is_double: bool, at: Lanes<usize>) -> Wide {
     match is_double {
-        true => at.map(|at| cast_slice::<u8, f64>(bytes)[at]),
-        false => at.map(|at| cast_slice::<u8, f32>(bytes)[at].into()),
+        true => at.map(|at| number(bytes, true, at)),
+        false => at.map(|at| number(bytes, false, at)),
     }
 }
 
@@ -146,8 +175,8 @@ impl<'a> Angles<'a> {
 
     #[inline(always)]
     pub fn value(&self, id: u32) -> Wide {
-        let (expressions, &Weights { bytes, is_double, stride, .. }) =
-            (&self.fused.expressions, self.weights);
+        let (expressions, GivenWeights { bytes, is_double, stride }) =
+            (&self.fused.expressions, self.weights.given);
         if id < expressions.features {
             self.feature(id as usize)
         } else if let Some(value) = self.weights.shared(self.fused, id) {

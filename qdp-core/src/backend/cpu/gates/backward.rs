@@ -52,7 +52,7 @@ impl Circuit<'_> {
         let (task_rows, is_shared, row_floats) =
             (self.task_rows::<T>(rows), self.shares_states::<T>(rows), by_rows.len() / rows);
         let (each_own, shared): (&mut [T], &mut [T]) =
-            if self.weights.stride > 0 { (by_weights, &mut []) } else { (&mut [], by_weights) };
+            if self.weights.given.stride > 0 { (by_weights, &mut []) } else { (&mut [], by_weights) };
         let read = || expressions.read_weights.iter().map(|&weight| weight as usize);
         let mut totals = vec![vec![0.0; read().len().min(shared.len())]; rows.div_ceil(task_rows)];
         let outputs = parts(by_rows, task_rows * row_floats).zip(parts(each_own, task_rows * weights));
@@ -138,7 +138,12 @@ impl Circuit<'_> {
     /// The gradient of the rows, from that of the start that they give.
     fn undo_start<T: Real>(&self, rows: &Range<usize>, start: &[T], by_rows: &mut [T]) -> Result<()> {
         let (fused, mut pure) = (&*self.gates.fused, Vec::new());
-        if self.gates.is_mixed() {
+        if fused.carried_bits().is_some() {
+            for (out, given) in by_rows.chunks_mut(fused.width).zip(start.chunks(self.floats())) {
+                mixed::carried(fused).for_each(|(column, index)| out[column] = given[index]);
+            }
+            return Ok(());
+        } else if self.gates.is_mixed() {
             pure = self.amplitudes::<T>(rows)?;
             for (own, given) in pure.chunks_mut(1 << fused.given_qubits()).zip(start.chunks(self.floats())) {
                 mixed::outer_back(fused, self.rows.cancel, own, given)?;

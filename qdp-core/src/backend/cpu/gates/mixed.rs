@@ -30,6 +30,15 @@ pub(super) fn read_back<T: Real>(readout: &Linear, given: &[T], out: &mut [T]) {
     sums.read.iter().zip(product(&sums.backward, given)).for_each(|(&at, sum)| out[at as usize] = sum);
 }
 
+/// For each coefficient that a sweep's link is given, its column in the row and its index in the state.
+pub(super) fn carried(fused: &Fused) -> impl Iterator<Item = (usize, usize)> {
+    let (orders, count) = (fused.parts.count_ones(), 1 << fused.carried_bits().unwrap_or(0));
+    let of_part = move |part: usize| {
+        (part * (fused.width >> orders)..).zip(part << (fused.qubits - orders)..).take(count)
+    };
+    (0..1 << orders).flat_map(of_part)
+}
+
 /// Gives `visit` where a column of the density matrix starts, where the amplitudes for its lines start, and the place
 /// of the column's own amplitude. A derivative has a term for each way to share its orders between the two.
 fn each_column(fused: &Fused, cancel: &Cancel, mut visit: impl FnMut(usize, usize, usize)) -> Result<()> {

@@ -43,7 +43,7 @@ const TASK_WORK: usize = 1 << 16;
 /// The weights' gradient is summed over at most so many parts of the rows, which take at most so many bytes.
 const MAX_PARTS: (usize, usize) = (256, 64 << 20);
 /// Up to this size, each thread has a state of its own.
-const OWN_STATE_BYTES: usize = 4 << 20;
+pub(super) const OWN_STATE_BYTES: usize = 4 << 20;
 
 /// About the bytes whose filling takes as long as a row does.
 pub(super) fn work(gates: &Gates) -> usize {
@@ -78,7 +78,7 @@ struct Space<A: Amplitude> {
 }
 
 /// Consecutive parts of a slice. An empty one has as many empty parts as are asked for.
-fn parts<T>(values: &mut [T], length: usize) -> impl Iterator<Item = &mut [T]> {
+pub(super) fn parts<T>(values: &mut [T], length: usize) -> impl Iterator<Item = &mut [T]> {
     values.chunks_mut(length.max(1)).chain(std::iter::repeat_with(Default::default))
 }
 
@@ -158,7 +158,13 @@ impl Circuit<'_> {
         let checked = rows.start..bad.filter(|_| self.rows.validate).map_or(rows.end, |(row, _)| row + 1);
         if fused.given.is_some() {
             let given = room::<T>(given, self.floats_of(checked.len()))?;
-            if self.gates.is_mixed() {
+            if fused.carried_bits().is_some() {
+                for (row, out) in checked.clone().zip(given.chunks_mut(self.floats())) {
+                    out[..self.floats() / 2].fill(T::zero());
+                    mixed::carried(fused)
+                        .for_each(|(column, index)| out[index] = T::of(self.rows.unchecked(row, column)));
+                }
+            } else if self.gates.is_mixed() {
                 let amplitudes = self.amplitudes::<T>(&checked)?;
                 for (own, out) in
                     amplitudes.chunks(1 << fused.given_qubits()).zip(given.chunks_mut(self.floats()))
@@ -206,7 +212,7 @@ impl Circuit<'_> {
     }
 
     /// Runs `task` on each of `items`: side by side, unless the threads share each state.
-    fn each_task<I: Send>(
+    pub fn each_task<I: Send>(
         is_shared: bool,
         items: impl Iterator<Item = I>,
         task: impl Fn(usize, I) -> Result<()> + Sync,

@@ -146,7 +146,10 @@ impl Marginal<'_> {
     }
 
     pub fn write<T: Real>(&self, state: &[Complex<T>], out: &mut [T]) -> Result<()> {
-        if !self.is_matrix {
+        if !self.is_matrix && out.len() == state.len() && self.kept.is_sorted() {
+            out.iter_mut().zip(state).for_each(|(out, &z)| *out = T::of(wide(z).norm_sqr()));
+            return Ok(());
+        } else if !self.is_matrix {
             return self.lines().zip(out).try_for_each(|(line, out)| {
                 let mut sum = 0.0;
                 self.each_rest(state.len(), |rest| {

@@ -18,6 +18,20 @@ use crate::program::plan::Plan;
 /// What the distributions of a chunk of rows, their trees and their counts may take.
 const BYTES: usize = 128 << 20;
 
+/// The rows of a chunk, and the bytes of its states, distributions, trees and counts.
+pub(crate) fn space(plan: &Plan, draws: &Draws, rows: usize) -> Result<(usize, [usize; 4])> {
+    let (source, outcomes) =
+        (draws.source.as_ref().map(|own| plan.of_part(own, Dtype::F64)).transpose()?, draws.outcomes());
+    let row_bytes = [
+        source.as_ref().map_or(0, Plan::result_bytes),
+        outcomes * plan.precision.dtype().real().size(),
+        8 * outcomes,
+        8 * outcomes,
+    ];
+    let step = (BYTES / row_bytes.iter().sum::<usize>()).clamp(1, rows.max(1));
+    Ok((step, row_bytes.map(|bytes| step * bytes)))
+}
+
 impl Launcher<'_> {
     /// Adds a group's part to the batch's output.
     ///
@@ -77,15 +91,8 @@ impl Launcher<'_> {
         }
         let (source, complex) =
             (draws.source.as_ref().map(|own| plan.of_part(own, dtype)).transpose()?, plan.precision.dtype());
-        let outcomes = draws.outcomes();
-        let row_bytes = [
-            source.as_ref().map_or(0, Plan::result_bytes),
-            outcomes * complex.real().size(),
-            8 * outcomes,
-            8 * outcomes,
-        ];
-        let step = (BYTES / row_bytes.iter().sum::<usize>()).clamp(1, self.batch.rows);
-        let (_scratch, [states, input, tree, items]) = self.scratches(row_bytes.map(|bytes| step * bytes))?;
+        let (step, sizes) = space(plan, draws, self.batch.rows)?;
+        let (_scratch, [states, input, tree, items]) = self.scratches(sizes)?;
         let shared = params::Draws {
             input,
             tree,
@@ -95,7 +102,6 @@ impl Launcher<'_> {
             first_row: plan.bound.first_row,
             shots: draws.shots,
             width: draws.width,
-            negligible: draws.negligible(plan.precision),
             output: draws.output as u32,
             ..params::Draws::default()
         };
@@ -133,6 +139,7 @@ impl Launcher<'_> {
                         columns,
                         starts,
                         terms,
+                        negligible: group.negligible(plan.precision),
                         group: number,
                         distributions: group.distributions as u32,
                         bits: group.bits,

@@ -6,6 +6,7 @@ use qdp_kernels::{
 };
 
 use super::Launcher;
+use super::gates::Gradients;
 use crate::backend::cuda::tiling::Stack;
 use crate::backend::cuda::{Cuda, parameters};
 use crate::backend::{Backward, Task};
@@ -33,11 +34,16 @@ pub(in crate::backend::cuda) fn run(cuda: &Cuda, task: &Task, arrays: &Backward)
         output,
         ..parameters::batch(plan, input.address(), input.dtype(), strides, task.rows.clone())
     };
+    let gradients = Gradients {
+        result: arrays.result_gradient.address(),
+        weights: arrays.weights_out.as_ref().map_or(0, Array::address),
+    };
     // SAFETY: the engine has checked the arrays' sizes, and their owner releases them in the stream's order.
     unsafe {
         let launcher = Launcher::new(cuda, stream, task, &batch);
         match &plan.family {
-            Family::Gates(gates) => launcher.undo_gates(gates, arrays)?,
+            Family::Gates(gates) => launcher.undo_gates(gates, input.dtype(), gradients)?,
+            Family::Parts(parts) => launcher.undo_parts(parts, gradients)?,
             Family::Normalise(family) => {
                 launcher.undo_normalise(family, arrays.result_gradient.address(), input.dtype())?
             }

@@ -1,7 +1,7 @@
 //! Matrices of fidelities on the GPU. They are queued on the caller's stream.
 
 use qdp_kernels::gram::{
-    self, DEPTH, GramKernel, OVERLAPS_SIDE, PATCH_SIDE, PATCH_STEP, POINTS_SIDE, SHORT_WIDTH,
+    self, DEPTH, GramKernel, OVERLAPS_SIDE, PATCH_SIDE, PATCH_STEP, POINTS_SIDE, SHORT_WIDTH, SITES_SIDE,
 };
 use qdp_kernels::{Kernel, THREADS};
 
@@ -74,7 +74,11 @@ pub(in crate::backend::cuda) fn run(cuda: &Cuda, gram: &Gram) -> Result<bool> {
     if gram.features == Features::Points {
         // SAFETY: there is a block for each tile.
         unsafe { matrix.launch(GramKernel::Points, [tile_count(&own, POINTS_SIDE), 0], &own, 0)? };
-    } else if has_overlaps(cuda, gram, &own)? {
+    } else if let Features::Sites { bond: bond @ (2 | 4) } = gram.features {
+        let kernel = if bond == 2 { GramKernel::Sites2 } else { GramKernel::Sites4 };
+        // SAFETY: there is a block for each tile.
+        unsafe { matrix.launch(kernel, [tile_count(&own, SITES_SIDE), 0], &own, 0)? };
+    } else if gram.features == Features::Amplitudes && has_overlaps(cuda, gram, &own)? {
         matrix.overlaps()?;
     } else {
         return Ok(false);

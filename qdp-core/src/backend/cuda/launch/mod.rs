@@ -1,16 +1,21 @@
 //! Launch shapes for each family. A shape never depends on the number of rows, so that a row
 //! gives the same bits in any batch. Every function here needs the context to be current.
 
-mod draws;
+pub(crate) mod draws;
 pub(crate) mod gates;
 pub(super) mod gradient;
 pub(super) mod gram;
 mod layers;
 mod normalise;
 mod page;
+pub(crate) mod parts;
 mod scratch;
 mod uploaded;
+mod weights;
 
+use std::cell::Cell;
+
+use qdp_kernels::gates::Totals;
 use qdp_kernels::params::Batch;
 use qdp_kernels::{GatesKernel, Kernel, ONE_HOT_TILE_BITS, THREADS, WHOLE_PRODUCT_BYTES};
 
@@ -28,6 +33,9 @@ use crate::program::plan::Plan;
 const PRODUCT_SHARED_BYTES: usize = 16 << 10;
 /// Its blocks write at most 2 to this power amplitudes.
 const PRODUCT_TILE_BITS: u32 = 12;
+
+/// After so many gates on an amplitude, which take a fraction of a second, a call may be interrupted.
+const BURST_WORK: usize = 1 << 38;
 
 fn float_name(precision: Precision) -> &'static str {
     match precision {
@@ -126,6 +134,7 @@ impl<'a> Launcher<'a> {
             Family::OneHot { .. } => self.one_hot(),
             Family::Gates(gates) => self.gates(gates, dtype),
             Family::Draws(draws) => self.draws(draws, dtype),
+            Family::Parts(parts) => self.parts(parts),
             Family::Layers(family) => {
                 let stack =
                     Stack { tensor_cores: self.plan.tensor_cores, ..Stack::of(family, self.plan.qubits) };
@@ -181,6 +190,33 @@ impl<'a> Launcher<'a> {
             return Ok(());
         }
         self.stream.synchronize().and_then(|()| (self.task.interrupt)())
+    }
+
+    /// Counts so many gates as `queued`, and first catches up if that is long.
+    fn pace(&self, queued: &Cell<usize>, amplitudes: usize, gates: usize) -> Result<()> {
+        if queued.get() > BURST_WORK {
+            queued.set(0);
+            self.catch_up()?;
+        }
+        queued.set(queued.get().saturating_add(amplitudes.max(1 << 20).saturating_mul(gates)));
+        Ok(())
+    }
+
+    /// Adds up `runs` runs of `count` values into rows of `row_stride` values.
+    ///
+    /// # Safety
+    /// Both must have room for that.
+    unsafe fn add_up(&self, totals: Totals) -> Result<()> {
+        let lane_bits = totals.count.div_ceil(8).next_power_of_two().min(THREADS as usize).ilog2();
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            self.run_threads(
+                GatesKernel::Totals,
+                totals.runs << lane_bits,
+                &Totals { lane_bits, ..totals },
+                &(),
+            )
+        }
     }
 
     fn amplitude_bytes(&self) -> usize {

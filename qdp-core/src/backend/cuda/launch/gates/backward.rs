@@ -5,52 +5,65 @@ use qdp_kernels::GatesKernel;
 use qdp_kernels::gates::{Blocks, Picks, Product, Slopes, Totals, Words};
 
 use super::{Call, Chunk};
-use crate::backend::Backward;
 use crate::backend::cuda::launch::Launcher;
 use crate::backend::stages::Purpose;
 use crate::backend::stages::segments::Step;
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
-use crate::memory::array::Array;
 use crate::program::gates::Gates;
 use crate::program::gates::readout::Readout;
 
 /// With no more entries, a warp works out all slopes of a row in one launch.
 const FEW_ENTRIES: u32 = 128;
 
+/// The addresses of dense arrays on the device.
+#[derive(Clone, Copy)]
+pub(in crate::backend::cuda::launch) struct Gradients {
+    pub result: usize,
+    /// It takes theirs, unless it is null.
+    pub weights: usize,
+}
+
 impl Launcher<'_> {
-    /// The batch's output takes the gradient of its rows, unless it is null.
+    /// The batch's output takes the gradient of its rows, unless it is null. That is complex if their `dtype` is.
     ///
     /// # Safety
     /// The arrays must fit the plan and be valid until the kernels have run.
     pub(in crate::backend::cuda::launch) unsafe fn undo_gates(
         &self,
         gates: &Gates,
-        arrays: &Backward,
+        dtype: Dtype,
+        gradients: Gradients,
     ) -> Result<()> {
-        let (call, dtype) = (self.call(gates, true)?, arrays.input.dtype());
-        let row_bytes = if arrays.out.is_some() { self.plan.width * dtype.size() } else { 0 };
+        let (call, real) = (self.call(gates, true)?, self.amplitude_bytes() / 2);
+        let row_bytes = if self.batch.output != 0 {
+            (self.plan.width * real) << u32::from(dtype.is_complex())
+        } else {
+            0
+        };
         let (weights, is_each_own) = (call.angles.weight_count as usize, call.angles.weight_stride > 0);
-        if let Some(out) =
-            arrays.weights_out.as_ref().filter(|_| weights < gates.fused.expressions.weights as usize)
-        {
-            let bytes = out.span().len();
-            // SAFETY: the caller vouches for the array, which is dense.
-            unsafe { self.zero(out.address(), bytes)? };
+        let all = gates.fused.expressions.weights as usize;
+        if gradients.weights != 0 && weights < all {
+            // SAFETY: the caller vouches for the array.
+            unsafe {
+                self.zero(gradients.weights, all * real * if is_each_own { self.batch.rows } else { 1 })?
+            };
         }
         self.each_chunk(&call, row_bytes, |chunk, rows| {
-            let (by_weights, output) =
-                (chunk.at(call.space.by_weights), arrays.weights_out.as_ref().filter(|_| weights > 0));
+            let (by_weights, output) = (
+                chunk.at(call.space.by_weights),
+                Some(gradients.weights).filter(|&own| own != 0 && weights > 0),
+            );
             // SAFETY: the caller vouches for the arrays, and the space has room for the rest.
             unsafe {
                 let (sum_of_entry, sum_count) =
-                    chunk.sum_overlaps(arrays.result_gradient.slice(rows.clone()).address(), dtype)?;
+                    chunk.sum_overlaps(gradients.result + rows.start * self.plan.result_bytes(), dtype)?;
                 let slopes = Slopes {
                     sums: chunk.at(call.space.sums),
                     sum_of_entry,
                     features: chunk.launcher.batch.output,
                     weights: output.map_or(0, |out| {
-                        if is_each_own { out.slice(rows.clone()).address() } else { by_weights }
+                        if is_each_own { out + rows.start * all * real } else { by_weights }
                     }),
                     weight_places: if is_each_own { call.angles.read_weights } else { 0 },
                     weight_strides: if is_each_own {
@@ -75,9 +88,9 @@ impl Launcher<'_> {
                     lanes = 1 << chunk.angles.lane_bits;
                 }
                 chunk.run(GatesKernel::OperandSlopes, rows.len() * lanes, &chunk.angles, &slopes)?;
-                let Some(output) = output.filter(|_| !is_each_own).map(Array::address) else { return Ok(()) };
+                let Some(output) = output.filter(|_| !is_each_own) else { return Ok(()) };
                 let (count, accumulate) = (rows.len(), (rows.start > 0).into());
-                chunk.add_up(Totals {
+                chunk.launcher.add_up(Totals {
                     input: by_weights,
                     output,
                     places: call.angles.read_weights,

@@ -10,37 +10,34 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::cast_slice;
 use qdp_kernels::gates::{self as params, Angles, Block, Blocks, MAX_BITS, SLOTS, Stage, Totals};
 use qdp_kernels::params::Batch;
 use qdp_kernels::{GatesKernel, Kernel, THREADS};
 
+pub(super) use self::backward::Gradients;
 use self::space::{Space, part_bits};
 use self::tables::{Shared, Tiled};
 use super::Launcher;
 use super::scratch::Scratch;
 use super::uploaded::Uploaded;
+use super::weights::Weights;
 use crate::backend::stages::{Purpose, Schedule};
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::base::workers::pieces;
 use crate::driver::context::Launch;
-use crate::memory::array::Array;
 use crate::program::gates::Gates;
 use crate::program::gates::readout::Readout;
-
-/// After so many gates on an amplitude, which take a fraction of a second, a call may be interrupted.
-const BURST_WORK: usize = 1 << 38;
 
 /// What the chunks of a call share.
 struct Call<'a> {
     gates: &'a Gates,
     shared: Arc<Uploaded<Shared>>,
-    /// Its weights are those of the batch's first row.
+    /// It has no weights yet.
     angles: Angles,
     space: Space,
     scratch: Scratch,
-    _weights: Option<Scratch>,
+    weights: Weights,
     is_captured: bool,
     is_backward: bool,
     /// Gates on an amplitude since the last wait.
@@ -55,30 +52,18 @@ struct Chunk<'a> {
 }
 
 impl<'a> Launcher<'a> {
-    /// The weights of the batch's rows on the device, and what keeps them there.
-    fn weights(&self, gates: &Gates, angles: &mut Angles) -> Result<Option<Scratch>> {
-        let (count, first) = (gates.fused.expressions.weights as usize, self.batch.first_row);
-        let own = self.task.weights.map(|all| {
-            if all.axes().len() == 2 { all.slice(first..first + self.batch.rows) } else { all.clone() }
-        });
-        angles.weight_stride = if own.as_ref().is_some_and(|own| own.axes().len() == 2) { count } else { 0 };
-        angles.weights_are_double = own.as_ref().is_none_or(|own| own.dtype() == Dtype::F64).into();
-        angles.shared_gates = gates.fused.gate_ends[usize::from(angles.weight_stride == 0)];
-        angles.weights = own.as_ref().map_or(0, Array::address);
-        let on_host = own.as_ref().map_or(self.plan.bound.weights.as_deref().map(cast_slice), Array::bytes);
-        let uploaded =
-            on_host.filter(|bytes| !bytes.is_empty()).map(|bytes| self.upload(bytes)).transpose()?;
-        angles.weights = uploaded.as_ref().map_or(angles.weights, Scratch::address);
-        Ok(uploaded)
-    }
-
     fn call<'g>(&self, gates: &'g Gates, is_backward: bool) -> Result<Call<'g>> {
         let (shared, is_captured) = (tables::shared(self.cuda.context, gates)?, self.is_captured()?);
         if is_captured {
             shared.keep_for_graph();
         }
-        let mut angles = shared.tables.angles;
-        let _weights = self.weights(gates, &mut angles)?;
+        let weights = self.weights(gates.fused.expressions.weights as usize)?;
+        let angles = Angles {
+            weight_stride: weights.stride,
+            weights_are_double: weights.is_double.into(),
+            shared_gates: gates.fused.gate_ends[usize::from(weights.stride == 0)],
+            ..shared.tables.angles
+        };
         let space = Space::new(self.plan, gates, self.batch.rows, angles.shared_gates, is_backward)?;
         let scratch = self.scratch(space.bytes).map_err(|error| gates.explained(error))?;
         let [values, scales, matrices, turns, adjoints] =
@@ -91,7 +76,7 @@ impl<'a> Launcher<'a> {
             angles,
             space,
             scratch,
-            _weights,
+            weights,
             is_captured,
             is_backward,
             queued: Cell::new(0),
@@ -110,9 +95,7 @@ impl<'a> Launcher<'a> {
                 output: self.batch.output + rows.start * row_bytes,
                 ..self.batch.of_rows(rows.clone())
             };
-            let weight_bytes =
-                call.angles.weight_stride * if call.angles.weights_are_double == 1 { 8 } else { 4 };
-            let angles = Angles { weights: call.angles.weights + rows.start * weight_bytes, ..call.angles };
+            let angles = Angles { weights: call.weights.of_row(rows.start), ..call.angles };
             // SAFETY: these are some of the batch's rows. No kernel may count as the last to report a bad one.
             let launcher = unsafe { self.with_batch(self.plan, &batch) }.with_on_checked(&|| Ok(()));
             let chunk = Chunk { call, launcher, angles };
@@ -212,18 +195,6 @@ impl Chunk<'_> {
         Ok((tables::schedule(gates, precision, purpose)?, tiled))
     }
 
-    /// Adds up `runs` runs of `count` values into rows of `row_stride` values.
-    ///
-    /// # Safety
-    /// Both must have room for that.
-    unsafe fn add_up(&self, totals: Totals) -> Result<()> {
-        let lane_bits = totals.count.div_ceil(8).next_power_of_two().min(THREADS as usize).ilog2();
-        // SAFETY: the caller vouches for the memory.
-        unsafe {
-            self.run(GatesKernel::Totals, totals.runs << lane_bits, &Totals { lane_bits, ..totals }, &())
-        }
-    }
-
     /// Columns as they are in memory, where a state has no idle qubits. Those lead beyond any batch.
     fn in_memory(&self, columns: &[u64]) -> [u64; MAX_BITS] {
         let (qubits, held) = (self.call.gates.fused.qubits, self.call.gates.fused.held_qubits());
@@ -291,13 +262,7 @@ impl Chunk<'_> {
             idle_bits,
             columns,
         };
-        if queued.get() > BURST_WORK {
-            queued.set(0);
-            self.launcher.catch_up()?;
-        }
-        queued.set(
-            queued.get().saturating_add(amplitudes.max(1 << 20).saturating_mul(SLOTS * pass.stages.len())),
-        );
+        self.launcher.pace(queued, amplitudes, SLOTS * pass.stages.len())?;
         let kernel = match (gates.is_real, is_backward) {
             (false, false) => GatesKernel::Forward,
             (false, true) => GatesKernel::Backward,
@@ -322,7 +287,7 @@ impl Chunk<'_> {
             }
             let (runs_per_row, row_stride) = (pass.sums.len(), schedule.sum_count as usize);
             let (input, runs) = (params.sums, self.rows() * runs_per_row);
-            self.add_up(Totals {
+            self.launcher.add_up(Totals {
                 input,
                 output: sums,
                 runs,

@@ -68,7 +68,7 @@ impl Chunk<'_> {
                     operator,
                     Product { states: self.states(), output: self.at(space.parts), ..*outer },
                 )?;
-                self.add_up(totals)
+                self.launcher.add_up(totals)
             }
         })
     }
@@ -124,7 +124,7 @@ impl Chunk<'_> {
                     )?;
                     let (runs, count) =
                         (self.rows() * plan.result_bytes() / self.real_bytes(), 1 << direct.part_bits);
-                    self.add_up(Totals {
+                    self.launcher.add_up(Totals {
                         input,
                         output,
                         runs,

@@ -1,8 +1,10 @@
-//! A start from the rows' own amplitudes. Mixed states begin as their outer product.
+//! A start from the rows' own amplitudes. Mixed states begin as their outer product, and a sweep's link as the
+//! Pauli coefficients in its row.
 
 use qdp_kernels::GatesKernel;
 use qdp_kernels::gates::Outer;
 use qdp_kernels::params::Batch;
+use qdp_kernels::parts::Carry;
 
 use super::Chunk;
 use crate::base::dtype::Dtype;
@@ -16,6 +18,12 @@ impl Chunk<'_> {
         let plan = self.launcher.plan.of_start(family);
         let batch = Batch { output, qubits: plan.qubits, page_qubits: plan.qubits, ..*self.launcher.batch };
         (plan, batch)
+    }
+
+    /// None but for a link.
+    fn carry(&self, states: usize) -> Option<Carry> {
+        let fused = &self.call.gates.fused;
+        fused.carried_bits().map(|given_bits| Carry { states, given_bits, orders: fused.parts.count_ones() })
     }
 
     /// None for pure states.
@@ -44,6 +52,14 @@ impl Chunk<'_> {
     pub(super) unsafe fn make_start(&self, family: Normalise, states: usize, dtype: Dtype) -> Result<()> {
         // SAFETY: the space has room for the amplitudes of a mixed start.
         unsafe {
+            if let Some(carry) = self.carry(states) {
+                return self.run(
+                    GatesKernel::Carry,
+                    self.rows() << self.call.gates.fused.qubits,
+                    &carry,
+                    &(),
+                );
+            }
             let Some(outer) = self.outer(states) else { return self.normalise(family, states, dtype) };
             self.normalise(family, outer.amplitudes, dtype)?;
             self.run(GatesKernel::Outer, self.rows() << self.call.gates.fused.qubits, &outer, &())
@@ -63,6 +79,9 @@ impl Chunk<'_> {
         let (plan, batch) = self.of_start(family, self.launcher.batch.output);
         // SAFETY: the space has room for the amplitudes of a mixed start, and for their gradient.
         unsafe {
+            if let Some(carry) = self.carry(gradients) {
+                return self.run(GatesKernel::CarryBack, self.rows() * batch.width, &carry, &());
+            }
             if let Some(outer) = self.outer(gradients) {
                 self.normalise(family, outer.amplitudes, dtype)?;
                 self.run(GatesKernel::OuterSlopes, (32 * self.rows()) << plan.qubits, &outer, &())?;

@@ -1,0 +1,404 @@
+"""Light cones, sweeps and matrix product states: against the oracle with each method forced, and against
+Aer's matrix product states where no whole state fits."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+import qdp
+from qdp import encodings, readouts
+from testing.circuit.test_derivatives import assert_derivatives
+from testing.circuits import (
+    GATE_NAMES,
+    GRADIENT_TOLERANCE,
+    TOLERANCE,
+    Gate,
+    Spec,
+    distance,
+    inputs,
+    layered_spec,
+    random_gate,
+    random_spec,
+    readouts_for,
+    shaped_spec,
+)
+from testing.noise import CHANNEL_NAMES, NoisySpec, random_channel
+
+LINEAR = encodings.ZZFeatureMap(reps=2, entanglement="linear")
+
+
+@pytest.fixture(params=["cones", "sweep"])
+def method(request, monkeypatch):
+    monkeypatch.setenv("QDP_METHOD", request.param)
+
+
+def local_spec(qubits, seed, layers=2, is_noisy=False):
+    """Random gates on neighbours along a line, whose qubits are numbered at random."""
+    random, spec = np.random.default_rng([qubits, seed]), random_spec(qubits, 0, seed)
+    line = random.permutation(qubits)
+    for layer in range(layers):
+        size = min(qubits, 3 if layer == seed % 4 else 2)
+        narrow, firsts = dataclasses.replace(spec, qubits=size), [*range(qubits - size + 1)]
+        for first in firsts[:: size - 1 or 1] if seed % 2 else firsts[layer % 2 :: size]:
+            gates = [random_gate(random, narrow, str(name)) for name in random.choice(GATE_NAMES, 3)]
+            if size > 1 and random.random() < 0.3:
+                gates += [
+                    Gate("cx", [0, 1]),
+                    random_gate(random, narrow, "rz")._replace(qubits=[1], controls=()),
+                    Gate("cx", [0, 1]),
+                ]
+            if is_noisy:
+                gates.insert(1, random_channel(random, narrow, str(random.choice(CHANNEL_NAMES)), 0.2, 0.5))
+            for gate in filter(None, gates):
+                moved = {
+                    name: line[first:][[*getattr(gate, name)]].tolist() for name in ("qubits", "controls")
+                }
+                spec.gates.append(gate._replace(**moved))
+    return NoisySpec(**vars(spec)) if is_noisy else spec
+
+
+def few_readouts(qubits, seed):
+    return [each for each in readouts_for(qubits, seed) if each != readouts.Probabilities() or qubits < 5]
+
+
+def check(device, spec, readout, precision, nestings=("r",), rows=2, each_own=False):
+    def exact(*both):
+        return (
+            spec.values(*both, readout)
+            if isinstance(spec, NoisySpec)
+            else spec.read(spec.states(*both), readout)
+        )
+
+    x, weights = inputs(spec, rows, precision)
+    arrays = x, weights + x[:, :1] if each_own else weights
+    x, weights = (torch.tensor(each, device=device) for each in arrays)
+    values = qdp.torch.measure(x, None, spec.circuit(), readout=readout, weights=weights)
+    assert distance(values, exact(x, weights)) < TOLERANCE[precision], readout
+    assert_derivatives(device, spec, arrays, readout, nestings, exact)
+
+
+@pytest.mark.parametrize(("seed", "qubits"), [*enumerate([1, 2, 4, 7, 8, 9, 10, 11])])
+def test_each_readout(backend, precision, method, qubits, seed):
+    for number, readout in enumerate(few_readouts(qubits, seed)):
+        check(
+            backend,
+            local_spec(qubits, seed),
+            readout,
+            precision,
+            rows=[2, 19, 1][number % 3],
+            each_own=seed == 3,
+        )
+
+
+def test_twenty_qubits(engine, method):
+    spec = local_spec(20, 4)
+    (x, weights), readout = inputs(spec, 1), readouts.Expectations(["Z0", "X7 Y19", "Y3 Z4 X5"])
+    whole = engine.encode_batch(x, None, spec.circuit().bind(weights)).to_torch().cpu()
+    found = engine.measure(x, None, spec.circuit(), readout=readout, weights=weights)
+    assert distance(found, spec.read(whole, readout)) < 1e-5
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_noise(backend, method, seed):
+    for readout in few_readouts(5, seed)[seed % 2 :: 2]:
+        check(backend, local_spec(5, seed, is_noisy=True), readout, "float64")
+
+
+@pytest.mark.parametrize("modes", ["f", "ff", "rr", "fr", "rfr"])
+def test_higher_derivatives(backend, method, modes):
+    check(backend, local_spec(6, len(modes)), readouts_for(6)[1], "float64", [modes])
+
+
+def test_a_derivative_by_the_rows_or_the_weights_alone(backend, method):
+    spec = local_spec(6, 1)
+    x, weights = (torch.tensor(each, device=backend) for each in inputs(spec, 2))
+
+    def mixed(function):
+        def by_rows(own):
+            return torch.func.jvp(lambda rows: function(rows, own), (x,), (x.cos(),))[1]
+
+        return torch.func.jvp(by_rows, (weights,), (weights.sin(),))[1]
+
+    ours = mixed(lambda rows, own: qdp.torch.measure(rows, None, spec.circuit(), weights=own))
+    assert distance(ours, mixed(lambda *both: spec.read(spec.states(*both), readouts.Expectations()))) < 1e-10
+
+
+def test_a_matrix_as_an_observable(backend, method, monkeypatch):
+    spec, matrix = local_spec(8, 2), np.random.default_rng(0).normal(size=(4, 8)).view(complex)
+    readout = readouts.Expectations([readouts.Hermitian(matrix + matrix.conj().T, [5, 1]), "I"])
+    engine, (x, weights) = qdp.QdpEngine(backend=backend, precision="float64"), inputs(spec, 3)
+    found = engine.measure(x, None, spec.circuit(), readout=readout, weights=weights)
+    monkeypatch.setenv("QDP_METHOD", "state")
+    assert found == pytest.approx(
+        engine.measure(x, None, spec.circuit(), readout=readout, weights=weights), abs=1e-11
+    )
+
+
+def on_aer(circuit, x, words):
+    from qiskit.quantum_info import Pauli
+    from qiskit_aer import AerSimulator
+
+    saving = circuit.to_qiskit()
+    for number, word in enumerate(words):
+        letters, qubits = zip(*((factor[0], int(factor[1:])) for factor in word.split()), strict=True)
+        saving.save_expectation_value(Pauli("".join(letters[::-1])), qubits, label=str(number))
+    simulator = AerSimulator(method="matrix_product_state")
+    data = (simulator.run(saving.assign_parameters(row), shots=1).result().data() for row in x)
+    return np.array([[own[str(number)] for number in range(len(words))] for own in data])
+
+
+@pytest.mark.parametrize(
+    ("shape", "qubits", "layers"), [("cz", 100, 3), ("ladder", 120, 2), ("ising", 100, 1)]
+)
+def test_against_aer(backend, shape, qubits, layers):
+    pytest.importorskip("qiskit_aer")
+    spec = dataclasses.replace(shaped_spec(shape, qubits, layers), order="little")
+    x, weights = (each / 20 for each in inputs(spec, 2))
+    words = ["Z0", "X50 Y51", f"X3 Z{qubits - 1}", " ".join(f"Z{k}" for k in range(qubits))]
+    circuit = spec.circuit().bind(weights)
+    engine = qdp.QdpEngine(backend=backend, precision="float64")
+    expected = on_aer(circuit, x, words)
+    assert abs(expected[:, -1]).min() > 1e-3
+    assert engine.measure(x, None, circuit, readout=readouts.Expectations(words)) == pytest.approx(
+        expected, abs=1e-6
+    )
+
+
+def test_a_product_state_of_a_thousand_qubits(any_engine):
+    x = np.random.default_rng(0).uniform(0, 0.1, (40, 1024))
+    readout = readouts.Expectations([" ".join(f"Z{k}" for k in range(1024)), "X1023"])
+    found = any_engine.measure(x, None, encodings.AngleEmbedding(rotation="Y"), readout=readout)
+    assert found == pytest.approx(
+        np.stack([np.cos(x).prod(1), np.sin(x[:, -1])], 1), abs=4 * TOLERANCE[any_engine.precision]
+    )
+
+
+def test_a_ladder_of_cnots_has_its_gradients(backend):
+    circuit = qdp.Circuit(200, 200, 200)
+    circuit.ry(circuit.features * circuit.weights, range(200)).cx(range(199), range(1, 200))
+    tensors = [
+        torch.rand(size, dtype=torch.float64, device=backend).div(3).requires_grad_()
+        for size in [(70, 200), 200]
+    ]
+    ours, exact = (
+        qdp.torch.measure(tensors[0], None, circuit, weights=tensors[1]),
+        torch.mul(*tensors).cos().cumprod(1),
+    )
+    assert distance(ours, exact) < 1e-11
+    for own, other in zip(
+        *(torch.autograd.grad(each.square().sum(), tensors) for each in (ours, exact)), strict=True
+    ):
+        assert distance(own, other) < 1e-10 * other.abs().max()
+
+
+@pytest.mark.parametrize("shape", ["cz", "ladder"])
+def test_the_numbers_of_the_qubits_and_the_batch_change_no_bit(engine, shape):
+    spec, numbers = shaped_spec(shape, 60, 2), np.random.default_rng(0).permutation(60)
+    gates = [gate._replace(qubits=numbers[gate.qubits].tolist()) for gate in spec.gates]
+    x, weights = inputs(spec, 37)
+    plain, moved = (
+        engine.measure(x, None, own.circuit(), weights=weights)
+        for own in (spec, dataclasses.replace(spec, gates=gates))
+    )
+    assert np.array_equal(plain, moved[:, numbers])
+    assert np.array_equal(plain[20:21], engine.measure(x[20:21], None, spec.circuit(), weights=weights))
+
+
+def test_what_is_outside_the_cone_can_still_be_bad(engine):
+    circuit, readout = qdp.Circuit(50, 3, 2), readouts.Expectations(["Z0", "X0"])
+    circuit.ry(circuit.features[0], 0).rx(np.sqrt(circuit.features[1]), 9).rx(circuit.weights[0], 20)
+    circuit.amplitude_damping(circuit.weights[1], 30)
+    for column, value, cause in [(1, -1, "angle is NaN"), (2, np.inf, "finite"), (0, np.nan, "finite")]:
+        x = np.ones((40, 3))
+        x[33, column] = value
+        with pytest.raises(qdp.InvalidInputError, match=f"row 33: .*{cause}"):
+            engine.measure(x, None, circuit, readout=readout, weights=[1, 0.5])
+        found = qdp.torch.measure(
+            torch.tensor(x), None, circuit, readout=readout, weights=torch.ones(2), validate=False
+        )
+        assert found.isnan().sum(1).tolist() == [2 * (row == 33) for row in range(40)]
+    for weights in ([np.nan, 0.5], [1, 1.5]):
+        with pytest.raises(qdp.InvalidInputError):
+            engine.measure(np.ones((1, 3)), None, circuit, readout=readout, weights=weights)
+
+
+def test_what_no_method_holds_is_refused(engine):
+    spec = layered_spec(100)
+    x, weights = inputs(spec, 2)
+    with pytest.raises(
+        qdp.OutOfMemoryError, match=r"light cone of the word Z\d+ needs a state of 100 qubits \(2\^103 bytes"
+    ):
+        engine.measure(x, None, spec.circuit(), weights=weights)
+    with pytest.raises(qdp.OutOfMemoryError, match="distribution of the qubits .*100 qubits"):
+        engine.measure(x, None, LINEAR, readout=readouts.Probabilities())
+    with pytest.raises(qdp.OutOfMemoryError, match="overlap needs a state of 100 qubits"):
+        qdp.fidelity_kernel(x, None, encodings.ZZFeatureMap(), engine=engine)
+    with pytest.raises(qdp.OutOfMemoryError, match="with noise"):
+        qdp.fidelity_kernel(x, None, qdp.Circuit(100, 100, start=LINEAR).reset(0), engine=engine)
+    with pytest.raises(qdp.InvalidInputError, match="40"):
+        engine.encode_batch(x, None, spec.circuit().bind(weights))
+    for call in (lambda: qdp.Circuit(1025), lambda: engine.measure(np.ones((1, 1025)), None, LINEAR)):
+        with pytest.raises(qdp.InvalidInputError, match="1024"):
+            call()
+
+
+def test_a_cone_that_does_not_fit_is_named(engine):
+    circuit = qdp.Circuit(90).h(range(90))
+    for pair in itertools.combinations(range(38), 2):
+        circuit.rxx(0.1, *pair).rzz(0.2, *pair)
+    with pytest.raises(
+        qdp.OutOfMemoryError, match=r"light cone of the word X37 needs a state of 38 qubits \(2\^41 bytes"
+    ):
+        engine.measure(np.empty((1, 0)), None, circuit, readout=readouts.Expectations(["X37", "X80"]))
+
+
+def test_the_estimate_of_memory_knows_the_method(backend):
+    shallow, deep = shaped_spec("cz", 28, 2).circuit(), layered_spec(28).circuit()
+    sizes = [
+        qdp.estimate_memory(28, 4, own, backend="cuda", readout=readouts.Expectations())
+        for own in (shallow, deep)
+    ]
+    assert sizes[0] < 1 << 20 < 8 << 28 <= sizes[1]
+    assert 4 * 4 * 100 <= qdp.estimate_memory(100, 4, LINEAR, backend=backend) < 1 << 22
+
+
+def test_shots_of_independent_sets_keep_their_correlations(engine):
+    circuit = (
+        qdp.Circuit(70)
+        .h([0, 7, *range(10, 70, 2)])
+        .cx([0] * 6, range(1, 7))
+        .cx(range(10, 70, 2), range(11, 70, 2))
+    )
+    readout = readouts.Expectations([*(f"Z{k}" for k in range(70)), "Z10 Z13", "Z10 Z11", "I"])
+    found = engine.measure(np.empty((2000, 0)), None, circuit, readout=readout, shots=100, seed=0)
+    assert (found[:, :7] == found[:, :1]).all()
+    assert np.array_equal(found[:, 10:70:2], found[:, 11:70:2])
+    assert (found[:, [8, 9, 71, 72]] == 1).all()
+    free = found[:, [0, 7, *range(10, 70, 2), 70]]
+    assert np.cov(free.T) == pytest.approx(np.eye(33) / 100, abs=0.0015)
+
+
+def test_shots_of_a_long_word_and_of_linked_cones(engine):
+    x = np.full((3000, 60), 0.1)
+    word = readouts.Expectations(" ".join(f"Z{k}" for k in range(60)))
+    found, mean = (
+        engine.measure(x, None, encodings.AngleEmbedding(), readout=word, shots=50, seed=0),
+        np.cos(0.1) ** 60,
+    )
+    assert (found.mean(), found.var()) == pytest.approx((mean, (1 - mean**2) / 50), rel=0.1)
+    with pytest.raises(qdp.OutOfMemoryError, match="share their shots"):
+        engine.measure(x, None, LINEAR, shots=50)
+
+
+@pytest.mark.parametrize(
+    ("seed", "qubits", "layers"), [(0, 2, 1), (1, 9, 1), (2, 10, 2), (3, 8, 2), (4, 12, 3), (5, 9, 3)]
+)
+def test_kernel_matrices_of_sites(any_engine, monkeypatch, qubits, seed, layers):
+    monkeypatch.setenv("QDP_METHOD", "sweep")
+    spec, precision = local_spec(qubits, seed, layers), any_engine.precision
+    x, weights = (torch.tensor(each).requires_grad_() for each in inputs(spec, 83, precision))
+    states = spec.states(x, weights.double())
+    exact, given = (
+        (states @ states.mH).abs().square(),
+        torch.rand(83, 83, generator=torch.Generator().manual_seed(0)),
+    )
+    square = qdp.fidelity_kernel(x, None, spec.circuit(), weights=weights, engine=any_engine)
+    assert distance(square, exact) < TOLERANCE[precision]
+    assert torch.equal(square, square.T)
+    assert (square.diagonal() == 1).all()
+    part = qdp.fidelity_kernel(
+        x[:5].detach(), x[3:].detach(), spec.circuit(), weights=weights.detach(), engine=any_engine
+    )
+    assert distance(part, exact[:5, 3:]) < TOLERANCE[precision]
+    for own, other in zip(
+        *(torch.autograd.grad((each * given).sum(), (x, weights)) for each in (square, exact)), strict=True
+    ):
+        assert distance(own, other) < GRADIENT_TOLERANCE[precision] * max(other.abs().max(), 1)
+
+
+@pytest.mark.parametrize("reps", [1, 2, 3])
+def test_a_feature_map_gives_the_same_kernel_either_way(any_engine, monkeypatch, reps):
+    x, found = np.random.default_rng(0).uniform(0, 0.2, (20, 12)), []
+    for own in ("sweep", "state"):
+        monkeypatch.setenv("QDP_METHOD", own)
+        maps = [
+            encodings.ZZFeatureMap(reps=reps, entanglement="linear", data_map_func=each)
+            for each in (None, np.sum)
+        ]
+        found.append([qdp.fidelity_kernel(x, None, qdp.Circuit(12, 12, start=maps[0]), engine=any_engine)])
+        found[-1].append(qdp.fidelity_kernel(x, None, maps[1], engine=any_engine))
+    assert np.array(found[0]) == pytest.approx(np.array(found[1]), abs=TOLERANCE[any_engine.precision])
+
+
+def test_a_tiny_fidelity_keeps_its_digits(any_engine):
+    spec = Spec(300, 300, 0, [Gate("ry", [k], lambda _, x, w, k=k: [x[k] / 2]) for k in range(300)])
+    spec.gates += [Gate("cx", [k, k + 1]) for k in range(299)] + [
+        Gate("rz", [k], lambda _, x, w: [0 * x[0]]) for k in range(300)
+    ]
+    x = np.outer([0, 1.883, 4], np.ones(300))
+    found = qdp.fidelity_kernel(x, None, spec.circuit(), engine=any_engine)
+    assert found[0, 1] == pytest.approx(np.cos(1.883 / 4) ** 600, rel=1e-3, abs=0)
+    assert 1e-31 < found[0, 1] < 1e-29
+    assert found[0, 2] < 1e-44
+
+
+def test_jax(backend):
+    jax = pytest.importorskip("jax")
+    spec = shaped_spec("ladder", 50, 2)
+    arrays, circuit = inputs(spec, 3, "float32"), spec.circuit()
+    tensors = [torch.tensor(each, requires_grad=True) for each in arrays]
+    qdp.torch.measure(tensors[0], None, circuit, weights=tensors[1]).sum().backward()
+    placed = jax.device_put(arrays, jax.devices(backend)[0])
+    found = jax.jit(jax.grad(lambda x, own: qdp.jax.measure(x, None, circuit, weights=own).sum(), (0, 1)))(
+        *placed
+    )
+    for own, other in zip(found, tensors, strict=True):
+        assert distance(np.array(own), other.grad) < 1e-4
+
+
+def test_pennylane():
+    qml = pytest.importorskip("pennylane")
+
+    @qml.qnode(qml.device("qdp.qubit", wires=100), interface="torch")
+    def circuit(x):
+        qml.AngleEmbedding(x, range(100), rotation="Y")
+        for wire in range(99):
+            qml.CNOT([wire, wire + 1])
+        return qml.expval(qml.Z(99)), qml.probs([50]), qml.var(qml.Z(3))
+
+    x = torch.rand(4, 100, dtype=torch.float64).div(5).requires_grad_()
+    (mean, chances, variance), exact = circuit(x), x.cos().cumprod(1)
+    assert (
+        distance(torch.stack([mean, 2 * chances[:, 0] - 1, (1 - variance).sqrt()], 1), exact[:, [99, 50, 3]])
+        < 1e-10
+    )
+    assert distance(*(torch.autograd.grad(each.sum(), x)[0] for each in (mean, exact[:, 99]))) < 1e-10
+
+
+def test_qiskit():
+    pytest.importorskip("qiskit_machine_learning")
+    from qiskit.circuit.library import real_amplitudes, zz_feature_map
+
+    feature_map, ansatz = zz_feature_map(60, 1, "linear"), real_amplitudes(60, reps=1)
+    x, weights = (
+        np.random.default_rng(0).uniform(3, 3.2, (3, 60)),
+        np.linspace(1.5, 1.6, 120) * np.repeat([1, 0.01], 60),
+    )
+    kernel = qdp.qiskit.FidelityStatevectorKernel(feature_map=feature_map).evaluate(x)
+    assert kernel == pytest.approx(
+        qdp.fidelity_kernel(x, None, encodings.ZZFeatureMap(reps=1, entanglement="linear")), abs=1e-5
+    )
+    whole = feature_map.compose(ansatz)
+    network = qdp.qiskit.EstimatorQNN(
+        circuit=whole, input_params=feature_map.parameters, weight_params=ansatz.parameters
+    )
+    bound = qdp.Circuit.from_qiskit(
+        whole.assign_parameters(dict(zip(ansatz.parameters, weights, strict=True)))
+    )
+    assert network.forward(x, weights) == pytest.approx(
+        on_aer(bound, x, [" ".join(f"Z{k}" for k in range(60))]), abs=1e-6
+    )
+    assert network.backward(x, weights)[1].shape == (3, 1, 120)
