@@ -66,6 +66,12 @@ def precision(request):
 
 
 @pytest.fixture
+def _whole_states(monkeypatch):
+    """For the tests of large states, whose short circuits would else run as light cones."""
+    monkeypatch.setenv("QDP_METHOD", "state")
+
+
+@pytest.fixture
 def engine(backend):
     return qdp.QdpEngine(backend=backend, threads=3)
 

@@ -87,6 +87,34 @@ def _classifier(qubits: int, rows: int) -> Workload:
     )
 
 
+def _model(name: str, qubits: int, rows: int) -> Workload:
+    """Three steps of L-BFGS-B."""
+    from qiskit_machine_learning import algorithms, optimizers, primitives
+
+    x = np.random.default_rng(0).random((rows, qubits))
+    y, start = (x[:, 0] > 0.5) * 1 if name == "VQC" else x[:, 0] - 0.5, np.linspace(0, 1, 4 * qubits)
+    exact = (
+        {"sampler": primitives.QMLSampler(shots=None)}
+        if name == "VQC"
+        else {"estimator": primitives.QMLEstimator(default_precision=0)}
+    )
+
+    def fit(module: Any, **options: Any) -> Any:
+        model = getattr(module, name)(
+            qubits, optimizer=optimizers.L_BFGS_B(maxiter=3), initial_point=start, **options
+        )
+        if module is algorithms and name == "VQR":  # It has no argument for an exact value.
+            model.neural_network._default_precision = 0
+        return model.fit(x, y)
+
+    return _beside(
+        functools.partial(fit, qdp.qiskit, backend="cpu"),
+        functools.partial(fit, algorithms, **exact),
+        lambda model: model.weights,
+        1e-6,
+    )
+
+
 def _network(name: str, qubits: int, rows: int) -> Workload:
     from qiskit.circuit.library import real_amplitudes, zz_feature_map
     from qiskit_machine_learning import neural_networks, primitives
@@ -173,4 +201,11 @@ def for_qiskit(setup: Setup) -> Iterator[Case]:
             f"{name}, both passes, {qubits} qubits, {batch} rows",
             functools.partial(_network, name, qubits, batch),
             Target("peer", 100),
+        )
+    qubits, rows = (2, 2) if setup.quick else (4, 20)
+    for name in ("VQC", "VQR"):
+        yield Case(
+            f"{name}.fit, {qubits} qubits, {rows} rows",
+            functools.partial(_model, name, qubits, rows),
+            Target("peer", 50),
         )

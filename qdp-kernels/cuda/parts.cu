@@ -48,12 +48,14 @@ INLINE void gates_gather(const Batch& batch, const Lines& p) {
 }
 FOR_BOTH_REALS(gates_gather, (PARAM Batch batch, PARAM Lines p), batch, p)
 
-// Each part of a derivative has an equal share of the row, which starts with 2^given_bits coefficients.
+// Each part of a derivative has an equal share of the row, which starts with 2^given_bits coefficients. The state
+// has them wherever the ancillas, whose bits come next, have I or Z.
 struct Carry {
   void* states;  // backward, their gradient
   u32 given_bits, orders;
 };
 static_assert(sizeof(Carry) == 16);
+constexpr u64 Z_BITS = 0xaaaaaaaaaaull;
 
 template <class Real>
 INLINE void gates_carry(const Batch& batch, const Carry& p) {
@@ -61,7 +63,7 @@ INLINE void gates_carry(const Batch& batch, const Carry& p) {
   if (row >= batch.rows) return;
   const u32 bits = batch.qubits - p.orders;
   const u64 part = at >> bits & ((1u << p.orders) - 1), index = at & ((1ull << bits) - 1);
-  static_cast<Real*>(p.states)[at] = index >> p.given_bits ? 0 : read(batch, row, part * (batch.width >> p.orders) + index);
+  static_cast<Real*>(p.states)[at] = index >> p.given_bits & ~Z_BITS ? 0 : read(batch, row, part * (batch.width >> p.orders) + (index & ((1ull << p.given_bits) - 1)));
 }
 FOR_BOTH_REALS(gates_carry, (PARAM Batch batch, PARAM Carry p), batch, p)
 
@@ -69,6 +71,11 @@ template <class Real>
 INLINE void gates_carry_back(const Batch& batch, const Carry& p) {
   const u64 at = u64(blockIdx.x) * THREADS + threadIdx.x, share = batch.width >> p.orders, part = at / share, index = at - part * share;
   if (part >> p.orders >= batch.rows) return;
-  static_cast<Real*>(batch.output)[at] = index >> p.given_bits ? 0 : static_cast<const Real*>(p.states)[part << (batch.qubits - p.orders) | index];
+  const u32 bits = batch.qubits - p.orders;
+  const u64 mask = Z_BITS & ((1ull << bits) - (1ull << p.given_bits));
+  double sum = 0;
+  for (u64 letters = 0, more = index >> p.given_bits == 0; more; more = letters = (letters - mask) & mask)
+    sum += static_cast<const Real*>(p.states)[part << bits | letters | index];
+  static_cast<Real*>(batch.output)[at] = sum;
 }
 FOR_BOTH_REALS(gates_carry_back, (PARAM Batch batch, PARAM Carry p), batch, p)

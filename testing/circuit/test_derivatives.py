@@ -26,6 +26,8 @@ from testing.circuits import (
 )
 from testing.samples import rows_for
 
+pytestmark = pytest.mark.usefixtures("_whole_states")
+
 NESTINGS = ["".join(modes) for order in (1, 2, 3) for modes in itertools.product("fr", repeat=order)]
 STARTS = {
     "normalised": (encodings.AmplitudeEmbedding(normalize=True), 8, False),

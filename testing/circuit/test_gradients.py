@@ -21,6 +21,8 @@ from testing.circuits import (
 )
 from testing.samples import METHODS, rows_for
 
+pytestmark = pytest.mark.usefixtures("_whole_states")
+
 
 def run(x, weights, method, readout):
     if readout is None:

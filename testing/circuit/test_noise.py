@@ -15,6 +15,8 @@ from testing.circuit.test_derivatives import assert_derivatives
 from testing.circuits import GRADIENT_TOLERANCE, TOLERANCE, distance, inputs, layered_spec, readouts_for
 from testing.noise import CHANNEL_NAMES, noisy_layers, noisy_spec
 
+pytestmark = pytest.mark.usefixtures("_whole_states")
+
 PLAIN_GATES = ["rx", "ry", "rz", "cx", "cz"]
 
 

@@ -12,6 +12,8 @@ from qdp.readouts import Expectations
 from testing.circuit.test_gradients import gradients
 from testing.circuits import GRADIENT_TOLERANCE, TOLERANCE, distance, inputs, kind_spec
 
+pytestmark = pytest.mark.usefixtures("_whole_states")
+
 qml = pytest.importorskip("pennylane")
 quantum_info = pytest.importorskip("qiskit.quantum_info")
 

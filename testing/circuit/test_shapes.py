@@ -10,6 +10,8 @@ from qdp import encodings, readouts
 from testing.circuit.test_gradients import assert_gradients, gradients, run
 from testing.circuits import KINDS, SHAPES, TOLERANCE, distance, inputs, kind_spec, readouts_for, shaped_spec
 
+pytestmark = pytest.mark.usefixtures("_whole_states")
+
 
 def assert_exact(backend, spec, x, weights, all_readouts):
     tensors = [torch.tensor(each, device=backend) for each in (x, weights)]

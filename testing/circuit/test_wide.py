@@ -128,7 +128,9 @@ def test_a_derivative_by_the_rows_or_the_weights_alone(backend, method):
 
 def test_a_matrix_as_an_observable(backend, method, monkeypatch):
     spec, matrix = local_spec(8, 2), np.random.default_rng(0).normal(size=(4, 8)).view(complex)
-    readout = readouts.Expectations([readouts.Hermitian(matrix + matrix.conj().T, [5, 1]), "I"])
+    readout = readouts.Expectations(
+        [pytest.importorskip("pennylane").Hermitian(matrix + matrix.conj().T, [5, 1]), "I"]
+    )
     engine, (x, weights) = qdp.QdpEngine(backend=backend, precision="float64"), inputs(spec, 3)
     found = engine.measure(x, None, spec.circuit(), readout=readout, weights=weights)
     monkeypatch.setenv("QDP_METHOD", "state")
@@ -141,7 +143,7 @@ def on_aer(circuit, x, words):
     from qiskit.quantum_info import Pauli
     from qiskit_aer import AerSimulator
 
-    saving = circuit.to_qiskit()
+    saving = circuit.to_qiskit().decompose("crx")
     for number, word in enumerate(words):
         letters, qubits = zip(*((factor[0], int(factor[1:])) for factor in word.split()), strict=True)
         saving.save_expectation_value(Pauli("".join(letters[::-1])), qubits, label=str(number))
@@ -172,7 +174,7 @@ def test_a_product_state_of_a_thousand_qubits(any_engine):
     readout = readouts.Expectations([" ".join(f"Z{k}" for k in range(1024)), "X1023"])
     found = any_engine.measure(x, None, encodings.AngleEmbedding(rotation="Y"), readout=readout)
     assert found == pytest.approx(
-        np.stack([np.cos(x).prod(1), np.sin(x[:, -1])], 1), abs=4 * TOLERANCE[any_engine.precision]
+        np.stack([np.cos(x).prod(1), np.sin(x[:, -1])], 1), abs=TOLERANCE[any_engine.precision]
     )
 
 
@@ -232,14 +234,24 @@ def test_what_no_method_holds_is_refused(engine):
         qdp.OutOfMemoryError, match=r"light cone of the word Z\d+ needs a state of 100 qubits \(2\^103 bytes"
     ):
         engine.measure(x, None, spec.circuit(), weights=weights)
-    with pytest.raises(qdp.OutOfMemoryError, match="distribution of the qubits .*100 qubits"):
+    with pytest.raises(qdp.OutOfMemoryError, match=r"distribution of the qubits .*100 qubits"):
         engine.measure(x, None, LINEAR, readout=readouts.Probabilities())
     with pytest.raises(qdp.OutOfMemoryError, match="overlap needs a state of 100 qubits"):
         qdp.fidelity_kernel(x, None, encodings.ZZFeatureMap(), engine=engine)
     with pytest.raises(qdp.OutOfMemoryError, match="with noise"):
         qdp.fidelity_kernel(x, None, qdp.Circuit(100, 100, start=LINEAR).reset(0), engine=engine)
-    with pytest.raises(qdp.InvalidInputError, match="40"):
-        engine.encode_batch(x, None, spec.circuit().bind(weights))
+    with pytest.raises(qdp.OutOfMemoryError, match="784 qubits"):
+        engine.measure(np.ones((1, 784)), None, encodings.ZZFeatureMap())
+    for call in (
+        lambda: engine.encode_batch(x, None, spec.circuit().bind(weights)),
+        lambda: engine.encode_batch(x, None, "angle"),
+        lambda: qdp.torch.encode(torch.tensor(x), None, "angle"),
+        lambda: qdp.torch_ref.encode(x, None, "angle"),
+        lambda: qdp.torch_ref.amplitude_encode(x, 100),
+        lambda: qdp.QuantumDataLoader().qubits(100),
+    ):
+        with pytest.raises(qdp.InvalidInputError, match="40"):
+            call()
     for call in (lambda: qdp.Circuit(1025), lambda: engine.measure(np.ones((1, 1025)), None, LINEAR)):
         with pytest.raises(qdp.InvalidInputError, match="1024"):
             call()
@@ -367,14 +379,13 @@ def test_pennylane():
         qml.AngleEmbedding(x, range(100), rotation="Y")
         for wire in range(99):
             qml.CNOT([wire, wire + 1])
-        return qml.expval(qml.Z(99)), qml.probs([50]), qml.var(qml.Z(3))
+        first = qml.expval(qml.Z(99)), qml.probs([50]), qml.var(qml.Z(3))
+        return *first, qml.expval(qml.Hermitian(np.diag([1, -1]), 7)), qml.density_matrix([60])
 
     x = torch.rand(4, 100, dtype=torch.float64).div(5).requires_grad_()
-    (mean, chances, variance), exact = circuit(x), x.cos().cumprod(1)
-    assert (
-        distance(torch.stack([mean, 2 * chances[:, 0] - 1, (1 - variance).sqrt()], 1), exact[:, [99, 50, 3]])
-        < 1e-10
-    )
+    (mean, chances, variance, of_matrix, rho), exact = circuit(x), x.cos().cumprod(1)
+    means = [mean, 2 * chances[:, 0] - 1, (1 - variance).sqrt(), of_matrix, 2 * rho[:, 0, 0].real - 1]
+    assert distance(torch.stack(means, 1), exact[:, [99, 50, 3, 7, 60]]) < 1e-10
     assert distance(*(torch.autograd.grad(each.sum(), x)[0] for each in (mean, exact[:, 99]))) < 1e-10
 
 
@@ -387,7 +398,7 @@ def test_qiskit():
         np.random.default_rng(0).uniform(3, 3.2, (3, 60)),
         np.linspace(1.5, 1.6, 120) * np.repeat([1, 0.01], 60),
     )
-    kernel = qdp.qiskit.FidelityStatevectorKernel(feature_map=feature_map).evaluate(x)
+    kernel = qdp.qiskit.FidelityKernel(feature_map=feature_map).evaluate(x)
     assert kernel == pytest.approx(
         qdp.fidelity_kernel(x, None, encodings.ZZFeatureMap(reps=1, entanglement="linear")), abs=1e-5
     )

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("_whole_states")
+
 
 def test_exit_with_live_tensors_pages_and_threads(run_python, backend):
     program = f"""
@@ -63,6 +65,26 @@ def test_ctrl_c_in_a_measure_that_would_take_an_hour(run_python, backend, qubits
             print(engine.memory_stats().in_use_bytes, engine.measure([0.0], 1, "angle").round(5))
     """
     assert run_python(program) == "0 [[1.]]"
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    "call", ["engine.measure(x, None, method)", "qdp.fidelity_kernel(x[:3000], None, method, engine=engine)"]
+)
+def test_ctrl_c_in_a_wide_circuit(run_python, monkeypatch, call):
+    monkeypatch.delenv("QDP_METHOD")
+    program = f"""
+        import os, signal, threading, numpy as np, qdp
+        engine, x = qdp.QdpEngine(backend="cpu"), np.ones((100_000, 60), np.float32)
+        method = qdp.encodings.ZZFeatureMap(reps=7 if "measure" in "{call}" else 4, entanglement="linear")
+        threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        signal.alarm(20)
+        try:
+            {call}
+        except KeyboardInterrupt:
+            print(engine.measure([0.0], 1, "angle").round(5))
+    """
+    assert run_python(program) == "[[1.]]"
 
 
 @pytest.mark.linux

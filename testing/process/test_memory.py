@@ -9,6 +9,8 @@ import torch
 import qdp
 from testing.samples import assert_states, rows_for
 
+pytestmark = pytest.mark.usefixtures("_whole_states")
+
 #: For programs: caps the address space at so many MiB above what is in use.
 CAP_MEMORY = """
         import resource

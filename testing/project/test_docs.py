@@ -133,6 +133,12 @@ def test_training_with_noise_pays_on_the_device(tmp_path, capsys):
     assert (tmp_path / "noisy_classifier.png").exists()
 
 
+def test_a_qubit_for_each_pixel(capsys):
+    runpy.run_path(str(ROOT / "examples" / "wide_digits.py"))
+    by_kernel, by_layer = map(float, re.findall(r"\d\.\d+", capsys.readouterr().out))
+    assert min(by_kernel, by_layer) > 0.93
+
+
 def test_handing_states_over(capsys):
     runpy.run_path(str(ROOT / "examples" / "hand_over.py"))
     assert len(re.findall(r"0\.(36|3599)", capsys.readouterr().out)) >= 3

@@ -10,6 +10,8 @@ from testing import circuits, oracle
 from testing.conftest import ROOT
 from testing.samples import METHODS, rows_for
 
+pytestmark = pytest.mark.usefixtures("_whole_states")
+
 CASES = [
     (method, qubits, precision)
     for method in METHODS

@@ -11,11 +11,11 @@ import torch
 
 import qdp
 from qdp import encodings
-from testing.circuits import KINDS, inputs, kind_spec, random_spec, readouts_for
+from testing.circuits import KINDS, inputs, kind_spec, random_spec, readouts_for, shaped_spec
 from testing.noise import noisy_spec
 from testing.samples import NAMED, rows_for
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("_whole_states")]
 MAPS = [
     encodings.BasisEmbedding(),
     encodings.IQPEmbedding(),
@@ -181,6 +181,28 @@ def test_noise(precision, qubits, start):
         )
         result = qdp.torch.measure(x, None, spec.circuit(), readout=readouts_for(qubits)[2], weights=weights)
         found.append([each.cpu() for each in (result, *torch.autograd.grad(result.sum(), (x, weights)))])
+    assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in zip(*found, strict=True))
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+@pytest.mark.parametrize("shape", ["cz", "ladder"])
+def test_wide_circuits(precision, monkeypatch, shape, layers):
+    monkeypatch.delenv("QDP_METHOD")
+    spec, found = shaped_spec(shape, 45, layers), []
+    for device in ("cpu", "cuda"):
+        x, weights = (
+            torch.tensor(each / 20, device=device, requires_grad=True) for each in inputs(spec, 19, precision)
+        )
+        result = qdp.torch.measure(x, None, spec.circuit(), weights=weights)
+        gram = qdp.fidelity_kernel(
+            x.detach(),
+            None,
+            encodings.ZZFeatureMap(reps=layers, entanglement="linear", alpha=0.1),
+            engine=qdp.QdpEngine(0, precision, device),
+        )
+        found.append(
+            [each.cpu() for each in (result, gram, *torch.autograd.grad(result.sum(), (x, weights)))]
+        )
     assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in zip(*found, strict=True))
 
 

@@ -56,6 +56,8 @@ def exported(module):
 
 
 def file_results(kind, contents):
+    if kind == "dill":
+        return importlib.import_module("dill").loads(contents).predict(ROWS)
     if kind == "graph":
         importlib.import_module("qdp.torch")
         module = torch.export.load(io.BytesIO(contents)).module()
@@ -191,66 +193,101 @@ def drop_ins():
     }
 
 
+def models():
+    """A fitted model holds Qiskit's local functions, so it is stored by dill, as `to_dill` does."""
+    import dill
+    from qiskit_machine_learning.optimizers import COBYLA
+
+    options = {"optimizer": COBYLA(maxiter=14), "initial_point": np.arange(12) / 7}
+    targets = {"vqc": np.arange(20) % 2, "vqr": ROWS[:, 0] / 10}
+    return {
+        name: ("dill", dill.dumps(getattr(qdp.qiskit, name.upper())(3, **options).fit(ROWS, y)))
+        for name, y in targets.items()
+    }
+
+
 def objects():
     readouts = qdp.readouts
-    return drop_ins() | {
-        "engine": qdp.QdpEngine(0, "float64", "cpu", threads=2),
-        "amplitude-embedding": encodings.AmplitudeEmbedding(0.5j),
-        "angle-embedding": encodings.AngleEmbedding("Y"),
-        "basis-embedding": encodings.BasisEmbedding(),
-        "iqp-embedding": encodings.IQPEmbedding(2, [(0, 2)]),
-        "z-feature-map": encodings.ZFeatureMap(reps=3, data_map_func=np.sum),
-        "zz-feature-map": encodings.ZZFeatureMap(reps=3, entanglement="sca", alpha=0.5),
-        "loader": array_loader().encoding(encodings.IQPEmbedding()).drop_last(),
-        "resumed-loader": array_loader().load_state_dict(after_two_batches(array_loader())),
-        "csv-loader": csv_loader(),
-        "quantum-kernel": qdp.sklearn.QuantumKernel(encodings.ZZFeatureMap(reps=1), scale=0.5).fit(ROWS),
-        "encoder": qdp.torch.Encoder(3, encodings.ZZFeatureMap()),
-        "checkpoint": after_two_batches(array_loader()),
-        "csv-checkpoint": after_two_batches(csv_loader()),
-        "pauli-feature-map": encodings.PauliFeatureMap(paulis=["X", "YZ"], entanglement="sca"),
-        "circuit": circuit().bind([1, 2]),
-        "quantum-layer": qdp.torch.QuantumLayer(circuit(), qdp.readouts.BlochVectors(), weights=[1, 2]),
-        "expectations": qdp.readouts.Expectations(["X0", {"Y1 X2": 0.5}]),
-        "probabilities": qdp.readouts.Probabilities([2, 0]),
-        "density-matrix": qdp.readouts.DensityMatrix([1]),
-        "states": qdp.QdpEngine(backend="cpu").encode(ROWS)[2:5],
-        "images": qdp.Images(np.arange(1, 97, dtype=np.uint8).reshape(2, 4, 4, 3), size=(2, 3), mode="L"),
-        "row-loader": array_loader().rows(),
-        "quantum-features": qdp.sklearn.QuantumFeatures("angle", scale=[1, 2, 3]).fit(ROWS),
-        "z-feature-map-keywords": encodings.ZFeatureMap(alpha=0.5, feature_dimension=3),
-        "zz-feature-map-keywords": encodings.ZZFeatureMap(
-            entanglement={1: [(0,), (2,)], 2: [(2, 1)]}, data_map_func=np.prod, feature_dimension=3
-        ),
-        "every-gate": every_gate(),
-        "amplitude-start": after(encodings.AmplitudeEmbedding(0.5), 2),
-        "feature-map-start": after(encodings.ZZFeatureMap(reps=1, entanglement="linear"), 3),
-        "bloch-vectors": readouts.BlochVectors(),
-        "default-expectations": readouts.Expectations(),
-        "amplitude-layer": layer(readouts.Probabilities([1])),
-        "validating-layer": layer(validate=True),
-        "layer-state": ("QuantumLayer", saved(torch.save, layer().state_dict())),
-        "circuit-encoder": qdp.torch.Encoder(None, circuit().bind([2, 1])),
-        "circuit-kernel": qdp.sklearn.QuantumKernel(circuit().bind([1, 2]), precision="float32").fit(ROWS),
-        "blank-row-kernel": qdp.sklearn.QuantumKernel().fit(ROWS * (np.arange(20) != 3)[:, None]),
-        "circuit-features": qdp.sklearn.QuantumFeatures(
-            every_gate().bind([1, 2]), readout=readouts.DensityMatrix([2, 0])
-        ).fit(ROWS),
-        "circuit-loader": array_loader().encoding(circuit().bind([1, 2])).dtype("float64"),
-        "sharded-checkpoint": after_two_batches(sharded_loader()),
-        "csv-file-loader": csv_loader().source(qdp.CsvFile("a.csv", header=True), labels="answer"),
-        "id-loader": csv_loader().source("ids.csv", labels="answer"),
-        "named-graph": exported(qdp.torch.Encoder(None, "iqp")),
-        "encoding-graph": exported(qdp.torch.Encoder(3, encodings.IQPEmbedding(2, [(0, 2)]))),
-        "feature-map-graph": exported(qdp.torch.Encoder(None, encodings.ZZFeatureMap(feature_dimension=3))),
-        "pauli-map-graph": exported(qdp.torch.Encoder(3, encodings.PauliFeatureMap(paulis=["X", "YZ"]))),
-        "bound-graph": exported(qdp.torch.Encoder(None, every_gate().bind([1, 2]), validate=False)),
-        "expectations-graph": exported(
-            qdp.torch.QuantumLayer(every_gate(), readouts.Expectations(["X0", {"Y1 X2": 0.5, "I": 1}]))
-        ),
-        "probabilities-graph": exported(layer(readouts.Probabilities([1]), validate=True)),
-        "density-matrix-graph": exported(qdp.torch.QuantumLayer(circuit(), readouts.DensityMatrix([2, 0]))),
-    }
+    noisy = (
+        after("amplitude", 2)
+        .depolarizing(0.1, [0, 1])
+        .thermal_relaxation(2, 1, 0.1, 0)
+        .pauli_channel({"X0 Z1": 0.1})
+    )
+    noisy.kraus([np.eye(2) * 0.6, np.eye(2)[::-1] * 0.8], 1).readout_error(0.1, 0.2, 0)
+    wide = qdp.Circuit(50, 3, 2, start="angle")
+    wide.cx(range(49), range(1, 50)).ry(wide.weights, [1, 49])
+    return (
+        drop_ins()
+        | models()
+        | {
+            "noisy-layer": qdp.torch.QuantumLayer(noisy, readouts.BlochVectors()),
+            "noisy-graph": exported(qdp.torch.QuantumLayer(noisy)),
+            "wide-graph": exported(qdp.torch.QuantumLayer(wide)),
+            "engine": qdp.QdpEngine(0, "float64", "cpu", threads=2),
+            "amplitude-embedding": encodings.AmplitudeEmbedding(0.5j),
+            "angle-embedding": encodings.AngleEmbedding("Y"),
+            "basis-embedding": encodings.BasisEmbedding(),
+            "iqp-embedding": encodings.IQPEmbedding(2, [(0, 2)]),
+            "z-feature-map": encodings.ZFeatureMap(reps=3, data_map_func=np.sum),
+            "zz-feature-map": encodings.ZZFeatureMap(reps=3, entanglement="sca", alpha=0.5),
+            "loader": array_loader().encoding(encodings.IQPEmbedding()).drop_last(),
+            "resumed-loader": array_loader().load_state_dict(after_two_batches(array_loader())),
+            "csv-loader": csv_loader(),
+            "quantum-kernel": qdp.sklearn.QuantumKernel(encodings.ZZFeatureMap(reps=1), scale=0.5).fit(ROWS),
+            "encoder": qdp.torch.Encoder(3, encodings.ZZFeatureMap()),
+            "checkpoint": after_two_batches(array_loader()),
+            "csv-checkpoint": after_two_batches(csv_loader()),
+            "pauli-feature-map": encodings.PauliFeatureMap(paulis=["X", "YZ"], entanglement="sca"),
+            "circuit": circuit().bind([1, 2]),
+            "quantum-layer": qdp.torch.QuantumLayer(circuit(), qdp.readouts.BlochVectors(), weights=[1, 2]),
+            "expectations": qdp.readouts.Expectations(["X0", {"Y1 X2": 0.5}]),
+            "probabilities": qdp.readouts.Probabilities([2, 0]),
+            "density-matrix": qdp.readouts.DensityMatrix([1]),
+            "states": qdp.QdpEngine(backend="cpu").encode(ROWS)[2:5],
+            "images": qdp.Images(np.arange(1, 97, dtype=np.uint8).reshape(2, 4, 4, 3), size=(2, 3), mode="L"),
+            "row-loader": array_loader().rows(),
+            "quantum-features": qdp.sklearn.QuantumFeatures("angle", scale=[1, 2, 3]).fit(ROWS),
+            "z-feature-map-keywords": encodings.ZFeatureMap(alpha=0.5, feature_dimension=3),
+            "zz-feature-map-keywords": encodings.ZZFeatureMap(
+                entanglement={1: [(0,), (2,)], 2: [(2, 1)]}, data_map_func=np.prod, feature_dimension=3
+            ),
+            "every-gate": every_gate(),
+            "amplitude-start": after(encodings.AmplitudeEmbedding(0.5), 2),
+            "feature-map-start": after(encodings.ZZFeatureMap(reps=1, entanglement="linear"), 3),
+            "bloch-vectors": readouts.BlochVectors(),
+            "default-expectations": readouts.Expectations(),
+            "amplitude-layer": layer(readouts.Probabilities([1])),
+            "validating-layer": layer(validate=True),
+            "layer-state": ("QuantumLayer", saved(torch.save, layer().state_dict())),
+            "circuit-encoder": qdp.torch.Encoder(None, circuit().bind([2, 1])),
+            "circuit-kernel": qdp.sklearn.QuantumKernel(circuit().bind([1, 2]), precision="float32").fit(
+                ROWS
+            ),
+            "blank-row-kernel": qdp.sklearn.QuantumKernel().fit(ROWS * (np.arange(20) != 3)[:, None]),
+            "circuit-features": qdp.sklearn.QuantumFeatures(
+                every_gate().bind([1, 2]), readout=readouts.DensityMatrix([2, 0])
+            ).fit(ROWS),
+            "circuit-loader": array_loader().encoding(circuit().bind([1, 2])).dtype("float64"),
+            "sharded-checkpoint": after_two_batches(sharded_loader()),
+            "csv-file-loader": csv_loader().source(qdp.CsvFile("a.csv", header=True), labels="answer"),
+            "id-loader": csv_loader().source("ids.csv", labels="answer"),
+            "named-graph": exported(qdp.torch.Encoder(None, "iqp")),
+            "encoding-graph": exported(qdp.torch.Encoder(3, encodings.IQPEmbedding(2, [(0, 2)]))),
+            "feature-map-graph": exported(
+                qdp.torch.Encoder(None, encodings.ZZFeatureMap(feature_dimension=3))
+            ),
+            "pauli-map-graph": exported(qdp.torch.Encoder(3, encodings.PauliFeatureMap(paulis=["X", "YZ"]))),
+            "bound-graph": exported(qdp.torch.Encoder(None, every_gate().bind([1, 2]), validate=False)),
+            "expectations-graph": exported(
+                qdp.torch.QuantumLayer(every_gate(), readouts.Expectations(["X0", {"Y1 X2": 0.5, "I": 1}]))
+            ),
+            "probabilities-graph": exported(layer(readouts.Probabilities([1]), validate=True)),
+            "density-matrix-graph": exported(
+                qdp.torch.QuantumLayer(circuit(), readouts.DensityMatrix([2, 0]))
+            ),
+        }
+    )
 
 
 def write_tables():

@@ -9,6 +9,7 @@ use super::gather::gather;
 use super::givens::rotations;
 use super::pure;
 use super::recognise::recognise;
+use super::wide::planned;
 use crate::circuit::encoding::{Layer, PairPhases, Pairs, Pauli, Phases, Start};
 use crate::circuit::expression::{Expression, Symbol};
 use crate::circuit::observable::Term;
@@ -98,6 +99,40 @@ fn an_encoding_is_expanded_before_the_operations() {
 fn a_data_map_widens_the_rows_by_an_angle_for_each_qubit_and_pair() {
     let expanded = expand(Circuit { layers: zz(Pairs::Chain), ..circuit(3, &[]) }, true);
     assert_eq!(expanded.features, Some(3 + 3 + 3));
+}
+
+/// The qubits of each narrow circuit that a read-out of Z on these qubits is cut into.
+fn widths(wide: Circuit, read: &[u32]) -> Vec<u32> {
+    let sums = read.iter().map(|&qubit| vec![Term(vec![(qubit, Pauli::Z)], 1.0, None)]).collect();
+    let parts =
+        planned(&Circuit { readout: Some(Measurement::Expectations(sums)), ..wide }).unwrap().unwrap();
+    parts.programs.iter().map(|own| own.state_bits().unwrap()).collect()
+}
+
+fn along_a_line(joint: &[(Gate, usize)]) -> Circuit {
+    let mut wide = circuit(100, &[]);
+    let turns = || (0..100).map(|qubit| Operation::new(Gate::Ry, &[qubit], &[0]));
+    wide.operations.extend(turns());
+    for first in 0..99 {
+        let on = |&(gate, skipped): &(Gate, usize)| {
+            Operation::new(gate, &[first, first + 1][skipped..], &[0][..skipped])
+        };
+        wide.operations.extend(joint.iter().map(on));
+    }
+    wide.operations.extend(turns());
+    wide
+}
+
+#[test]
+fn a_cone_sees_through_diagonal_gates_and_cones_of_one_shape_are_compiled_once() {
+    assert_eq!(widths(along_a_line(&[(Gate::Cz, 0)]), &[10, 50, 90]), [3]);
+    assert_eq!(widths(along_a_line(&[(Gate::Cx, 0), (Gate::Rz, 1), (Gate::Cx, 0)]), &[10, 50, 90]), [3]);
+}
+
+#[test]
+fn a_ladder_is_swept_with_few_shapes() {
+    let found = widths(along_a_line(&[(Gate::Ch, 0)]), &Vec::from_iter(0..100));
+    assert!(found.len() <= 3 && found.iter().all(|&bits| bits <= 6), "{found:?}");
 }
 
 #[test]

@@ -60,8 +60,8 @@ def real_number(name: str, value: Any) -> float:
     return float(value)
 
 
-def qubit_count(value: object) -> int | None:
-    return None if value is None else integer_in_range("num_qubits", value, 1, MAX_QUBITS)
+def qubit_count(value: object, most: int = MAX_QUBITS) -> int | None:
+    return None if value is None else integer_in_range("num_qubits", value, 1, most)
 
 
 def choice(name: str, value: object, options: Mapping[str, T]) -> T:

@@ -14,14 +14,22 @@ from typing import Any, NoReturn
 
 from qdp._arguments import MAX_QUBITS, MAX_STATE_QUBITS, check_version, integer_in_range
 from qdp._circuit.gate_methods import listed
-from qdp._circuit.measurements import Marginal, Measurement, Observable, Outcomes, Readout, Sums, word_text
+from qdp._circuit.measurements import (
+    MAX_MATRIX_QUBITS,
+    Marginal,
+    Measurement,
+    Observable,
+    Outcomes,
+    Readout,
+    Sums,
+    word_text,
+)
 from qdp._circuit.observables import as_dict, check_width, checked_observable, is_instance, qiskit_width
 from qdp._errors import InvalidInputError
 
 __all__ = ["BlochVectors", "DensityMatrix", "Expectations", "Probabilities", "Samples"]
 
 _PICKLE_VERSION = 2
-_MAX_MATRIX_QUBITS = 6
 
 
 class _Value(Readout):
@@ -191,7 +199,7 @@ class DensityMatrix(_Value):
     qubits: tuple[int, ...]
 
     def __init__(self, qubits: int | Iterable[int]) -> None:
-        qubits = _checked_qubits(qubits, _MAX_MATRIX_QUBITS)
+        qubits = _checked_qubits(qubits, MAX_MATRIX_QUBITS)
         self._set(qubits, qubits=qubits)
 
     def _measurement(self, qubits: int) -> Measurement:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from qdp import _methods, readouts
-from qdp._arguments import check_version, qubit_count
+from qdp._arguments import MAX_STATE_QUBITS, check_version, qubit_count
 from qdp._circuit.circuit import Circuit
 from qdp._circuit.measurements import Readout
 from qdp._circuit.shots import shot_count, with_shots
@@ -116,7 +116,7 @@ class Encoder(torch.nn.Module):
         validate: bool = True,
     ) -> None:
         super().__init__()
-        self.num_qubits = qubit_count(num_qubits)
+        self.num_qubits = qubit_count(num_qubits, MAX_STATE_QUBITS)
         self.encoding_method = _methods.kept(encoding_method)
         self.validate = validate
 

@@ -33,8 +33,9 @@ fn as_shrink(matrix: &[Complex64]) -> Option<(usize, f64)> {
     let is_near = |at: usize, value: f64| (matrix[at].re - value).abs() < NOTHING;
     let mask: usize = (0..size.ilog2()).map(|bit| usize::from(!is_near((size + 1) << bit, 1.0)) << bit).sum();
     let factor = matrix[mask * (size + 1)].re;
-    let wanted =
-        |at: usize| f64::from(at % (size + 1) == 0) * if (at / size) & mask == 0 { 1.0 } else { factor };
+    let wanted = |at: usize| {
+        f64::from(at.is_multiple_of(size + 1)) * if (at / size) & mask == 0 { 1.0 } else { factor }
+    };
     (0..matrix.len()).all(|at| is_near(at, wanted(at))).then_some((mask, factor))
 }
 

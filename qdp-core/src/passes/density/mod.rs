@@ -10,9 +10,6 @@ mod join;
 mod readout;
 mod transfer;
 
-use std::f64::consts::FRAC_1_SQRT_2;
-use std::ops::Range;
-
 use num_complex::Complex64;
 
 pub(super) use self::join::joined;
@@ -82,10 +79,10 @@ impl Writer {
         self.list.instructions.push(Instruction { zeros, ..block });
     }
 
-    /// |0…0⟩ has a one for each word of I and Z. Each qubit multiplies by `scale`.
-    fn start_from_zero(&mut self, bits: Range<u32>, scale: f64) {
-        self.list.matrices.push([scale, scale, scale, -scale].map(Complex64::from));
-        for bit in bits {
+    /// |0…0⟩ has a one for each word of I and Z.
+    fn start_from_zero(&mut self, all: u32) {
+        self.list.matrices.push([1.0, 1.0, 1.0, -1.0].map(Complex64::from));
+        for bit in 0..all {
             self.list.instructions.push(Instruction::new(Kind::Fixed, self.pair(bit)[1], 0));
         }
     }
@@ -116,11 +113,9 @@ pub(super) fn lowered(circuit: &Circuit) -> Result<Draft> {
     let list = Draft { qubits: 2 * all, mixed_qubits: Some(qubits), width, ..Draft::default() };
     let mut writer = Writer { qubits, graph: Graph::after(std::mem::take(&mut pure.expressions)), list };
     match circuit.start {
-        // After a given start, a gate must be unitary. The link's read-out makes up for that.
-        _ if matches!(measurement, Measurement::Link(_)) => {
-            writer.start_from_zero(qubits..all, FRAC_1_SQRT_2)
-        }
-        Start::Zero { .. } => writer.start_from_zero(0..all, 1.0),
+        // Back ends make a link's start.
+        _ if matches!(measurement, Measurement::Link(_)) => {}
+        Start::Zero { .. } => writer.start_from_zero(all),
         _ => writer.start_from_elements(all),
     }
     let mut instructions = pure.instructions.iter();

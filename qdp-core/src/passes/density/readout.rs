@@ -96,9 +96,7 @@ pub(in crate::passes) fn sums(circuit: &Circuit, measurement: &Measurement) -> R
             let parts =
                 (0..1 << circuit.derivatives.len()).map(|part| part << (2 * (qubits + circuit.ancillas)));
             let each = parts.flat_map(|part: usize| read.iter().map(move |own| own | part));
-            terms.extend(
-                each.enumerate().map(|(sum, index)| (sum, index, (f64::from(circuit.ancillas) / 2.0).exp2())),
-            );
+            terms.extend(each.enumerate().map(|(sum, index)| (sum, index, 1.0)));
             terms.len()
         }
         Measurement::Coefficients => 1 << (2 * qubits),

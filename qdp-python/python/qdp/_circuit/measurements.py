@@ -12,6 +12,8 @@ import numpy as np
 
 from qdp._errors import InvalidInputError
 
+#: Of a reduced density matrix.
+MAX_MATRIX_QUBITS = 6
 #: Qubits in rising order, each with "X", "Y" or "Z".
 Word: TypeAlias = tuple[tuple[int, str], ...]
 #: The stored form of a matrix's elements.

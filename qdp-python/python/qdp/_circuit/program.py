@@ -208,8 +208,18 @@ class Program:
             return 1 if start.may_be_short else width, width
         assert_never(start)
 
-    def fit_qubits(self, width: int, stated: int | None) -> int:
-        """The stated qubit count, or the smallest, if rows of `width` values fit it."""
+    def fit_qubits(self, width: int, stated: int | None, is_whole: bool = False) -> int:
+        """The stated qubit count, or the smallest, if rows of `width` values fit it. With `is_whole`, states
+        are needed."""
+        qubits = self._fit_qubits(width, stated)
+        if is_whole and qubits > MAX_STATE_QUBITS:
+            raise InvalidInputError(
+                f"{self.name} has {qubits} qubits, but for whole states num_qubits must be from 1 to "
+                f"{MAX_STATE_QUBITS}; measure a read-out, or make a kernel matrix"
+            )
+        return qubits
+
+    def _fit_qubits(self, width: int, stated: int | None) -> int:
         if self.qubits is not None:
             if width != self.features:
                 raise InvalidInputError(

@@ -73,11 +73,13 @@ class Device:
             return min(host_bytes() // 4, _HOST_BYTES)
         return int(self.torch.cuda.mem_get_info(self.name)[0]) + self.engine.memory_stats().cached_bytes
 
-    def _simulate(self, rows: Any, program: Program, qubits: int | None, readout: Readout | None) -> Any:
+    def _simulate(
+        self, driver: Any, rows: Any, program: Program, qubits: int | None, readout: Readout | None
+    ) -> Any:
         if readout is None:
-            parts = [self._driver.encode(rows, (program, qubits, EVERYTHING), BATCH, None, True)]
+            parts = [driver.encode(rows, (program, qubits, EVERYTHING), BATCH, None, True)]
         else:
-            parts = [*self._driver.measure(rows, (program, qubits, EVERYTHING), readout, None, True)]
+            parts = [*driver.measure(rows, (program, qubits, EVERYTHING), readout, None, True)]
         if self.torch is None:
             return (
                 parts[0].to_numpy()
@@ -87,7 +89,12 @@ class Device:
         return parts[0].to_torch() if len(parts) == 1 else self.torch.cat([part.to_torch() for part in parts])
 
     def make(self, features: Features, rows: Any, first: int) -> Any:
-        made = features.of(self._simulate, rows, first)
+        if features.bond and self.itemsize == 4:
+            # Sites that are alike would round alike, and their errors would add up along the qubits.
+            wide = _engine(self.engine.backend, "float64", self.engine.device_id)._driver
+            made = features.of(functools.partial(self._simulate, wide), rows, first)
+            return made.astype(np.complex64) if self.torch is None else made.to(self.torch.complex64)
+        made = features.of(functools.partial(self._simulate, self._driver), rows, first)
         if features.are_points and isinstance(made, np.ndarray):
             made = made.astype(self.engine.precision, copy=False)
             return made if self.torch is None else self.torch.from_numpy(made).to(self.name)

@@ -86,7 +86,9 @@ class Features:
         self.are_bounded = not (isinstance(start, Normalise) and start.tolerance == math.inf)
         #: About how many reals a row has, and how many at most while it is being made.
         self.reals = count * (1 if self.are_points or self._is_real else 2)
-        self.working_reals = count * (2 + self._is_real if self._make == self._whole else 10)
+        self.working_reals = count * (
+            2 + self._is_real + 4 * bool(self.bond) if self._make == self._whole else 10
+        )
 
     def of(self, simulate: Simulate, rows: Any, first: int) -> Any:
         """The rows are numbered from `first` in errors."""

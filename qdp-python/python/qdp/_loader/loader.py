@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from qdp import _backend, _methods
 from qdp._arguments import (
+    MAX_STATE_QUBITS,
     NULL_HANDLING,
     PRECISIONS,
     check_version,
@@ -91,7 +92,7 @@ class QuantumDataLoader:
         self.qubits(num_qubits).batches(total_batches).encoding(encoding_method).seed(seed)
 
     def qubits(self, n: int | None) -> Self:
-        self._qubits = qubit_count(n)
+        self._qubits = qubit_count(n, MAX_STATE_QUBITS)
         return self
 
     def encoding(self, method: EncodingMethod) -> Self:

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pennylane as qml
 
-from qdp._circuit.measurements import Readout, word_text
+from qdp._circuit.measurements import MAX_MATRIX_QUBITS, Readout, word_text
 from qdp._pennylane.frameworks import Framework
 from qdp._pennylane.operations import is_constant, is_real
-from qdp.readouts import Expectations, Probabilities
+from qdp.readouts import DensityMatrix, Expectations, Probabilities
 
 #: The square of a longer sum has too many terms.
 _MAX_SQUARED_TERMS = 16
+#: Beyond so many wires, a few read-outs each run the circuit themselves, and beyond the second number any do.
+_FEW_WIRES, _LARGEST_STATE, _FEW_READOUTS = 20, 28, 3
 
 
 class Measured(NamedTuple):
@@ -91,3 +93,36 @@ def measured(measurements: Sequence[Any], wires: tuple[Hashable, ...]) -> Measur
         sentences += [each @ each for each in sentences]
     readout = expectations(tuple(itertools.chain(*sentences)), wires)
     return Measured(readout, [[*each.values()] for each in sentences], is_variance)
+
+
+def _alone(measurement: Any, wires: tuple[Hashable, ...]) -> Measured | None:
+    places = {wire: place for place, wire in enumerate(wires)}
+    if (
+        type(measurement) is qml.measurements.DensityMatrixMP
+        and 0 < len(measurement.wires) <= MAX_MATRIX_QUBITS
+    ):
+        return Measured(DensityMatrix([places[wire] for wire in measurement.wires]))
+    has_matrix = type(measurement) is qml.measurements.ExpectationMP and measurement.obs is not None
+    if has_matrix and sentence_of(measurement) is None and all(map(is_constant, measurement.obs.data)):
+        return Measured(Expectations(measurement.obs.map_wires(places)))
+    return measured([measurement], wires)
+
+
+def measured_apart(
+    measurements: Sequence[Any], wires: tuple[Hashable, ...]
+) -> list[tuple[list[int], Measured]]:
+    """Read-outs that give them all between them, each with the numbers of its measurements. There are none
+    where whole states are needed, or are likely to be less work."""
+    if len(wires) <= _FEW_WIRES:
+        return []
+    groups: dict[Any, list[int]] = {}
+    for number, each in enumerate(measurements):
+        is_sum = type(each) in (qml.measurements.ExpectationMP, qml.measurements.VarianceMP) and sentence_of(
+            each
+        )
+        groups.setdefault(type(each) if is_sum else number, []).append(number)
+    if len(groups) > _FEW_READOUTS and len(wires) <= _LARGEST_STATE:
+        return []
+    chosen = ([measurements[number] for number in own] for own in groups.values())
+    found = [measured(own, wires) if own[1:] else _alone(own[0], wires) for own in chosen]
+    return [*zip(groups.values(), filter(None, found), strict=True)] if all(found) else []

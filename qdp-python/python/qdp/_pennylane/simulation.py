@@ -11,13 +11,14 @@ import pennylane as qml
 from pennylane.devices.qubit import apply_operation, create_initial_state, measure, measure_final_state
 from pennylane.devices.qubit.sampling import jax_random_split
 
+from qdp._circuit.measurements import Readout
 from qdp._pennylane import shots
 from qdp._pennylane.frameworks import Call, Framework
-from qdp._pennylane.measurements import measured
+from qdp._pennylane.measurements import Measured, measured, measured_apart
 from qdp._pennylane.operations import is_real, native
 from qdp._pennylane.runs import Run
 from qdp._run.executable import executable_for
-from qdp.readouts import Probabilities
+from qdp.readouts import DensityMatrix, Expectations
 
 #: A call with a larger result than this gains nothing from sharing a batch with other tapes.
 _SHARED_VALUES = 1 << 14
@@ -86,7 +87,16 @@ class Simulation:
             elif not isinstance(operation, qml.Snapshot) or options["debugger"] is not None:
                 self._others.append(operation)
                 self._runs.append(Run())
-        self._measured = None if tape.shots else measured(tape.measurements, self.wires)
+        #: The read-outs that give the measurements, each with their numbers. Without any, PennyLane measures
+        #: the states.
+        self._measured: list[tuple[Sequence[int], Measured]] = []
+        if not tape.shots:
+            whole = measured(tape.measurements, self.wires)
+            self._measured += (
+                [(range(len(tape.measurements)), whole)]
+                if whole
+                else measured_apart(tape.measurements, self.wires)
+            )
         self._shots = shots.planned(tape, self.wires, native, framework.is_jax) if tape.shots else None
 
     def _prepare(self, operation: Any) -> None:
@@ -99,13 +109,13 @@ class Simulation:
         ):
             self._precision = "float32"
 
-    def _call(self, run: Run, is_last: bool) -> Call:
-        readout = self._measured.readout if is_last and self._measured else None
+    def _call(self, run: Run, readout: Readout | None = None) -> Call:
         return run.call(self.framework, self.wires, self._states, readout)
 
     def _last_calls(self) -> list[Call]:
         if self._shots is None:
-            return [self._call(self._runs[-1], True)]
+            readouts = [own.readout for _, own in self._measured]
+            return [self._call(self._runs[-1], own) for own in readouts] or [self._call(self._runs[-1])]
         seeds = shots.seeds_of(self._options["rng"], self._options["prng_key"], self.framework.is_jax)
         return self._shots.calls(self._runs[-1], self.framework, self._states, seeds)
 
@@ -117,11 +127,24 @@ class Simulation:
         """The states after a run, with an axis for each wire."""
         if made is None:
             is_made = self._states is None or run.operations or is_real(self._states)
-            made = self.framework.run(*self._call(run, False)) if is_made else self._states
+            made = self.framework.run(*self._call(run)) if is_made else self._states
         self._is_broadcast |= run.is_broadcast
         return self.framework.cast(made, precision).reshape(
             (-1,) * self._is_broadcast + (2,) * len(self.wires)
         )
+
+    def _values(self, numbers: Sequence[int], own: Measured, made: Any) -> Sequence[Any]:
+        """Of these measurements, from their read-out."""
+        values = own.finished(made, self.framework)
+        if isinstance(own.readout, DensityMatrix):
+            values = values.reshape((-1, *(1 << len(own.readout.qubits),) * 2))
+        values = values if self._is_broadcast or self._runs[-1].is_broadcast else values[0]
+        if not isinstance(own.readout, Expectations):
+            return [self.framework.cast(values, self._precision) if self._precision else values]
+        columns = tuple(values.T if values.ndim == 2 else values)
+        if type(values) is np.ndarray:
+            return [*map(_as_in_numpy, map(self._tape.measurements.__getitem__, numbers), columns)]
+        return columns
 
     def result(self, results: list[Any] | None) -> Any:
         """`results` are those of its only calls, if they have run."""
@@ -140,18 +163,15 @@ class Simulation:
             results = results or [framework.run(*call) for call in self._last_calls()]
         if self._shots and results:
             return self._shots.result(results, self._is_broadcast or last.is_broadcast)
-        made = results[0] if results else None
-        if self._measured:
-            values = self._measured.finished(made, framework)
-            values = values if self._is_broadcast or last.is_broadcast else values[0]
-            if isinstance(self._measured.readout, Probabilities):
-                return framework.cast(values, self._precision) if self._precision else values
-            columns = tuple(values.T if values.ndim == 2 else values)
-            if type(values) is np.ndarray:
-                columns = tuple(map(_as_in_numpy, tape.measurements, columns))
-            return columns if len(columns) > 1 else columns[0]
+        if self._measured and results:
+            by_number: dict[int, Any] = {}
+            for (numbers, own), made in zip(self._measured, results, strict=True):
+                by_number.update(zip(numbers, self._values(numbers, own, made), strict=True))
+            return tuple(map(by_number.get, range(len(by_number)))) if len(by_number) > 1 else by_number[0]
 
-        final = self._unfolded(last, made, "float64" if tape.shots else self._precision)
+        final = self._unfolded(
+            last, results[0] if results else None, "float64" if tape.shots else self._precision
+        )
         if (
             tape.shots and framework.precision == "float32"
         ):  # PennyLane draws only from a norm within 1e-7 of one.

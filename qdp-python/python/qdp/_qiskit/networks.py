@@ -227,7 +227,7 @@ class EstimatorQNN(_Network, neural_networks.EstimatorQNN):  # type: ignore[misc
         terms = [each.to_sparse_list() for each in sums]
 
         def readout(places: dict[int, int]) -> Readout:
-            width = len(places)
+            width = sum(isinstance(key, int) for key in places)  # The others are classical bits.
             moved = [
                 [(word, [places[q] for q in qubits], value) for word, qubits, value in each] for each in terms
             ]

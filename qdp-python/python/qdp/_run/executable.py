@@ -27,7 +27,7 @@ from qdp._circuit.measurements import (
     Sites,
     Sums,
 )
-from qdp._circuit.operations import CHANNELS
+from qdp._circuit.operations import CHANNELS, MAX_GATES
 from qdp._circuit.program import Derivative, Program
 from qdp._circuit.steps import Hadamards, Normalise, Zero
 from qdp._errors import InvalidInputError, OutOfMemoryError, UnsupportedTypeError
@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 
 #: The most that a call keeps of its states for the backward pass.
 KEPT_BYTES = 256 << 20
+#: About so many gates make the phase of a pair of qubits.
+_GATES_OF_A_PAIR = 5
 
 
 def _compiled(program: Program, measurement: Measurement | None) -> native.Program:
@@ -318,20 +320,22 @@ def _held(executable: Executable) -> Executable:
     own, name, qubits = executable.program, executable.name, executable.qubits
     if qubits > MAX_STATE_QUBITS and (own.takes_indices or isinstance(own.start, Normalise)):
         raise InvalidInputError(f"num_qubits must be from 1 to {MAX_STATE_QUBITS} for {name}, not {qubits}")
-    if qubits > MAX_STATE_QUBITS and executable.measurement is None:
-        raise InvalidInputError(
-            f"{name} has {qubits} qubits, but for whole states num_qubits must be from 1 to "
-            f"{MAX_STATE_QUBITS}; measure a read-out, or make a kernel matrix"
-        )
     if executable.state_bits > MAX_STATE_QUBITS:
         _ = executable.core
     return executable
 
 
-def _fit_qubits(program: Program, width: int, stated: int | None) -> int:
-    qubits = program.fit_qubits(width, stated)
+def _fit_qubits(program: Program, width: int, stated: int | None, is_whole: bool) -> int:
+    qubits, pairs = program.fit_qubits(width, stated, is_whole), 0
     for layer in program.layers:  # They refuse a qubit that there is not.
-        layer.counts(qubits), layer.pairs and layer.pairs.listed(qubits)
+        layer.counts(qubits)
+        pairs += len(layer.pairs.listed(qubits)) * program.steps.count(layer) if layer.pairs else 0
+    if qubits > MAX_STATE_QUBITS and _GATES_OF_A_PAIR * pairs > MAX_GATES:  # Planning would take seconds.
+        raise OutOfMemoryError(
+            f"no exact method can hold {program.name}: it joins pairs {pairs:,} times, in more than "
+            f"{MAX_GATES:,} gates, and a state of its {qubits} qubits needs 2^{qubits + 3} bytes or more; "
+            "join only neighbours"
+        )
     return qubits
 
 
@@ -345,7 +349,7 @@ def _made(program: Program, readout: Readout | None, width: int, stated: int | N
             "another read-out"
         )
     program = program.fitted(width, stated)
-    qubits = _fit_qubits(program, width, stated)
+    qubits = _fit_qubits(program, width, stated, readout is None)
     # The kernels of a built-in encoding have no gradient for angles that Python works out.
     is_alone = readout is None and not program.has_gates and (program.data_map or not program.has_host_angles)
     # It is a copy, so that a program and the executables in its cache make no cycle.
@@ -372,7 +376,7 @@ def outline_for(program: Program, width: int, stated: int | None) -> Executable:
     program, key = program if program.bound is None else program.bound[0], ("outline", width, stated)
     if (found := program.kept(key)) is None:
         fitted = program.fitted(width, stated)
-        qubits = _fit_qubits(fitted, width, stated)
+        qubits = _fit_qubits(fitted, width, stated, False)
         found = program.keep(
             key, Executable(dataclasses.replace(fitted, qubits=qubits, features=width), width, qubits)
         )

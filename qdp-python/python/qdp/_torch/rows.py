@@ -52,7 +52,7 @@ def fit(program: Program, rows: Tensor, stated: int | None) -> int:
         raise UnsupportedTypeError(
             f"{program.name} takes real values; only amplitude encoding takes complex ones"
         )
-    return program.fit_qubits(rows.shape[1], stated)
+    return program.fit_qubits(rows.shape[1], stated, True)
 
 
 def faults(program: Program, x: Tensor, qubits: int) -> dict[str, Tensor]:

@@ -140,7 +140,7 @@ impl Circuit<'_> {
         let (fused, mut pure) = (&*self.gates.fused, Vec::new());
         if fused.carried_bits().is_some() {
             for (out, given) in by_rows.chunks_mut(fused.width).zip(start.chunks(self.floats())) {
-                mixed::carried(fused).for_each(|(column, index)| out[column] = given[index]);
+                mixed::each_carried(fused, |column, index| out[column] += given[index]);
             }
             return Ok(());
         } else if self.gates.is_mixed() {

@@ -2,6 +2,7 @@
 
 use num_complex::Complex;
 
+use super::readouts::subsets;
 use crate::backend::cpu::real::Real;
 use crate::base::error::Result;
 use crate::base::workers::Cancel;
@@ -30,13 +31,16 @@ pub(super) fn read_back<T: Real>(readout: &Linear, given: &[T], out: &mut [T]) {
     sums.read.iter().zip(product(&sums.backward, given)).for_each(|(&at, sum)| out[at as usize] = sum);
 }
 
-/// For each coefficient that a sweep's link is given, its column in the row and its index in the state.
-pub(super) fn carried(fused: &Fused) -> impl Iterator<Item = (usize, usize)> {
-    let (orders, count) = (fused.parts.count_ones(), 1 << fused.carried_bits().unwrap_or(0));
-    let of_part = move |part: usize| {
-        (part * (fused.width >> orders)..).zip(part << (fused.qubits - orders)..).take(count)
-    };
-    (0..1 << orders).flat_map(of_part)
+/// Gives `visit` the column of each coefficient in the row of a sweep's link, with each index of the state that has it.
+/// Those have I or Z on each ancilla.
+pub(super) fn each_carried(fused: &Fused, mut visit: impl FnMut(usize, usize)) {
+    let (orders, given) = (fused.parts.count_ones(), fused.carried_bits().unwrap_or(0));
+    for part in 0..1_usize << orders {
+        for letters in subsets(0xaa_aaaa_aaaa & ((1 << (fused.qubits - orders)) - (1 << given))) {
+            let (column, index) = (part * (fused.width >> orders), part << (fused.qubits - orders) | letters);
+            (0..1 << given).for_each(|at| visit(column + at, index + at));
+        }
+    }
 }
 
 /// Gives `visit` where a column of the density matrix starts, where the amplitudes for its lines start, and the place

@@ -161,8 +161,9 @@ impl Circuit<'_> {
             if fused.carried_bits().is_some() {
                 for (row, out) in checked.clone().zip(given.chunks_mut(self.floats())) {
                     out[..self.floats() / 2].fill(T::zero());
-                    mixed::carried(fused)
-                        .for_each(|(column, index)| out[index] = T::of(self.rows.unchecked(row, column)));
+                    mixed::each_carried(fused, |column, index| {
+                        out[index] = T::of(self.rows.unchecked(row, column))
+                    });
                 }
             } else if self.gates.is_mixed() {
                 let amplitudes = self.amplitudes::<T>(&checked)?;

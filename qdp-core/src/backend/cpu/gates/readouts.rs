@@ -72,7 +72,7 @@ fn wide<T: Real>(z: Complex<T>) -> Complex64 {
 }
 
 /// Each number that has only bits of the mask, in rising order.
-fn subsets(mask: usize) -> impl Iterator<Item = usize> {
+pub(super) fn subsets(mask: usize) -> impl Iterator<Item = usize> {
     std::iter::successors(Some(0), move |&last: &usize| {
         Some(last.wrapping_sub(mask) & mask).filter(|&next| next != 0)
     })
