@@ -16,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 unexport MPLBACKEND
 
 .PHONY: run test test-gpu test-pennylane test-arm test-install test-oldest sanitize benchmark lint \
-	reference check-platforms wheel release bundle fuzz build
+	reference docs check-platforms wheel release bundle fuzz build
 
 ifeq ($(wildcard wheels),)
 
@@ -64,6 +64,14 @@ lint: $(READY)
 reference: $(READY)
 	$(RUN) tools/reference.py
 	$(RUN) tools/charts.py
+	$(RUN) tools/tutorial.py
+
+docs: $(READY)
+	rm -rf target/manual
+	mkdir -p target/manual
+	cp -r README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs target/manual
+	$(RUN) tools/reference.py target/manual/docs/reference.md
+	$(BIN)/mkdocs build
 
 fuzz: .venv/run
 	$(NATIVE) RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/fuzz/instrument cargo build --release --workspace --bins

@@ -144,7 +144,7 @@ def test_bad_arguments_are_refused_before_any_work(ray):
 
 
 def test_the_documented_example(ray):
-    [code] = re.findall(r"```python ray\n(.*?)```", (ROOT / "docs" / "scaling.md").read_text(), re.DOTALL)
+    [code] = re.findall(r"```py\n(.*?)```", (ROOT / "docs" / "scaling.md").read_text(), re.DOTALL)
     exec(code, {})
 
 

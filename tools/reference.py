@@ -1,9 +1,11 @@
-"""Writes `docs/reference.md` from the signatures and docstrings of the public modules."""
+"""Writes `docs/reference.md`, or the file that is named, from the signatures and docstrings of the public
+modules."""
 
 import enum
 import importlib
 import inspect
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -75,4 +77,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    Path(sys.argv[1] if sys.argv[1:] else PAGE).write_text(page(), "utf-8")

@@ -40,7 +40,6 @@ def kernel(xp: Any, side: int) -> Callable[[Any], Any]:
     """In square tiles of this side, of which those below the diagonal are mirrored."""
     import jax
 
-    @jax.jit
     def tile(left: Any, right: Any) -> Any:
         def step(environments: Any, both: Any) -> Any:
             halves = xp.einsum("aibj,bjsl->aisbl", environments, both[1], precision="highest")
@@ -49,9 +48,11 @@ def kernel(xp: Any, side: int) -> Callable[[Any], Any]:
         first = xp.zeros((len(left), 4, len(right), 4), "complex64").at[:, 0, :, 0].set(1)
         return abs(jax.lax.scan(step, first, (_tensors(xp, left), _tensors(xp, right)))[0].sum((1, 3))) ** 2
 
+    compiled = jax.jit(tile)
+
     def matrix(x: Any) -> Any:
         blocks = [x[first : first + side] for first in range(0, len(x), side)]
-        upper = {(a, b): tile(blocks[a], blocks[b]) for b in range(len(blocks)) for a in range(b + 1)}
+        upper = {(a, b): compiled(blocks[a], blocks[b]) for b in range(len(blocks)) for a in range(b + 1)}
         every = range(len(blocks))
         return np.asarray(
             xp.block([[upper[a, b] if a <= b else upper[b, a].T for b in every] for a in every])

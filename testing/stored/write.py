@@ -194,7 +194,7 @@ def drop_ins():
 
 
 def models():
-    """A fitted model holds Qiskit's local functions, so it is stored by dill, as `to_dill` does."""
+    """What `to_dill` writes."""
     import dill
     from qiskit_machine_learning.optimizers import COBYLA
 
@@ -215,7 +215,7 @@ def objects():
         .pauli_channel({"X0 Z1": 0.1})
     )
     noisy.kraus([np.eye(2) * 0.6, np.eye(2)[::-1] * 0.8], 1).readout_error(0.1, 0.2, 0)
-    wide = qdp.Circuit(50, 3, 2, start="angle")
+    wide = qdp.Circuit(50, 3, 2, start=encodings.AngleEmbedding())
     wide.cx(range(49), range(1, 50)).ry(wide.weights, [1, 49])
     return (
         drop_ins()

@@ -1,6 +1,7 @@
 """`VQC` and `VQR` beside their namesakes with exact primitives."""
 
 import inspect
+import pickle
 
 import numpy as np
 import pytest
@@ -63,6 +64,11 @@ def assert_follows(name, y=None, **options):
 @pytest.mark.parametrize("name", TARGETS)
 def test_a_fit_follows_the_namesake(name, optimizer):
     assert_follows(name, optimizer=optimizer)
+
+
+def test_the_default_classes_are_the_namesakes_and_can_be_pickled():
+    ours, theirs = (own.VQC(3, output_shape=3) for own in (qdp.qiskit, algorithms))
+    assert [*map(pickle.loads(pickle.dumps(ours)).interpret, range(8))] == [*map(theirs.interpret, range(8))]
 
 
 def test_three_classes_and_an_observable():

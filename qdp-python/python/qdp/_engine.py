@@ -318,7 +318,7 @@ def estimate_memory(
     precision: str = "float32",
     *,
     backend: str = "auto",
-    readout: readouts.Readout | None = None,
+    readout: Readout | None = None,
 ) -> int:
     """The bytes that an engine takes on its device, at the peak, to encode `batch_size` rows.
 

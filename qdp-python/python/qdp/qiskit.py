@@ -18,3 +18,4 @@ __all__ = ["VQC", "VQR", "EstimatorQNN", "FidelityKernel", "SamplerQNN", "Traina
 # Pickles name the public path, so that private modules may move.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+VQC._remainder.__module__ = __name__

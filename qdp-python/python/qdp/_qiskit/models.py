@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -69,6 +70,14 @@ class VQC(_Model, algorithms.VQC):  # type: ignore[misc]
             output_shape=self.output_shape,
             **shared,
         )
+
+    @staticmethod
+    def _remainder(classes: int, outcome: int) -> int:
+        return outcome % classes
+
+    def _get_interpret(self, num_classes: int) -> Callable[[int], int]:
+        """The namesake's is a local function, which is saved as the bytecode of one version of Python."""
+        return functools.partial(self._remainder, num_classes)
 
 
 class VQR(_Model, algorithms.VQR):  # type: ignore[misc]

@@ -1,5 +1,5 @@
-"""The rule that finds a file's delimiter, title and header in its first lines, as `docs/inputs.md` states
-it."""
+"""The rule that finds a file's delimiter, title and header in its first lines, as `docs/data-reference.md`
+states it."""
 
 from __future__ import annotations
 
