@@ -71,7 +71,7 @@ docs: $(READY)
 	mkdir -p target/manual
 	cp -r README.md CHANGELOG.md CONTRIBUTING.md LICENSE docs target/manual
 	$(RUN) tools/reference.py target/manual/docs/reference.md
-	$(BIN)/mkdocs build
+	$(BIN)/zensical build --clean --strict
 
 fuzz: .venv/run
 	$(NATIVE) RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/fuzz/instrument cargo build --release --workspace --bins

@@ -1,13 +1,7 @@
 # `make docs` gathers the pages in docs_dir, where they lie as in the repository.
 site_name: qdp
 docs_dir: target/manual
-strict: true
-validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]
 markdown_extensions:

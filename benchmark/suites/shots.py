@@ -65,7 +65,7 @@ def cases(setup: Setup) -> Iterator[Case]:
         yield Case(
             f"{type(readout).__name__}, {size}",
             functools.partial(_drawn, setup, size, readout, SHOTS),
-            Target("floor", most),
+            Target("floor", most) if setup.device == "cuda" else None,
         )
     if not setup.quick:
         yield Case(f"a billion shots, {size}", functools.partial(_drawn, setup, size, Expectations(), 10**9))

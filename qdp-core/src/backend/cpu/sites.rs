@@ -38,35 +38,56 @@ fn add<T: Real, const B: usize>(fma: Fma, sums: &mut [[Lanes<T>; 4]; B], z: Pair
     }
 }
 
-/// Takes an environment through one site. `B` of its columns are made at a time.
+/// A tensor has a line for each value of its left bond and its qubit. This tells which are other than zero in any row. Where a
+/// qubit's last gates are diagonal, only half of them are.
+fn used_lines<T: Real>(sides: [&Array; 2], bond: usize) -> Vec<bool> {
+    let mut used = vec![false; sides[0].width() / bond];
+    for row in sides.into_iter().flat_map(|side| (0..side.rows()).map(|row| reals::<T>(side, row))) {
+        for (used, line) in used.iter_mut().zip(row.chunks_exact(2 * bond)).filter(|own| !*own.0) {
+            *used = line.iter().any(|own| !own.is_zero());
+        }
+    }
+    used
+}
+
+/// Takes an environment through one site, with only the lines that are `used`. `B` of its columns are made at a time.
 #[inline(always)]
 fn contract<T: Real, const B: usize>(
     fma: Fma,
     bond: usize,
     (left, right): (&[Complex<T>], &[Pairs<T>]),
+    used: &[bool],
     environment: &mut [Pairs<T>],
     halves: &mut [Pairs<T>],
 ) {
+    let (used, environment) = (&used[..2 * bond], &mut environment[..bond * bond]);
     for (place, out) in halves[..2 * bond * bond].as_chunks_mut::<B>().0.iter_mut().enumerate() {
-        let (line, column, mut sums) =
-            (place * B / (2 * bond), place * B % (2 * bond), [[Lanes::default(); 4]; B]);
+        let (line, column, mut sums) = (place * B / bond, place * B % bond, [[Lanes::default(); 4]; B]);
+        if !used[line] {
+            continue;
+        }
         for inner in 0..bond {
-            add(fma, &mut sums, environment[line * bond + inner], &right[2 * bond * inner + column..]);
+            let other = 2 * inner + line % 2;
+            if used[other] {
+                add(fma, &mut sums, environment[line / 2 * bond + inner], &right[other * bond + column..]);
+            }
         }
         for (out, [a, b, c, d]) in out.iter_mut().zip(sums) {
             *out = Pairs::new(a - b, c + d);
         }
     }
-    for (place, out) in environment[..bond * bond].as_chunks_mut::<B>().0.iter_mut().enumerate() {
+    for (place, out) in environment.as_chunks_mut::<B>().0.iter_mut().enumerate() {
         let (line, column, mut sums) = (place * B / bond, place * B % bond, [[Lanes::default(); 4]; B]);
         for inner in 0..2 * bond {
-            let z = left[inner * bond + line];
-            add(
-                fma,
-                &mut sums,
-                Pairs::new(Lanes::all(z.re), Lanes::all(z.im)),
-                &halves[inner * bond + column..],
-            );
+            if used[inner] {
+                let z = left[inner * bond + line];
+                add(
+                    fma,
+                    &mut sums,
+                    Pairs::new(Lanes::all(z.re), Lanes::all(z.im)),
+                    &halves[inner * bond + column..],
+                );
+            }
         }
         for (out, [a, b, c, d]) in out.iter_mut().zip(sums) {
             *out = Pairs::new(a + b, c - d);
@@ -78,6 +99,7 @@ struct Tile<'a> {
     sides: [&'a Array; 2],
     rows: Range<usize>,
     columns: Range<usize>,
+    used: &'a [bool],
     cancel: &'a Cancel,
 }
 
@@ -105,10 +127,11 @@ impl Tile<'_> {
                 if !*is_open {
                     continue;
                 }
-                for both in
-                    row_of(0, row)[stretch.clone()].chunks_exact(2 * size).zip(tensors.chunks_exact(2 * size))
-                {
-                    contract::<T, B>(fma, bond, both, environment, &mut halves);
+                let both = row_of(0, row)[stretch.clone()]
+                    .chunks_exact(2 * size)
+                    .zip(tensors.chunks_exact(2 * size));
+                for (site, used) in both.zip(self.used[stretch.start / bond..].chunks_exact(2 * bond)) {
+                    contract::<T, B>(fma, bond, site, used, environment, &mut halves);
                 }
                 let total = environment
                     .iter()
@@ -133,7 +156,7 @@ pub(super) fn run<T: Real>(gram: &Gram, bond: usize, cancel: &Cancel) -> Result<
     let (sides, out, is_square) =
         ([&gram.left, gram.right.as_ref().unwrap_or(&gram.left)], &gram.out, gram.right.is_none());
     let height = (HELD / (bond * bond)).clamp(1, 4 * LANES);
-    let down = out.rows().div_ceil(height);
+    let (down, used) = (out.rows().div_ceil(height), &used_lines::<T>(sides, bond));
     each(down * out.width().div_ceil(LANES), &|number| {
         let (row, column) = (number % down * height, number / down * LANES);
         let columns = column..out.width().min(column + LANES);
@@ -141,7 +164,7 @@ pub(super) fn run<T: Real>(gram: &Gram, bond: usize, cancel: &Cancel) -> Result<
         if rows.is_empty() {
             return Ok(());
         }
-        let tile = Tile { sides, rows: rows.clone(), columns: columns.clone(), cancel };
+        let tile = Tile { sides, rows: rows.clone(), columns: columns.clone(), used, cancel };
         let values = match bond {
             2 => vectorised!(|fma| tile.fidelities::<T, 2>(fma, 2)),
             4 => vectorised!(|fma| tile.fidelities::<T, 4>(fma, 4)),
