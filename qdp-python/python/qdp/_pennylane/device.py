@@ -30,6 +30,7 @@ _OWN_METHODS = ("adjoint", "backprop", "best")
 _COLLAPSING = (qml.ops.MidMeasure, qml.ops.Conditional, qml.Projector)
 #: Making one takes longer than a whole small step.
 _pipelines: dict[Any, CompilePipeline] = {}
+_as_transform = functools.lru_cache(maxsize=64)(qml.transform)
 
 
 def _as_backprop(config: Any) -> Any:
@@ -55,7 +56,7 @@ def renamed(steps: Any, before: str, name: str, most: int) -> CompilePipeline:
             options["stopping_condition"] = functools.partial(
                 is_accepted, has_matrix_form=options["stopping_condition"], most=most
             )
-        pipeline.add_transform(qml.transform(step.tape_transform), *step.args, **options)
+        pipeline.add_transform(_as_transform(step.tape_transform), *step.args, **options)
     return pipeline
 
 

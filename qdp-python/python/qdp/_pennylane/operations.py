@@ -297,6 +297,8 @@ def _decomposes(operation: Any) -> bool:
 def is_accepted(operation: Any, has_matrix_form: Any, most: int = MAX_UNITARY_QUBITS) -> bool:
     """Whether it needs no decomposition. `has_matrix_form` tells whether PennyLane could apply it to a
     state."""
+    if isinstance(operation, qml.operation.Channel):
+        return bool(has_matrix_form(operation))
     is_known = (
         type(operation) in _GATES or type(operation) in _CONTROLLED or type(operation) is qml.QubitUnitary
     )
