@@ -4,6 +4,7 @@ docs_dir: target/manual
 theme:
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]
+extra_css: [docs/site.css]
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences

@@ -97,6 +97,13 @@ pub enum Argument {
     Words(Vec<Vec<Option<Pauli>>>),
 }
 
+/// Whether a matrix with so many columns is an isometry, as far as the passes need that. Python's own check is stricter.
+fn keeps_norms(entries: &[Complex64], columns: usize) -> bool {
+    let product =
+        |a: usize, b: usize| entries.chunks(columns).map(|line| line[a].conj() * line[b]).sum::<Complex64>();
+    (0..columns).all(|a| (0..=a).all(|b| (product(a, b) - f64::from(a == b)).l1_norm() < 1e-4))
+}
+
 /// The gate, its qubits, any further controls, the places of its angles among the expressions, and the rest. A unitary
 /// without a matrix has the real and the imaginary part of each element for its angles.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -122,13 +129,17 @@ impl Operation {
             == match (base, &self.4) {
                 (PauliRotation, Some(Argument::Word(letters))) => (letters.len(), 1),
                 (Unitary, Some(Argument::Matrix(entries)))
-                    if (1..=MAX_UNITARY_QUBITS).contains(&count) && entries.len() == 1 << (2 * count) =>
+                    if (1..=MAX_UNITARY_QUBITS).contains(&count)
+                        && entries.len() == 1 << (2 * count)
+                        && keeps_norms(entries, 1 << count) =>
                 {
                     (count, 0)
                 }
                 (Unitary, None) if (1..=MAX_UNITARY_QUBITS).contains(&count) => (count, 2 << (2 * count)),
                 (Kraus, Some(Argument::Matrix(entries)))
-                    if (1..=MAX_KRAUS_QUBITS).contains(&count) && entries.len() % (1 << (2 * count)) == 0 =>
+                    if (1..=MAX_KRAUS_QUBITS).contains(&count)
+                        && entries.len() % (1 << (2 * count)) == 0
+                        && keeps_norms(entries, 1 << count) =>
                 {
                     (count, 0)
                 }
