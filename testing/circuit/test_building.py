@@ -93,7 +93,7 @@ def test_a_symbol_has_no_value(use):
         (lambda c: c.bind([np.nan]), "weight 0 is nan"),
         (lambda c: c.bind([1j]), "real numbers"),
         (lambda c: c.bind(torch.ones(1, requires_grad=True)), "requires grad"),
-        (lambda _: qdp.Circuit(41), "num_qubits"),
+        (lambda _: qdp.Circuit(1025), "num_qubits"),
         (lambda _: qdp.Circuit(2, 3, start="angle"), "rows of 2 values"),
         (lambda _: qdp.Circuit(2, 2, start="angle", bit_order="big"), "bit order 'little'"),
         (lambda c: qdp.Circuit(3, 2, start=c), "start must be"),

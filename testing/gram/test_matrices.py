@@ -197,7 +197,7 @@ def test_a_matrix_that_cannot_fit_is_refused_before_any_row_is_checked(engine, p
 
 
 def test_shots(engine, place, monkeypatch):
-    monkeypatch.setattr("qdp._run.shots._DRAWN_ENTRIES", 4000)
+    monkeypatch.setattr("qdp._gram.shots._DRAWN_ENTRIES", 4000)
     rows = rows_for("angle", 2, 150, reach=0.7)
     exact = qdp.fidelity_kernel(rows, None, "angle", engine=engine)
     for x in (rows, place(rows)):

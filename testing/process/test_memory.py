@@ -171,7 +171,7 @@ def test_memory_runs_out_in_a_backward_pass(run_python, backend):
         import resource, torch, qdp
         circuit = qdp.Circuit(26, 1, 1)
         for qubit in range(26):
-            circuit.ry(circuit.features[0] * circuit.weights[0], qubit).cx(qubit, (qubit + 1) % 26)
+            circuit.rx(circuit.features[0] * circuit.weights[0], qubit).cx(qubit, (qubit + 1) % 26)
         layer = qdp.torch.QuantumLayer(circuit).to("{backend}")
         loss = layer(torch.ones(1, 1, device="{backend}")).square().sum()
         def cap(is_low):

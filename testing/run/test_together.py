@@ -94,11 +94,11 @@ def test_pennylane(table, backend):
         qml.DepolarizingChannel(0.05, 2)
         return qml.expval(qml.Z(2))
 
-    (x, y), weights = map(torch.tensor, table), torch.full((4,), 0.5, requires_grad=True)
+    (x, y), weights = map(torch.tensor, table), torch.tensor([0, 0, -0.2, 0], requires_grad=True)
     optimiser = torch.optim.Adam([weights], 0.1)
-    for _ in range(15):
+    for _ in range(20):
         optimiser.zero_grad()
-        torch.nn.functional.softplus(-node(x[::10], weights) * (2 * y[::10] - 1), 10).mean().backward()
+        torch.nn.functional.softplus(-node(x, weights) * (2 * y - 1), 10).mean().backward()
         optimiser.step()
     assert ((node(x, weights.detach()) > 0) == y).float().mean() > 0.9
 

@@ -443,3 +443,19 @@ def test_nan_is_passed_on(backend, convert):
     for rows in ([[1.0, np.nan], [1, 2], [np.inf, 0]], [[1.0, 2, 3, 4], [0, 0, 0, 0], [np.nan, 1, 1, 1]]):
         ours, theirs = (node(convert(np.array(rows))) for node in both(function, backend=backend))
         np.testing.assert_allclose(ours, theirs, atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(), (3,)])
+@pytest.mark.parametrize("wires", [[0, 1], [1, 0]])
+def test_a_dense_observable_under_autograd(wires, shape):
+    matrix = np.random.default_rng(0).normal(size=(4, 8)).view(complex)
+
+    def circuit(angle):
+        qml.RX(angle, 0), qml.RY(0.3, 1), qml.CRY(2 * angle, [0, 1])
+        return qml.expval(qml.Hermitian(matrix + matrix.conj().T, wires))
+
+    angle = qml.numpy.array(np.full(shape, 0.4))
+    ours, theirs = (
+        qml.jacobian(qml.QNode(circuit, qml.device(name)))(angle) for name in ("qdp.qubit", "default.qubit")
+    )
+    assert ours == pytest.approx(theirs)

@@ -15,7 +15,7 @@ from qdp._circuit.measurements import Readout
 from qdp._pennylane import shots
 from qdp._pennylane.frameworks import Call, Framework
 from qdp._pennylane.measurements import Measured, measured, measured_apart
-from qdp._pennylane.operations import is_real, native
+from qdp._pennylane.operations import is_constant, is_real, native
 from qdp._pennylane.runs import Run
 from qdp._run.executable import executable_for
 from qdp.readouts import DensityMatrix, Expectations
@@ -51,7 +51,18 @@ def _as_in_numpy(measurement: Any, value: Any) -> Any:
 
 
 def _measured(measurement: Any, states: Any, is_broadcast: bool, framework: Framework) -> Any:
-    """PennyLane multiplies a sparse matrix in SciPy, which has no gradient."""
+    """PennyLane multiplies a sparse matrix in SciPy, which has no gradient. It diagonalises a dense one,
+    which takes longer under autograd than a small circuit does."""
+    own, xp = measurement.obs, framework.xp
+    is_dense = type(measurement) is qml.measurements.ExpectationMP and type(own) is qml.Hermitian
+    if (
+        is_dense
+        and framework.has_boxes
+        and is_constant(own.data[0])
+        and own.wires.labels == tuple(range(states.ndim - is_broadcast))
+    ):
+        flat = states.reshape((-1,) * is_broadcast + own.data[0].shape[:1])
+        return xp.real(xp.sum(xp.conj(flat) * xp.dot(flat, own.matrix().T), -1))
     if not isinstance(measurement.obs, qml.SparseHamiltonian) or type(states) is np.ndarray:
         return measure(measurement, states, is_broadcast)
     matrix = measurement.obs.sparse_matrix(wire_order=range(states.ndim - is_broadcast)).tocoo()
