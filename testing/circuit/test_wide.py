@@ -178,12 +178,36 @@ def test_a_product_state_of_a_thousand_qubits(any_engine):
     )
 
 
-def test_a_ladder_of_cnots_has_its_gradients(backend):
+def test_cones_and_a_sweep_share_a_grid(engine):
+    """The long word has no cone that fits, and the whole grid no sweep."""
+    grid, circuit = (
+        np.arange(1012).reshape(22, 46),
+        qdp.Circuit(1012, 1012, start=encodings.AngleEmbedding("Y")),
+    )
+    circuit.cz(grid[:, :-1].ravel(), grid[:, 1:].ravel()).cz(grid[:-1].ravel(), grid[1:].ravel())
+    x = np.random.default_rng(0).uniform(0, 0.2, (2, 1012))
+    words = [" ".join(f"Z{k}" for k in grid[5]), *(f"X{k}" for k in range(1012))]
+    found = engine.measure(x, None, circuit, readout=readouts.Expectations(words))
+    inner = grid[1:-1, 1:-1].ravel()
+    assert found[:, 0] == pytest.approx(np.cos(x[:, grid[5]]).prod(1), abs=1e-5)
+    around = np.cos(x[:, inner[:, None] + [-46, -1, 1, 46]]).prod(2)
+    assert found[:, 1 + inner] == pytest.approx(np.sin(x[:, inner]) * around, abs=1e-5)
+
+
+def test_a_constant_needs_no_circuit(backend):
+    circuit, weights = qdp.Circuit(50, 1, 1), torch.ones(1, device=backend, requires_grad=True)
+    readout, x = readouts.Expectations({"I": 2}), torch.ones(3, 1, device=backend)
+    found = qdp.torch.measure(x, None, circuit.rx(circuit.weights[0], 0), readout=readout, weights=weights)
+    assert (found.tolist(), torch.autograd.grad(found.sum(), weights)[0].item()) == ([[2]] * 3, 0)
+
+
+@pytest.mark.parametrize("rows", [70, 2500])
+def test_a_ladder_of_cnots_has_its_gradients(backend, rows):
     circuit = qdp.Circuit(200, 200, 200)
     circuit.ry(circuit.features * circuit.weights, range(200)).cx(range(199), range(1, 200))
     tensors = [
         torch.rand(size, dtype=torch.float64, device=backend).div(3).requires_grad_()
-        for size in [(70, 200), 200]
+        for size in [(rows, 200), 200]
     ]
     ours, exact = (
         qdp.torch.measure(tensors[0], None, circuit, weights=tensors[1]),
