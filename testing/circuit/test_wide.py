@@ -413,6 +413,20 @@ def test_pennylane():
     assert distance(*(torch.autograd.grad(each.sum(), x)[0] for each in (mean, exact[:, 99]))) < 1e-10
 
 
+def test_pennylane_with_noise():
+    qml = pytest.importorskip("pennylane")
+
+    @qml.qnode(qml.device("qdp.mixed", wires=60))
+    def circuit(x):
+        qml.AngleEmbedding(x, range(60), rotation="Y")
+        for wire in range(59):
+            qml.CNOT([wire, wire + 1])
+            qml.BitFlip(0.01, wire + 1)
+        return qml.expval(qml.Z(59))
+
+    assert circuit(np.full(60, 0.1)) == pytest.approx(np.cos(0.1) ** 60 * 0.98**59)
+
+
 def test_qiskit():
     pytest.importorskip("qiskit_machine_learning")
     from qiskit.circuit.library import real_amplitudes, zz_feature_map

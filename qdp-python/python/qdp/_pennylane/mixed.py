@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
-from pennylane.devices import DefaultMixed, ExecutionConfig, qubit_mixed
+from pennylane.devices import DefaultMixed, Device, ExecutionConfig, qubit_mixed
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.devices.qubit.sampling import jax_random_split
 from pennylane.devices.qubit_mixed.measure import state_diagonalizing_gates
@@ -203,7 +203,10 @@ class QdpMixed(DefaultMixed):  # type: ignore[misc]
         precision: str = "float64",
         backend: str = "auto",
     ) -> None:
-        super().__init__(wires=wires, shots=shots, seed=seed, readout_prob=readout_prob)
+        super().__init__(seed=seed, readout_prob=readout_prob)
+        Device.__init__(
+            self, wires, shots
+        )  # `default.mixed` refuses more wires than its own matrices can have.
         self.precision, self.backend = choice("precision", precision, PRECISIONS), checked_backend(backend)
 
     def preprocess(self, execution_config: Any = None) -> Any:
