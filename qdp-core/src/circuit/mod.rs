@@ -138,6 +138,12 @@ impl Circuit {
             || self.operations.iter().any(|each| each.0.is_channel())
     }
 
+    /// Of one that has been expanded: whether nothing joins its qubits.
+    pub(crate) fn is_product(&self) -> bool {
+        matches!(self.start, Start::Zero { .. })
+            && self.operations.iter().all(|each| each.1.len() + each.2.len() <= 1)
+    }
+
     /// The bits of these qubits, from the one that is least significant in an index of theirs.
     pub(crate) fn bits(&self, qubits: &[u32]) -> Vec<u32> {
         let mut bits: Vec<_> = qubits.iter().map(|&qubit| self.bit(qubit)).collect();

@@ -21,7 +21,7 @@ const MAX_SHOTS: u64 = 1 << 53;
 /// With more gates for each qubit, several groups are read from one state.
 const FEW_GATES: usize = 8;
 
-/// Words on more qubits than this are split into sets that are independent.
+/// Words on more qubits than this are split into sets that are independent, and so are any of a product state.
 const FEW_QUBITS: usize = 12;
 /// A set whose words are products of so few is drawn from the joint distribution of those.
 const FEW_GENERATORS: usize = 5;
@@ -122,7 +122,9 @@ fn of_terms(circuit: &Circuit, terms: &[Placed]) -> Result<Vec<Group>> {
         matrix.is_none() && word.iter().all(|own| letters[&own.0] == own.1)
     };
     terms.iter().all(agrees).then_some(()).ok_or_else(|| circuit.malformed())?;
-    if letters.len() <= FEW_QUBITS || !matches!(circuit.start, Start::Zero { .. }) {
+    if letters.len() <= if circuit.is_product() { 1 } else { FEW_QUBITS }
+        || !matches!(circuit.start, Start::Zero { .. })
+    {
         return Ok(vec![of_outcomes(circuit, terms)?]);
     }
     let words: Vec<_> = terms.iter().map(|own| &own.1.0[..]).collect();

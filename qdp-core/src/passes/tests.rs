@@ -130,6 +130,15 @@ fn a_cone_sees_through_diagonal_gates_and_cones_of_one_shape_are_compiled_once()
 }
 
 #[test]
+fn a_small_product_state_is_made_only_on_the_qubits_that_are_read() {
+    let readout = Some(Measurement::Probabilities(vec![2]));
+    let mut own = Circuit { readout, ..circuit(6, &[(Gate::H, &[0], &[]), (Gate::Ry, &[2], &[2])]) };
+    assert_eq!(planned(&own).unwrap().unwrap().signature.qubits, 1);
+    own.operations.push(Operation::new(Gate::Cx, &[0, 2], &[]));
+    assert!(planned(&own).unwrap().is_none());
+}
+
+#[test]
 fn a_ladder_is_swept_with_few_shapes() {
     let found = widths(along_a_line(&[(Gate::Ch, 0)]), &Vec::from_iter(0..100));
     assert!(found.len() <= 3 && found.iter().all(|&bits| bits <= 6), "{found:?}");

@@ -1,4 +1,4 @@
-//! Shots on the CPU. A thread takes a few rows, and each distribution has a counter-based generator of its own.
+//! Shots on the CPU. A thread takes a few rows, and each group of a row has a counter-based generator of its own.
 
 use bytemuck::{cast, cast_slice, cast_slice_mut};
 use rand::rngs::ChaCha8Rng;
@@ -19,11 +19,14 @@ use crate::program::draws::{Draws, Group, Output};
 const THREAD_BYTES: usize = 1 << 20;
 /// A thread takes at least so many outcomes and shots at a time, and looks for an interrupt after as many.
 const STEPS: usize = 1 << 14;
+/// A distribution takes as long as so many more outcomes would.
+const SETTING_UP: usize = 32;
 /// So many shots go down a tree side by side.
 const ABREAST: usize = 8;
 
 fn steps(draws: &Draws, group: &Group) -> usize {
-    group.distributions * ((1 << group.bits) + if draws.splits(group) { 0 } else { draws.shots as usize })
+    group.distributions
+        * (SETTING_UP + (1 << group.bits) + if draws.splits(group) { 0 } else { draws.shots as usize })
 }
 
 pub(super) fn work(draws: &Draws) -> usize {
@@ -105,7 +108,7 @@ impl Tree<'_> {
         chances: &[T],
         shots: u64,
         (negligible, splits): (f64, bool),
-        mut random: ChaCha8Rng,
+        random: &mut ChaCha8Rng,
         samples: &mut [i64],
     ) -> Result<()> {
         let total = vectorised!(self.grow(chances, negligible, splits));
@@ -116,11 +119,11 @@ impl Tree<'_> {
         }
         self.counts.fill(0.0);
         if splits {
-            return self.split(shots, &mut random);
+            return self.split(shots, random);
         }
         let mut samples = samples.iter_mut();
         pieces(0..shots as usize, STEPS).try_for_each(|some| {
-            Self::each_shot(self.nodes, total, some.len(), &mut random, |outcome| match samples.next() {
+            Self::each_shot(self.nodes, total, some.len(), random, |outcome| match samples.next() {
                 Some(sample) => *sample = outcome as i64,
                 None => self.counts[outcome] += 1.0,
             });
@@ -190,11 +193,8 @@ fn draw<T: Real>(
                     .map_or((plan.bound.seed, plan.bound.first_row.wrapping_add(row as u64)), |own| {
                         (own[row], 0)
                     });
-                for (distribution, (chances, counts)) in
-                    (0..).zip(chances.chunks(size).zip(counts.chunks_mut(size)))
-                {
-                    let random =
-                        ChaCha8Rng::from_seed(cast([seed, row, number as u64, distribution].map(u64::to_le)));
+                let random = &mut ChaCha8Rng::from_seed(cast([seed, row, number as u64, 0].map(u64::to_le)));
+                for (chances, counts) in chances.chunks(size).zip(counts.chunks_mut(size)) {
                     let samples =
                         if draws.output == Output::Samples { cast_slice_mut(out) } else { &mut [][..] };
                     Tree { nodes, counts, cancel: rows.cancel }.draw(

@@ -22,12 +22,14 @@ use self::units::{Unit, units};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::circuit::encoding::{Pauli, Start};
 use crate::circuit::observable::Term;
-use crate::circuit::operation::{Gate, Operation};
-use crate::circuit::{Circuit, MAX_QUBITS};
+use crate::circuit::operation::Gate;
+use crate::circuit::{Circuit, MAX_QUBITS, Measurement};
 use crate::program::parts::{ADVICE, Parts};
 
 /// A state of up to 2 to this power values is always made whole.
 const FEW_BITS: usize = 12;
+/// But a product state is not, if its read-out leaves so many qubits out.
+const SPARED_QUBITS: usize = 2;
 /// Parts must be so many times less work than whole states.
 const GAIN: f64 = 2.0;
 /// Where some cones are too wide, those of up to so many qubits may still spare the sweep some of its width.
@@ -65,9 +67,8 @@ fn too_wide(circuit: &Circuit, needs: impl Display) -> Error {
 /// Whether whole states are as good as anything, or give what parts would not: the gradient by each element of a matrix
 /// depends on whether gates outside a cone cancel.
 fn is_settled(circuit: &Circuit, bits: usize, units: &[Unit]) -> bool {
-    let is_single = |Operation(_, qubits, controls, ..): &Operation| qubits.len() + controls.len() <= 1;
     let has_closed_form = bits == circuit.size().0 as usize
-        && circuit.operations.iter().all(is_single)
+        && circuit.is_product()
         && units.iter().all(|unit| matches!(unit, Unit::Term(Term(_, _, None), _)));
     has_closed_form || circuit.operations.iter().any(|own| own.0 == Gate::Unitary && own.4.is_none())
 }
@@ -100,7 +101,9 @@ fn cones<'a>(
 pub(super) fn planned(circuit: &Circuit) -> Result<Option<Parts>> {
     let all = (circuit.size().0 + circuit.ancillas) as usize;
     let (bits, forced) = (cost::bits(circuit, all, circuit.is_mixed()), Method::forced()?);
-    let may_gain = forced.map_or(bits > FEW_BITS, |own| own != Method::State)
+    let leaves_qubits_out = matches!(&circuit.readout,
+        Some(Measurement::Probabilities(read) | Measurement::DensityMatrix(read)) if read.len() + SPARED_QUBITS <= all && circuit.is_product());
+    let may_gain = forced.map_or(bits > FEW_BITS || leaves_qubits_out, |own| own != Method::State)
         && matches!(circuit.start, Start::Zero { .. });
     let Some((units, reals)) = may_gain.then(|| units(circuit)).flatten().filter(|own| own.1 > 0) else {
         return Ok(None);
@@ -110,7 +113,7 @@ pub(super) fn planned(circuit: &Circuit) -> Result<Option<Parts>> {
         return Ok(None);
     }
     let net = Net::new(circuit);
-    let budget = if is_optional {
+    let budget = if is_optional && !leaves_qubits_out {
         cost::of_state(bits, circuit.operations.len(), units.len()) / GAIN
     } else {
         f64::INFINITY

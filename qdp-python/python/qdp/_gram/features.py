@@ -48,7 +48,6 @@ class Features:
     ) -> None:
         program = program if program.has_gates else program.fitted(width, stated)
         self.are_mixed = program.is_noisy
-        self._width, self._qubits = width, qubit_count(program, width, stated)
         #: That of the matrix product states, where they are used.
         self.bond: int | None = None
         executable = None
@@ -57,6 +56,10 @@ class Features:
         elif program.is_entangled:
             executable = outline_for(program, width, stated)
             self.bond = executable.bond if has_core and not executable.is_product else None
+        self._width, self._qubits = (
+            width,
+            executable.qubits if executable else qubit_count(program, width, stated),
+        )
         self._program, start = program, program.start
         self._make: Callable[[Simulate, Any], Any]
         # Two real amplitudes would be less than the GPU loads at once.
