@@ -88,7 +88,9 @@ impl<'a> Sweep<'a> {
                 cost::bits(self.net.circuit, link.qubits.len(), true),
                 self.net.operations(&link.items).count(),
             );
-            cost::STEP + instances(link) as f64 * cost::of_part(bits, gates, link.onward.len())
+            cost::STEP
+                + instances(link) as f64
+                    * cost::of_part(bits, gates, link.onward.len() + link.ends.len() / instances(link))
         };
         self.links.iter().map(of).sum()
     }
