@@ -159,9 +159,8 @@ def _checked_qubits(qubits: Any, most: int) -> tuple[int, ...]:
     return numbers
 
 
-class Probabilities(_Value):
-    """The distribution of these qubits' values, of shape `(rows, 2**len(qubits))`. By default, that of
-    all."""
+class _OfOutcomes(_Value):
+    """It reads the outcomes of some qubits, or of all."""
 
     qubits: tuple[int, ...] | None
 
@@ -169,28 +168,29 @@ class Probabilities(_Value):
         qubits = None if qubits is None else _checked_qubits(qubits, MAX_STATE_QUBITS)
         self._set(qubits, qubits=qubits)
 
-    def _measurement(self, qubits: int) -> Measurement:
+    def _read(self, qubits: int) -> tuple[int, ...]:
         _check_qubits(self.qubits or (), qubits)
-        return Marginal(self.qubits or tuple(range(qubits)), False)
+        return self.qubits or tuple(range(qubits))
+
+
+class Probabilities(_OfOutcomes):
+    """The distribution of these qubits' values, of shape `(rows, 2**len(qubits))`. By default, that of
+    all."""
+
+    def _measurement(self, qubits: int) -> Measurement:
+        return Marginal(self._read(qubits), False)
 
     def _names(self, qubits: int) -> list[str]:
         count = len(self.qubits or range(qubits))
         return [f"p_{index:0{count}b}" for index in range(1 << count)]
 
 
-class Samples(_Value):
+class Samples(_OfOutcomes):
     """The outcome of each shot, as int64 of shape `(rows, shots)`. An outcome is an index of `Probabilities`
     of the same qubits, which by default are all. It needs `shots`."""
 
-    qubits: tuple[int, ...] | None
-
-    def __init__(self, qubits: int | Iterable[int] | None = None) -> None:
-        qubits = None if qubits is None else _checked_qubits(qubits, MAX_STATE_QUBITS)
-        self._set(qubits, qubits=qubits)
-
     def _measurement(self, qubits: int) -> Measurement:
-        _check_qubits(self.qubits or (), qubits)
-        return Outcomes(self.qubits or tuple(range(qubits)), False)
+        return Outcomes(self._read(qubits), False)
 
 
 class DensityMatrix(_Value):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pennylane as qml
@@ -25,7 +25,7 @@ from qdp._run.arrays import checked_backend
 NAME = "qdp.qubit"
 _PICKLE_VERSION = 2
 #: So many tapes are held in our own form at a time.
-TAPES_AT_ONCE = 256
+_TAPES_AT_ONCE = 256
 _OWN_METHODS = ("adjoint", "backprop", "best")
 _COLLAPSING = (qml.ops.MidMeasure, qml.ops.Conditional, qml.Projector)
 #: Making one takes longer than a whole small step.
@@ -58,6 +58,13 @@ def renamed(steps: Any, before: str, name: str, most: int) -> CompilePipeline:
             )
         pipeline.add_transform(_as_transform(step.tape_transform), *step.args, **options)
     return pipeline
+
+
+def executed(results: Callable[[Any, Any], Iterator[Any]], tapes: Any, config: Any) -> tuple[Any, ...]:
+    """`results` is given some of the tapes at a time."""
+    config, starts = config or ExecutionConfig(), range(0, len(tapes), _TAPES_AT_ONCE)
+    with qml.QueuingManager.stop_recording():
+        return tuple(each for at in starts for each in results(tapes[at : at + _TAPES_AT_ONCE], config))
 
 
 def framework_for(device: Any, tape: Any, config: Any) -> Framework | None:
@@ -138,7 +145,7 @@ class QdpQubit(DefaultQubit):  # type: ignore[misc]
         if (pipeline := _pipelines.get(key)) is None:
             steps = super().preprocess_transforms(dataclasses.replace(config, device_options={}))
             pipeline = renamed(steps, "default.qubit", NAME, MAX_UNITARY_QUBITS)
-            if len(_pipelines) > TAPES_AT_ONCE:
+            if len(_pipelines) > _TAPES_AT_ONCE:
                 _pipelines.clear()
             _pipelines[key] = pipeline
         return copy.copy(pipeline)
@@ -176,11 +183,7 @@ class QdpQubit(DefaultQubit):  # type: ignore[misc]
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
         self.reset_prng_key()
-        config, starts = execution_config or ExecutionConfig(), range(0, len(circuits), TAPES_AT_ONCE)
-        with qml.QueuingManager.stop_recording():
-            return tuple(
-                each for at in starts for each in self._results(circuits[at : at + TAPES_AT_ONCE], config)
-            )
+        return executed(self._results, circuits, execution_config)
 
     def _jacobian(self, tape: Any) -> Any:
         config = self.setup_execution_config(

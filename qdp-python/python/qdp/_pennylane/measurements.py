@@ -45,11 +45,16 @@ class Measured(NamedTuple):
         ends = itertools.pairwise([0, *itertools.accumulate(sizes)])
         return framework.stacked([values[:, start:stop] @ factors[start:stop] for start, stop in ends])
 
-    def finished(self, values: Any, framework: Framework) -> Any:
-        """Of 2-D values, the columns of the measurements."""
+    def finished(self, values: Any, framework: Framework, is_broadcast: bool) -> Sequence[Any]:
+        """The result of each measurement, from the read-out's values for some rows."""
+        if isinstance(self.readout, DensityMatrix):
+            values = values.reshape((-1, *(1 << len(self.readout.qubits),) * 2))
+        if not isinstance(self.readout, Expectations):
+            return [values if is_broadcast else values[0]]
         values = self._sums(values, framework) if self.coefficients else values
         half = values.shape[1] // 2
-        return values[:, half:] - values[:, :half] ** 2 if self.is_variance else values
+        values = values[:, half:] - values[:, :half] ** 2 if self.is_variance else values
+        return tuple(values.T if is_broadcast else values[0])
 
 
 @functools.lru_cache(maxsize=256)

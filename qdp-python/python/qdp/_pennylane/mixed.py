@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
-from pennylane.devices import DefaultMixed, Device, ExecutionConfig, qubit_mixed
+from pennylane.devices import DefaultMixed, Device, qubit_mixed
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.devices.qubit.sampling import jax_random_split
 from pennylane.devices.qubit_mixed.measure import state_diagonalizing_gates
@@ -21,14 +21,13 @@ from qdp._circuit.measurements import EVERY_WORD
 from qdp._errors import InvalidInputError
 from qdp._pennylane import shots
 from qdp._pennylane.channels import add_channel, has_strengths
-from qdp._pennylane.device import TAPES_AT_ONCE, framework_for, renamed
+from qdp._pennylane.device import executed, framework_for, renamed
 from qdp._pennylane.frameworks import Call, Framework
 from qdp._pennylane.measurements import measured
 from qdp._pennylane.operations import Native, is_constant, is_real, native
 from qdp._pennylane.runs import Run
 from qdp._pennylane.simulation import prepared, run_together, wire_order
 from qdp._run.arrays import checked_backend
-from qdp.readouts import Probabilities
 
 NAME = "qdp.mixed"
 _PICKLE_VERSION = 1
@@ -153,12 +152,8 @@ class _Simulation:
             return self._shots.result(results, is_broadcast)
         [made] = results
         if self._measured:
-            values = self._measured.finished(made, framework)
-            values = values if is_broadcast else values[0]
-            if isinstance(self._measured.readout, Probabilities):
-                return values
-            columns = tuple(values.T if is_broadcast else values)
-            return columns if len(columns) > 1 else columns[0]
+            values = self._measured.finished(made, framework, is_broadcast)
+            return values if len(values) > 1 else values[0]
         state = self._matrices(made)
         state = framework.cast(state if is_broadcast else state[0], "float64" if tape.shots else None)
         places = {wire: place for place, wire in enumerate(self.wires)}
@@ -204,9 +199,8 @@ class QdpMixed(DefaultMixed):  # type: ignore[misc]
         backend: str = "auto",
     ) -> None:
         super().__init__(seed=seed, readout_prob=readout_prob)
-        Device.__init__(
-            self, wires, shots
-        )  # `default.mixed` refuses more wires than its own matrices can have.
+        # `default.mixed` refuses more wires than its own matrices can have.
+        Device.__init__(self, wires, shots)
         self.precision, self.backend = choice("precision", precision, PRECISIONS), checked_backend(backend)
 
     def preprocess(self, execution_config: Any = None) -> Any:
@@ -250,11 +244,7 @@ class QdpMixed(DefaultMixed):  # type: ignore[misc]
             )
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:
-        config, starts = execution_config or ExecutionConfig(), range(0, len(circuits), TAPES_AT_ONCE)
-        with qml.QueuingManager.stop_recording():
-            return tuple(
-                each for at in starts for each in self._results(circuits[at : at + TAPES_AT_ONCE], config)
-            )
+        return executed(self._results, circuits, execution_config)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return qml.device, (NAME,), {**vars(self), "version": _PICKLE_VERSION}

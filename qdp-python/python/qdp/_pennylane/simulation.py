@@ -18,7 +18,7 @@ from qdp._pennylane.measurements import Measured, measured, measured_apart
 from qdp._pennylane.operations import is_constant, is_real, native
 from qdp._pennylane.runs import Run
 from qdp._run.executable import executable_for
-from qdp.readouts import DensityMatrix, Expectations
+from qdp.readouts import Expectations
 
 #: A call with a larger result than this gains nothing from sharing a batch with other tapes.
 _SHARED_VALUES = 1 << 14
@@ -146,16 +146,12 @@ class Simulation:
 
     def _values(self, numbers: Sequence[int], own: Measured, made: Any) -> Sequence[Any]:
         """Of these measurements, from their read-out."""
-        values = own.finished(made, self.framework)
-        if isinstance(own.readout, DensityMatrix):
-            values = values.reshape((-1, *(1 << len(own.readout.qubits),) * 2))
-        values = values if self._is_broadcast or self._runs[-1].is_broadcast else values[0]
+        found = own.finished(made, self.framework, self._is_broadcast or self._runs[-1].is_broadcast)
         if not isinstance(own.readout, Expectations):
-            return [self.framework.cast(values, self._precision) if self._precision else values]
-        columns = tuple(values.T if values.ndim == 2 else values)
-        if type(values) is np.ndarray:
-            return [*map(_as_in_numpy, map(self._tape.measurements.__getitem__, numbers), columns)]
-        return columns
+            return [self.framework.cast(found[0], self._precision)] if self._precision else found
+        if isinstance(found[0], np.generic) or type(found[0]) is np.ndarray:
+            return [*map(_as_in_numpy, map(self._tape.measurements.__getitem__, numbers), found)]
+        return found
 
     def result(self, results: list[Any] | None) -> Any:
         """`results` are those of its only calls, if they have run."""
