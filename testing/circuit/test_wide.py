@@ -1,4 +1,4 @@
-"""Light cones, sweeps and matrix product states: against the oracle with each method forced, and against
+"""Light cones and sweeps: against the oracle with each method forced, and against
 Aer's matrix product states where no whole state fits."""
 
 import dataclasses
@@ -12,20 +12,15 @@ import qdp
 from qdp import encodings, readouts
 from testing.circuit.test_derivatives import assert_derivatives
 from testing.circuits import (
-    GATE_NAMES,
-    GRADIENT_TOLERANCE,
     TOLERANCE,
-    Gate,
-    Spec,
     distance,
     inputs,
     layered_spec,
-    random_gate,
-    random_spec,
     readouts_for,
     shaped_spec,
 )
-from testing.noise import CHANNEL_NAMES, NoisySpec, random_channel
+from testing.noise import NoisySpec
+from testing.wide import local_spec, on_aer
 
 LINEAR = encodings.ZZFeatureMap(reps=2, entanglement="linear")
 
@@ -33,31 +28,6 @@ LINEAR = encodings.ZZFeatureMap(reps=2, entanglement="linear")
 @pytest.fixture(params=["cones", "sweep"])
 def method(request, monkeypatch):
     monkeypatch.setenv("QDP_METHOD", request.param)
-
-
-def local_spec(qubits, seed, layers=2, is_noisy=False):
-    """Random gates on neighbours along a line, whose qubits are numbered at random."""
-    random, spec = np.random.default_rng([qubits, seed]), random_spec(qubits, 0, seed)
-    line = random.permutation(qubits)
-    for layer in range(layers):
-        size = min(qubits, 3 if layer == seed % 4 else 2)
-        narrow, firsts = dataclasses.replace(spec, qubits=size), [*range(qubits - size + 1)]
-        for first in firsts[:: size - 1 or 1] if seed % 2 else firsts[layer % 2 :: size]:
-            gates = [random_gate(random, narrow, str(name)) for name in random.choice(GATE_NAMES, 3)]
-            if size > 1 and random.random() < 0.3:
-                gates += [
-                    Gate("cx", [0, 1]),
-                    random_gate(random, narrow, "rz")._replace(qubits=[1], controls=()),
-                    Gate("cx", [0, 1]),
-                ]
-            if is_noisy:
-                gates.insert(1, random_channel(random, narrow, str(random.choice(CHANNEL_NAMES)), 0.2, 0.5))
-            for gate in filter(None, gates):
-                moved = {
-                    name: line[first:][[*getattr(gate, name)]].tolist() for name in ("qubits", "controls")
-                }
-                spec.gates.append(gate._replace(**moved))
-    return NoisySpec(**vars(spec)) if is_noisy else spec
 
 
 def few_readouts(qubits, seed):
@@ -137,19 +107,6 @@ def test_a_matrix_as_an_observable(backend, method, monkeypatch):
     assert found == pytest.approx(
         engine.measure(x, None, spec.circuit(), readout=readout, weights=weights), abs=1e-11
     )
-
-
-def on_aer(circuit, x, words):
-    from qiskit.quantum_info import Pauli
-    from qiskit_aer import AerSimulator
-
-    saving = circuit.to_qiskit().decompose("crx")
-    for number, word in enumerate(words):
-        letters, qubits = zip(*((factor[0], int(factor[1:])) for factor in word.split()), strict=True)
-        saving.save_expectation_value(Pauli("".join(letters[::-1])), qubits, label=str(number))
-    simulator = AerSimulator(method="matrix_product_state")
-    data = (simulator.run(saving.assign_parameters(row), shots=1).result().data() for row in x)
-    return np.array([[own[str(number)] for number in range(len(words))] for own in data])
 
 
 @pytest.mark.parametrize(
@@ -327,127 +284,3 @@ def test_shots_of_a_long_word_and_of_linked_cones(engine):
     assert (found.mean(), found.var()) == pytest.approx((mean, (1 - mean**2) / 50), rel=0.1)
     with pytest.raises(qdp.OutOfMemoryError, match="share their shots"):
         engine.measure(x, None, LINEAR, shots=50)
-
-
-@pytest.mark.parametrize(
-    ("seed", "qubits", "layers"), [(0, 2, 1), (1, 9, 1), (2, 10, 2), (3, 8, 2), (4, 12, 3), (5, 9, 3)]
-)
-def test_kernel_matrices_of_sites(any_engine, monkeypatch, qubits, seed, layers):
-    monkeypatch.setenv("QDP_METHOD", "sweep")
-    spec, precision = local_spec(qubits, seed, layers), any_engine.precision
-    x, weights = (torch.tensor(each).requires_grad_() for each in inputs(spec, 83, precision))
-    states = spec.states(x, weights.double())
-    exact, given = (
-        (states @ states.mH).abs().square(),
-        torch.rand(83, 83, generator=torch.Generator().manual_seed(0)),
-    )
-    square = qdp.fidelity_kernel(x, None, spec.circuit(), weights=weights, engine=any_engine)
-    assert distance(square, exact) < TOLERANCE[precision]
-    assert torch.equal(square, square.T)
-    assert (square.diagonal() == 1).all()
-    part = qdp.fidelity_kernel(
-        x[:5].detach(), x[3:].detach(), spec.circuit(), weights=weights.detach(), engine=any_engine
-    )
-    assert distance(part, exact[:5, 3:]) < TOLERANCE[precision]
-    for own, other in zip(
-        *(torch.autograd.grad((each * given).sum(), (x, weights)) for each in (square, exact)), strict=True
-    ):
-        assert distance(own, other) < GRADIENT_TOLERANCE[precision] * max(other.abs().max(), 1)
-
-
-@pytest.mark.parametrize("reps", [1, 2, 3])
-def test_a_feature_map_gives_the_same_kernel_either_way(any_engine, monkeypatch, reps):
-    x, found = np.random.default_rng(0).uniform(0, 0.2, (20, 12)), []
-    for own in ("sweep", "state"):
-        monkeypatch.setenv("QDP_METHOD", own)
-        maps = [
-            encodings.ZZFeatureMap(reps=reps, entanglement="linear", data_map_func=each)
-            for each in (None, np.sum)
-        ]
-        found.append([qdp.fidelity_kernel(x, None, qdp.Circuit(12, 12, start=maps[0]), engine=any_engine)])
-        found[-1].append(qdp.fidelity_kernel(x, None, maps[1], engine=any_engine))
-    assert np.array(found[0]) == pytest.approx(np.array(found[1]), abs=TOLERANCE[any_engine.precision])
-
-
-def test_a_tiny_fidelity_keeps_its_digits(any_engine):
-    spec = Spec(300, 300, 0, [Gate("ry", [k], lambda _, x, w, k=k: [x[k] / 2]) for k in range(300)])
-    spec.gates += [Gate("cx", [k, k + 1]) for k in range(299)] + [
-        Gate("rz", [k], lambda _, x, w: [0 * x[0]]) for k in range(300)
-    ]
-    x = np.outer([0, 1.883, 4], np.ones(300))
-    found = qdp.fidelity_kernel(x, None, spec.circuit(), engine=any_engine)
-    assert found[0, 1] == pytest.approx(np.cos(1.883 / 4) ** 600, rel=1e-3, abs=0)
-    assert 1e-31 < found[0, 1] < 1e-29
-    assert found[0, 2] < 1e-44
-
-
-def test_jax(backend):
-    jax = pytest.importorskip("jax")
-    spec = shaped_spec("ladder", 50, 2)
-    arrays, circuit = inputs(spec, 3, "float32"), spec.circuit()
-    tensors = [torch.tensor(each, requires_grad=True) for each in arrays]
-    qdp.torch.measure(tensors[0], None, circuit, weights=tensors[1]).sum().backward()
-    placed = jax.device_put(arrays, jax.devices(backend)[0])
-    found = jax.jit(jax.grad(lambda x, own: qdp.jax.measure(x, None, circuit, weights=own).sum(), (0, 1)))(
-        *placed
-    )
-    for own, other in zip(found, tensors, strict=True):
-        assert distance(np.array(own), other.grad) < 1e-4
-
-
-def test_pennylane():
-    qml = pytest.importorskip("pennylane")
-
-    @qml.qnode(qml.device("qdp.qubit", wires=100), interface="torch")
-    def circuit(x):
-        qml.AngleEmbedding(x, range(100), rotation="Y")
-        for wire in range(99):
-            qml.CNOT([wire, wire + 1])
-        first = qml.expval(qml.Z(99)), qml.probs([50]), qml.var(qml.Z(3))
-        return *first, qml.expval(qml.Hermitian(np.diag([1, -1]), 7)), qml.density_matrix([60])
-
-    x = torch.rand(4, 100, dtype=torch.float64).div(5).requires_grad_()
-    (mean, chances, variance, of_matrix, rho), exact = circuit(x), x.cos().cumprod(1)
-    means = [mean, 2 * chances[:, 0] - 1, (1 - variance).sqrt(), of_matrix, 2 * rho[:, 0, 0].real - 1]
-    assert distance(torch.stack(means, 1), exact[:, [99, 50, 3, 7, 60]]) < 1e-10
-    assert distance(*(torch.autograd.grad(each.sum(), x)[0] for each in (mean, exact[:, 99]))) < 1e-10
-
-
-def test_pennylane_with_noise():
-    qml = pytest.importorskip("pennylane")
-
-    @qml.qnode(qml.device("qdp.mixed", wires=60))
-    def circuit(x):
-        qml.AngleEmbedding(x, range(60), rotation="Y")
-        for wire in range(59):
-            qml.CNOT([wire, wire + 1])
-            qml.BitFlip(0.01, wire + 1)
-        return qml.expval(qml.Z(59))
-
-    assert circuit(np.full(60, 0.1)) == pytest.approx(np.cos(0.1) ** 60 * 0.98**59)
-
-
-def test_qiskit():
-    pytest.importorskip("qiskit_machine_learning")
-    from qiskit.circuit.library import real_amplitudes, zz_feature_map
-
-    feature_map, ansatz = zz_feature_map(60, 1, "linear"), real_amplitudes(60, reps=1)
-    x, weights = (
-        np.random.default_rng(0).uniform(3, 3.2, (3, 60)),
-        np.linspace(1.5, 1.6, 120) * np.repeat([1, 0.01], 60),
-    )
-    kernel = qdp.qiskit.FidelityKernel(feature_map=feature_map).evaluate(x)
-    assert kernel == pytest.approx(
-        qdp.fidelity_kernel(x, None, encodings.ZZFeatureMap(reps=1, entanglement="linear")), abs=1e-5
-    )
-    whole = feature_map.compose(ansatz)
-    network = qdp.qiskit.EstimatorQNN(
-        circuit=whole, input_params=feature_map.parameters, weight_params=ansatz.parameters
-    )
-    bound = qdp.Circuit.from_qiskit(
-        whole.assign_parameters(dict(zip(ansatz.parameters, weights, strict=True)))
-    )
-    assert network.forward(x, weights) == pytest.approx(
-        on_aer(bound, x, [" ".join(f"Z{k}" for k in range(60))]), abs=1e-6
-    )
-    assert network.backward(x, weights)[1].shape == (3, 1, 120)
