@@ -8,7 +8,7 @@ FORMATS ?= parquet ipc
 # The Python of the host that a bundle is for.
 BUNDLE_PYTHON ?= 3.12
 PEER_WHEELS = qumat-qdp qiskit pennylane rustworkx 'autograd<1.9' autoray==0.8.4 appdirs cachetools tomlkit \
-	diastatic-malt gast astunparse termcolor dill stevedore qiskit-machine-learning tqdm
+	diastatic-malt gast astunparse termcolor dill stevedore qiskit-machine-learning tqdm pylatexenc
 
 # Without cached bytecode, each of the tests' many processes would compile PyTorch anew.
 unexport PYTHONDONTWRITEBYTECODE

@@ -240,6 +240,7 @@ def random_spec(
 #: Each takes a path of its own through the core.
 KINDS = {
     "blocks": ["rxx", "ryy", "rzz", "crx", "cx", "cz", "ry", "u", "unitary"],
+    "parity": ["rxx", "ryy", "rzz", "rxx", "ryy", "swap", "cz", "rz"],
     "real": ["ry", "cry", "h", "x", "z", "cx", "cz", "ccx", "swap", "unitary"],
     "signs": ["cz", "cz", "cz", "z", "u"],
     "words": ["pauli_rotation", "cry", "rz"],

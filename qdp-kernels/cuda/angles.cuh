@@ -3,6 +3,8 @@
 
 #include "turns.cuh"
 
+#define EACH(j, count) _Pragma("unroll") for (int j = 0; j < (count); ++j)
+
 constexpr u32 NONE = ~0u;
 
 enum Function : u32 { ADD, SUBTRACT, MULTIPLY, DIVIDE, POWER, SIN, COS, TAN, ARCSIN, ARCCOS, ARCTAN, EXP, LOG, SQRT, TANH, ABS, INDEX, BIT, SIGN, WITHIN };
@@ -38,6 +40,14 @@ template <class Real>
 INLINE Real conjugate(Real x) { return x; }
 template <class Real>
 INLINE Complex<Real> conjugate(Complex<Real> z) { return z.conj(); }
+
+// sum + a b.
+template <class Real>
+INLINE Real plus_product(Real sum, Real a, Real b) { return sum + a * b; }
+template <class Real>
+INLINE Complex<Real> plus_product(Complex<Real> sum, Complex<Real> a, Complex<Real> b) {
+  return {sum.re + a.re * b.re - a.im * b.im, sum.im + a.re * b.im + a.im * b.re};
+}
 
 // Row by row.
 template <class Z>

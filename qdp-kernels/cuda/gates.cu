@@ -11,19 +11,14 @@
 namespace gates {
 
 template <class T>
-INLINE void run(T& t, const Stage& stage, const Header& header, const BySlot& gates, const Matrix<typename T::Z>& first) {
-  const u32 form = header.flags & (FULL | SIGNS | REAL_GATES), signs = header.flags & SIGNS ? signs_of(t, stage) : 0;
-  if (form & FULL) {
-    t.meet();
-    if (form == FULL) full_stage<false, false>(t, stage, header, gates, first, 0);
-    else if (!T::IS_REAL && form == (FULL | REAL_GATES)) full_stage<false, true>(t, stage, header, gates, first, 0);
-    else full_stage<true, false>(t, stage, header, gates, first, signs);
-    return;
-  }
+INLINE void run(T& t, const Stage& stage, const Header& header, const BySlot& gates) {
+  if (header.flags & FULL) return full_stage(t, stage, header, gates);
+  if (header.flags & SPARSE) return two_blocks<true>(t, stage, header, gates);
+  if (header.kind == TWO_BLOCKS) return two_blocks<false>(t, stage, header, gates);
+  const u32 signs = own_signs(t, stage, header);
   const Enabled enabled = header.flags & CONTROLS ? t.enabled(stage) : Enabled{{~0u, ~0u}};
   t.meet();
   if (header.kind == GATES) any_gates(t, stage, header, gates, signs, enabled);
-  else if (header.kind == TWO_BLOCKS) two_blocks(t, stage, gates, header.used_slots);
   else if (header.kind == ONE_BLOCK) one_block(t, stage, gates, header.used_slots, enabled.words[0]);
   else if (header.kind == SHEARS) shears(t, stage, gates, header.used_slots, enabled);
   else if (!T::BACKWARD && header.kind == START) start(t, stage, header), t.put();
@@ -37,20 +32,23 @@ INLINE void run(T t) {
   const Stage* stage = pass.stages + (T::BACKWARD ? int(pass.stage_count) - 1 : 0);
   if (pass.stage_count) t.prefetch(*stage);
   if (pass.states[0] || (T::BACKWARD && pass.gradients[0])) t.load();
-  if (t.qubits <= 9) __syncthreads();
-  const bool has_work = t.qubits > 9 || __any_sync(~0u, t.is_live);
+  if (pass.qubits <= 9) __syncthreads();
+  const bool has_work = pass.qubits > 9 || __any_sync(~0u, t.lane != NONE);
   for (u32 left = has_work ? pass.stage_count : 0; left; --left, stage += STEP) {
     const Header header = fetch(&stage->header);
     const BySlot gates = fetch(&stage->gates);
     if (left > 1) t.prefetch(stage[STEP]);
     t.locate(*stage, header);
-    run(t, *stage, header, gates, fetch(t.matrix(gates.of[0])));
+    run(t, *stage, header, gates);
   }
   __syncthreads();
   t.store();
 }
 
 }  // namespace gates
+
+using gates::gates_factors;
+FOR_BOTH_REALS(gates_factors, (PARAM Batch batch, PARAM Angles angles, PARAM gates::Pass pass), batch, angles, pass)
 
 #define GATES_PASS(name, Z, backward, blocks)                                                    \
   extern "C" __global__ void __launch_bounds__(gates::BLOCK<Z>, blocks)                          \

@@ -5,12 +5,13 @@
 
 namespace gates {
 
-#define EACH(j, count) _Pragma("unroll") for (int j = 0; j < (count); ++j)
-
 template <int VALUE>
 struct Constant {
   static constexpr int value = VALUE;
 };
+
+// Bit j tells whether j has this bit.
+INLINE constexpr u32 where_set(u32 bit) { return 0xffff / ((1 << bit) + 1) << bit; }
 
 INLINE u32 parity(u64 bits) { return __popc(u32(bits) ^ u32(bits >> 32)) & 1; }
 
@@ -60,14 +61,6 @@ struct Amplitude<Complex<Part>> {
   static constexpr int PARTS = 2;
   static INLINE Complex<Part> of(Real re, Real im) { return {re, im}; }
 };
-
-// sum + a b.
-template <class Real>
-INLINE Real plus_product(Real sum, Real a, Real b) { return sum + a * b; }
-template <class Real>
-INLINE Complex<Real> plus_product(Complex<Real> sum, Complex<Real> a, Complex<Real> b) {
-  return {sum.re + a.re * b.re - a.im * b.im, sum.im + a.re * b.im + a.im * b.re};
-}
 
 // conj(x) y.
 template <class Real>

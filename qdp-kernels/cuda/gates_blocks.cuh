@@ -4,7 +4,7 @@
 // before it. The adjoint of a second matrix undoes it on the state, so that it need not be unitary.
 #pragma once
 
-#include "gates_thread.cuh"
+#include "gates_diagonals.cuh"
 
 namespace gates {
 
@@ -17,52 +17,82 @@ struct alignas(16) Elements {
 template <int FIRST>
 __host__ INLINE constexpr int in_quad(int rest, int own) { return own << FIRST | rest << (2 - FIRST); }
 
-template <int FIRST, bool IS_ADJOINT, class Z>
+// A sparse real block leaves its first amplitude alone, as a channel does the trace. A sparse complex one keeps the
+// parity of its two qubits. The same holds for their inverses.
+template <class Z, bool IS_SPARSE>
+struct Pattern {
+  static constexpr bool KEEPS_FIRST = IS_SPARSE && Amplitude<Z>::PARTS == 1, KEEPS_PARITY = IS_SPARSE && !KEEPS_FIRST;
+  static INLINE constexpr bool is_known(int line, int column) { return KEEPS_FIRST ? line == 0 : KEEPS_PARITY && (line ^ column) % 3; }
+};
+
+enum Acting { AS_MATRIX, AS_INVERSE, AS_ADJOINT };
+
+template <int FIRST, class Known, Acting ACTING, class Z>
 INLINE void on_quads(Z (&v)[HELD], const Matrix<Z>* from) {
   const auto m = fetch(reinterpret_cast<const Elements<Z, 16>*>(from));
-  const auto at = [&](int line, int column) { return IS_ADJOINT ? conjugate(m.of[4 * column + line]) : m.of[4 * line + column]; };
   EACH(rest, 4) {
     Z x[4];
     EACH(own, 4) x[own] = v[in_quad<FIRST>(rest, own)];
     EACH(line, 4) {
-      Z sum = at(line, line ^ 1) * x[line ^ 1];
-      EACH(k, 3) sum = plus_product(sum, at(line, line ^ (k + 2) % 4), x[line ^ (k + 2) % 4]);
+      Z sum = x[0];
+      bool has_begun = Known::KEEPS_FIRST && line == 0;
+      EACH(k, 4) {
+        const int column = line ^ (k + 1) % 4;
+        if (ACTING == AS_ADJOINT ? Known::is_known(column, line) : Known::is_known(line, column)) continue;
+        const Z element = ACTING == AS_MATRIX ? m.of[4 * line + column] : conjugate(m.of[4 * column + line]);
+        sum = has_begun ? plus_product(sum, element, x[column]) : element * x[column], has_begun = true;
+      }
       v[in_quad<FIRST>(rest, line)] = sum;
     }
   }
 }
 
-// A row has at least 16 threads.
-template <int FIRST, class T>
-INLINE void small_block(T& t, const Stage& stage, const BySlot& gates) {
-  constexpr int WHICH = FIRST / 2, PARTS = Amplitude<typename T::Z>::PARTS;
-  if constexpr (T::BACKWARD) {
-    on_quads<FIRST, true>(t.z, t.matrix(gates.of[2 + WHICH]));
-    if (const u32 sum = __ldg(&stage.sums.of[WHICH]); sum != NONE) EACH(half, PARTS) {
-      typename T::Real each[4];
-      EACH(four, 4) {
-        typename T::Real v[4];
-        EACH(k, 4) {
-          const int element = (16 * half + 4 * four + k) / PARTS, line = element / 4, column = element % 4;
-          auto own = t.g[in_quad<FIRST>(0, line)] * conjugate(t.z[in_quad<FIRST>(0, column)]);
-          EACH(rest, 3) own = plus_product(own, t.g[in_quad<FIRST>(rest + 1, line)], conjugate(t.z[in_quad<FIRST>(rest + 1, column)]));
-          v[k] = part(own, k);
-        }
-        each[four] = merged(v, 1);
+// A row has at least 16 threads. The sums of elements that cannot change are zero.
+template <int FIRST, class Known, class T>
+INLINE void small_sums(const T& t, u32 sum) {
+  constexpr int PARTS = Amplitude<typename T::Z>::PARTS;
+  EACH(half, Known::KEEPS_PARITY ? 1 : PARTS) {
+    typename T::Real each[4] = {};
+    EACH(four, 4) if (four || !Known::KEEPS_FIRST) {
+      typename T::Real v[4];
+      EACH(k, 4) {
+        const int element = (16 * half + 4 * four + k) / PARTS;
+        const int line = Known::KEEPS_PARITY ? four : element / 4, column = Known::KEEPS_PARITY ? line ^ k / 2 * 3 : element % 4;
+        auto own = t.g[in_quad<FIRST>(0, line)] * conjugate(t.z[in_quad<FIRST>(0, column)]);
+        EACH(rest, 3) own = plus_product(own, t.g[in_quad<FIRST>(rest + 1, line)], conjugate(t.z[in_quad<FIRST>(rest + 1, column)]));
+        v[k] = part(own, k);
       }
-      t.add_up_merged(sum + 16 * half + (threadIdx.x & 12), each);
+      each[four] = merged(v, 1);
     }
-    on_quads<FIRST, true>(t.g, t.matrix(gates.of[WHICH]));
-  } else {
-    on_quads<FIRST, false>(t.z, t.matrix(gates.of[WHICH]));
+    const u32 line = t.lane / 4, place = Known::KEEPS_PARITY ? 8 * line + 2 * (line ^ (t.lane & 2) / 2 * 3) + t.lane % 2 : 16 * half + t.lane;
+    t.add_up_halves(sum + place, merged(each, 4), true);
+    if (Known::KEEPS_PARITY && t.lane < 16) *t.sum_at(sum + (place ^ 2)) = 0;
   }
 }
 
-template <class T>
-INLINE void two_blocks(T& t, const Stage& stage, const BySlot& gates, u32 used) {
-  t.take();
-  small_block<0>(t, stage, gates);
-  if (used > 2) small_block<2>(t, stage, gates);
+template <int FIRST, bool IS_SPARSE, class T>
+INLINE void small_block(T& t, const Stage& stage, const BySlot& gates) {
+  constexpr int WHICH = FIRST / 2;
+  using Known = Pattern<typename T::Z, IS_SPARSE>;
+  if constexpr (T::BACKWARD) {
+    const u32 sum = __ldg(&stage.sums.of[WHICH]);
+    on_quads<FIRST, Known, AS_INVERSE>(t.z, t.matrix(gates.of[2 + WHICH]));
+    if (sum != NONE) small_sums<FIRST, Known>(t, sum);
+    on_quads<FIRST, Known, AS_ADJOINT>(t.g, t.matrix(gates.of[WHICH]));
+  } else {
+    on_quads<FIRST, Known, AS_MATRIX>(t.z, t.matrix(gates.of[WHICH]));
+  }
+}
+
+// Only real ones have anything diagonal before them.
+template <bool ARE_SPARSE, class T>
+INLINE void two_blocks(T& t, const Stage& stage, const Header& header, const BySlot& gates) {
+  const u32 signs = T::IS_REAL ? own_signs(t, stage, header) : 0;
+  t.meet(), t.take();
+  if constexpr (T::IS_REAL && !T::BACKWARD) diagonal(t, stage, header, signs);
+  small_block<0, ARE_SPARSE>(t, stage, gates);
+  if (header.used_slots > 2) small_block<2, ARE_SPARSE>(t, stage, gates);
+  if constexpr (T::IS_REAL && T::BACKWARD) diagonal(t, stage, header, signs);
   t.put();
 }
 

@@ -1,7 +1,7 @@
-// The stages of a pass that hold one-qubit gates, diagonal gates or words. `T` is a `Thread`.
+// The stages of a pass that hold one-qubit gates or words. `T` is a `Thread`.
 #pragma once
 
-#include "gates_thread.cuh"
+#include "gates_diagonals.cuh"
 
 namespace gates {
 
@@ -17,72 +17,6 @@ INLINE void start(T& t, const Stage& stage, const Header& header) {
   EACH(slot, SLOTS) {
     const auto m = fetch(t.matrix(gates.of[slot]));
     EACH(j, HELD / 2) if (j < 1 << slot) z[j | 1 << slot] = z[j] * m.c, z[j] = z[j] * m.a;
-  }
-}
-
-// Bit j tells whether the stage's signs negate held amplitude j.
-template <class T>
-INLINE u32 signs_of(const T& t, const Stage& stage) {
-  const Lists lists = fetch(&stage.lists);
-  const u32 thread = threadIdx.x & ((1 << (min(t.qubits, T::BITS) - SLOTS)) - 1);
-  u32 odd = lists.sign_table == NONE ? 0 : __ldg(t.pass.sign_tables + lists.sign_table + thread), all = ~0u;
-  _Pragma("unroll 1") for (u32 at = lists.signs[0]; at < lists.signs[1]; ++at) {
-    const Parity control = t.parity_at(at);
-    all &= t.met(control);
-    if (control.sum) odd ^= all, all = ~0u;
-  }
-  return odd;
-}
-
-template <class T>
-INLINE void negate(T& t, u32 signs) {
-  EACH(j, HELD) {
-    t.z[j] = negated(t.z[j], signs << (31 - j));
-    if constexpr (T::BACKWARD) t.g[j] = negated(t.g[j], signs << (31 - j));
-  }
-}
-
-// A term's sign is the same at all held amplitudes but for its class, so one transform sums all terms.
-template <class T>
-INLINE void phases(T& t, const Stage& stage) {
-  if constexpr (!T::IS_REAL) {
-    using Turn = typename Turns<typename T::Real>::Turn;
-    if constexpr (T::BACKWARD) {
-      typename T::Real weights[HELD];
-      EACH(j, HELD) weights[j] = t.g[j].im * t.z[j].re - t.g[j].re * t.z[j].im;
-      transform<0>(weights);
-      t.each_parity(stage, [&](int j, Parity term, u32 odd) {
-        if (term.sum != NONE) t.add_up(term.sum, flipped(weights[j], odd));
-      });
-    }
-    const Turn* own = static_cast<const Turn*>(t.angles.turns) + t.row * t.angles.term_count;
-    Turn turns[HELD] = {};
-    t.each_parity(stage, [&](int j, Parity term, u32 odd) { turns[j] += flipped(__ldg(own + term.index), odd ^ T::BACKWARD); });
-    transform<0>(turns);
-    EACH(j, HELD) {
-      const auto factor = rotation(turns[j]);
-      t.z[j] = t.z[j] * factor;
-      if constexpr (T::BACKWARD) t.g[j] = t.g[j] * factor;
-    }
-  }
-}
-
-// The factors that noise puts on the Pauli coefficients of a mixed state. Each acts unless its controls are met.
-template <class T>
-INLINE void shrinks(T& t, const Stage& stage, u32 count) {
-  if constexpr (T::IS_REAL) {
-    u32 all = ~0u;
-    _Pragma("unroll 1") for (u32 at = __ldg(&stage.lists.first_parity), end = at + count; at < end; ++at) {
-      const Parity control = t.parity_at(at);
-      all &= t.met(control);
-      if (control.sum == NONE) continue;
-      const auto m = fetch(t.matrix(control.sum));
-      EACH(j, HELD) if (!(all >> j & 1)) {
-        t.z[j] *= T::BACKWARD ? m.d : m.a;
-        if constexpr (T::BACKWARD) t.g[j] *= m.a;
-      }
-      all = ~0u;
-    }
   }
 }
 
@@ -102,36 +36,59 @@ INLINE auto controlled_gate(T& t, const Stage& stage, Matrix<typename T::Z> m, E
   constexpr int STEP = 1 << SLOT;
   typename T::Real sums[4] = {};
   if constexpr (T::BACKWARD) m = m.adjoint();
-  EACH(j, HELD) if (!(j & STEP) && enabled(SLOT, j)) {
+  const auto on_pair = [&](int j) {
     if constexpr (T::BACKWARD) {
       add_overlaps(sums, t.z[j], t.z[j | STEP], t.g[j], t.g[j | STEP]);
       apply(m, t.g[j], t.g[j | STEP]);
     }
     apply(m, t.z[j], t.z[j | STEP]);
+  };
+  // A control is mostly outside the slots, or the slot before. Then each half of the pairs needs only one branch.
+  constexpr u32 BEFORE = SLOT ? STEP / 2 : 2;
+  const u32 all = enabled.of(SLOT), upper = where_set(BEFORE);
+  if (sizeof(sums[0]) == 4 && (all & upper) == (all >> BEFORE & 1) * upper && (all & ~upper) == (all & 1) * (upper >> BEFORE)) {
+    EACH(half, 2) if (all >> half * BEFORE & 1) EACH(j, HELD) if ((j & (STEP | BEFORE)) == half * BEFORE) on_pair(j);
+  } else {
+    EACH(j, HELD) if (!(j & STEP) && enabled(SLOT, j)) on_pair(j);
   }
   return T::BACKWARD ? t.begin_sums(stage, SLOT, sums) : 0;
 }
 
-template <int SLOT, class T, class Real>
+template <int SLOT, bool HAS_MANY_LANES, class T, class Real>
 INLINE Real slot_overlaps(const T& t, const Stage& stage, u32 used, const Real (&diagonal)[HELD]) {
   constexpr int STEP = 1 << SLOT;
   if (SLOT >= used) return 0;
   Real across[4] = {};
   EACH(j, HELD) if (!(j & STEP)) add_overlaps(across, t.z[j], t.z[j | STEP], t.g[j], t.g[j | STEP]);
   const Real sums[] = {half_sum<SLOT, 0>(diagonal), half_sum<SLOT, STEP>(diagonal), across[2], across[3]};
-  return t.begin_sums(stage, SLOT, sums);
+  return t.begin_sums(stage, SLOT, sums, HAS_MANY_LANES);
 }
 
 // Gates without controls commute, so the overlaps of all can be taken before any is undone.
-template <class T>
+template <bool HAS_MANY_LANES, class T>
 INLINE void overlaps(const T& t, const Stage& stage, u32 used) {
   using Real = typename T::Real;
   const u32 sum = t.own_sum(stage);
   Real diagonal[HELD];
   EACH(j, HELD) diagonal[j] = overlap(t.g[j], t.z[j]).im;
-  const Real each[] = {slot_overlaps<0>(t, stage, used, diagonal), slot_overlaps<1>(t, stage, used, diagonal),
-                       slot_overlaps<2>(t, stage, used, diagonal), slot_overlaps<3>(t, stage, used, diagonal)};
-  t.end_sums(stage, sum, each);
+  const Real each[] = {slot_overlaps<0, HAS_MANY_LANES>(t, stage, used, diagonal), slot_overlaps<1, HAS_MANY_LANES>(t, stage, used, diagonal),
+                       slot_overlaps<2, HAS_MANY_LANES>(t, stage, used, diagonal), slot_overlaps<3, HAS_MANY_LANES>(t, stage, used, diagonal)};
+  if (HAS_MANY_LANES) t.add_up_merged(sum, each);
+  else t.end_sums(stage, sum, each);
+}
+
+// The same for four real gates on complex amplitudes, with at least 16 lanes. They turn only about Y, so their other sums are zero.
+template <class T>
+INLINE void real_overlaps(const T& t, const Stage& stage) {
+  const u32 sum = t.own_sum(stage);
+  typename T::Real each[SLOTS];
+  EACH(slot, SLOTS) {
+    typename T::Real sums[4] = {};
+    EACH(j, HELD) if (!(j >> slot & 1)) add_overlaps(sums, t.z[j], t.z[j | 1 << slot], t.g[j], t.g[j | 1 << slot]);
+    each[slot] = sums[3];
+  }
+  const auto value = warp_sum(merged(each, 4), 4);
+  t.add_up_halves(sum + threadIdx.x % 4, threadIdx.x % 4 == 3 ? value : 0, sum != NONE);
 }
 
 // Calls `use(slot as a type, its matrix)` for the slots from FIRST on that are used, in the pass's order, and adds up
@@ -168,40 +125,51 @@ INLINE void plain_gates(T& t, const BySlot& gates, const Matrix<typename T::Z>& 
   if (IS_FULL || used > 3) on_pairs<3>(t, own(fourth));
 }
 
-// Most stages have four gates and little else. Without branches, their loads and arithmetic overlap.
 template <bool HAS_SIGNS, bool ARE_REAL, class T>
-INLINE void full_stage(T& t, const Stage& stage, const Header& header, const BySlot& gates, const Matrix<typename T::Z>& first, u32 signs) {
-  t.take();
-  if constexpr (T::BACKWARD) {
-    if (header.flags & SUMS) overlaps(t, stage, SLOTS);
-    if (header.flags & LEADING) return;
-  }
+INLINE void full_gates(T& t, const BySlot& gates, const Matrix<typename T::Z>& first, u32 signs) {
+  if constexpr (!T::BACKWARD) t.take();
   if (HAS_SIGNS && !T::BACKWARD) negate(t, signs);
   plain_gates<true, ARE_REAL>(t, gates, first, SLOTS);
   if (HAS_SIGNS && T::BACKWARD) negate(t, signs);
   t.put();
 }
 
+// Most stages have four gates and little else. Without branches, their loads and arithmetic overlap.
+template <class T>
+INLINE void full_stage(T& t, const Stage& stage, const Header& header, const BySlot& gates) {
+  const u32 signs = header.flags & SIGNS ? signs_of(t, stage) : 0;
+  const auto first = fetch(t.matrix(gates.of[0]));
+  t.meet();
+  if constexpr (T::BACKWARD) {
+    t.take();
+    if (header.flags & SUMS) {
+      if (T::IS_REAL || t.lanes() < 16) overlaps<false>(t, stage, SLOTS);
+      else if (header.flags & REAL_GATES) real_overlaps(t, stage);
+      else overlaps<true>(t, stage, SLOTS);
+    }
+    if (header.flags & LEADING) return;
+  }
+  if (header.flags & SIGNS) full_gates<true, false>(t, gates, first, signs);
+  else if (!T::IS_REAL && header.flags & REAL_GATES) full_gates<false, true>(t, gates, first, 0);
+  else full_gates<false, false>(t, gates, first, 0);
+}
+
 template <class T>
 INLINE void any_gates(T& t, const Stage& stage, const Header& header, const BySlot& gates, u32 signs, Enabled enabled) {
   const u32 used = header.used_slots;
-  const auto diagonal = [&] {
-    if (header.flags & SIGNS) negate(t, signs);
-    if (header.parity_count) phases(t, stage), shrinks(t, stage, header.parity_count);
-  };
   t.take();
-  if constexpr (!T::BACKWARD) diagonal();
+  if constexpr (!T::BACKWARD) diagonal(t, stage, header, signs);
   if (header.flags & CONTROLS) {
     in_turn<0>(t, stage, gates, used, [&](auto slot, auto m) { return controlled_gate<decltype(slot)::value>(t, stage, m, enabled); });
   } else {
     const auto first = fetch(t.matrix(gates.of[0]));
     if constexpr (T::BACKWARD) {
-      if (header.flags & SUMS) overlaps(t, stage, used);
+      if (header.flags & SUMS) overlaps<false>(t, stage, used);
       if (header.flags & LEADING) return;
     }
     plain_gates<false>(t, gates, first, used);
   }
-  if constexpr (T::BACKWARD) diagonal();
+  if constexpr (T::BACKWARD) diagonal(t, stage, header, signs);
   t.put();
 }
 

@@ -8,7 +8,7 @@ namespace gates {
 constexpr int SLOTS = 4, HELD = 1 << SLOTS;
 
 enum StageKind : u32 { START, GATES, DIAGONAL_WORDS, FLIPPING_WORDS, TWO_BLOCKS, ONE_BLOCK, SHEARS };
-enum Flag : u32 { CONTROLS = 1, SUMS = 2, LEADING = 4, FULL = 8, SIGNS = 16, REAL_GATES = 32 };
+enum Flag : u32 { CONTROLS = 1, SUMS = 2, LEADING = 4, FULL = 8, SIGNS = 16, REAL_GATES = 32, TABLE = 64, SPARSE = 128 };
 
 struct alignas(16) Parity {
   u64 mask;
@@ -39,8 +39,9 @@ struct alignas(16) Stage {
   Slot slots[SLOTS];
   unsigned short ends[HELD];
   Lists lists;
+  u32 factor_table;
 };
-static_assert(sizeof(Stage) == 240);
+static_assert(sizeof(Stage) == 256);
 
 struct Pass {
   const Stage* stages;
@@ -50,14 +51,20 @@ struct Pass {
   void* gradients[2];  // the same; without one to load, it starts as zeros
   void* sums;          // [row][sum - first_sum][warp of the row]
   const void* word_gradients;
+  uint4* factor_tables;  // [table][tile][part of a thread's factors][thread]; null where each row works them out
   u32 stage_count, first_sum, sum_stride, word_count;
   u32 is_first;  // it loads the start, of which a bad row becomes NaN
   u32 zero;
   u32 spread;  // one where real amplitudes are complex numbers in memory
   u32 idle_bits;  // one where a block takes half as many small states, so that few rows spread over more multiprocessors
-  u64 columns[2][40];  // in loads and in stores, each bit of a position flips these bits of the index
+  u32 qubits;     // a state of fewer than four has idle ones
+  u32 last_tile;  // of a state
+  u32 lanes;      // the threads of a row in a warp
+  u32 warps;      // of a row
+  u64 plain_tiles;  // so many of the first are full, and have places of 32 bits
+  u64 columns[2][40];  // in loads and in stores, each bit of a position flips these bits of the place in memory
 };
-static_assert(sizeof(Pass) == 744);
+static_assert(sizeof(Pass) == 776);
 
 template <class Z>
 constexpr int TILE_BITS = sizeof(Z) <= 8 ? 12 : 11;

@@ -10,6 +10,7 @@ namespace gates {
 // The held amplitudes at which each slot's controls are met.
 struct Enabled {
   u32 words[SLOTS / 2];
+  INLINE u32 of(int slot) const { return words[slot / 2] >> slot % 2 * HELD & 0xffff; }
   INLINE bool operator()(int slot, int held) const { return words[slot / 2] >> (slot % 2 * HELD + held) & 1; }
 };
 
@@ -24,28 +25,25 @@ struct Thread {
   const Angles& angles;
   const Pass& pass;
   char* tile;  // the states, and then their gradient
-  u32 qubits;  // a state of fewer than four has idle ones
   // Working space is small enough for 32 bits to index all but its states.
   u32 row, tile_number, own_matrices, own_sums;
-  bool is_live;
+  u32 lane;  // among those of its row in the warp; NONE for a thread without a row
   u32 first_byte, direction_bytes[SLOTS];
   Z z[HELD], g[BACKWARD ? HELD : 1];
 
   INLINE Thread(const Batch& batch, const Angles& angles, const Pass& pass, char* tile)
-      : batch(batch), angles(angles), pass(pass), tile(tile), qubits(max(batch.qubits, SLOTS)) {
+      : batch(batch), angles(angles), pass(pass), tile(tile) {
     const u64 number = u64(blockIdx.x) * (BLOCK<Z> >> pass.idle_bits) + threadIdx.x;
-    row = number >> (qubits - SLOTS);
-    is_live = row < batch.rows && threadIdx.x < BLOCK<Z> >> pass.idle_bits, row = min(row, u32(batch.rows) - 1);
-    tile_number = blockIdx.x & ((1u << (max(qubits, BITS) - BITS)) - 1);
+    row = number >> (pass.qubits - SLOTS);
+    lane = opaque(row < batch.rows && threadIdx.x < BLOCK<Z> >> pass.idle_bits ? threadIdx.x & (lanes() - 1) : NONE);
+    row = min(row, u32(batch.rows) - 1), tile_number = blockIdx.x & pass.last_tile;
     own_matrices = opaque(row * (angles.gate_count - angles.shared_gates));
-    own_sums = opaque(row * pass.sum_stride << part_bits() | (number / 32 & ((1u << part_bits()) - 1)));
+    own_sums = opaque(row * pass.sum_stride * pass.warps + (number / 32 & (pass.warps - 1)));
   }
 
-  INLINE u32 part_bits() const { return max(qubits, 9u) - 9; }
+  INLINE u32 lanes() const { return pass.lanes; }
 
-  INLINE u32 lanes() const { return 1 << min(qubits - SLOTS, 5u); }
-
-  INLINE u64 first_row(u32 block) const { return u64(block) << (BITS - pass.idle_bits) >> qubits; }
+  INLINE u64 first_row(u32 block) const { return u64(block) << (BITS - pass.idle_bits) >> pass.qubits; }
 
   // That of the first held amplitude.
   INLINE u64 position() const { return u64(tile_number) << BITS | first_byte / sizeof(Z); }
@@ -54,73 +52,71 @@ struct Thread {
     return static_cast<const Matrix<Z>*>(angles.matrices) + (gate + (gate < angles.shared_gates ? 0 : own_matrices));
   }
 
-  // Calls `use(amplitude in the tile, its index in memory, whether that exists)` for those that this thread moves.
+  INLINE u32 spread() const { return IS_REAL ? pass.spread : 0; }
+
+  // Calls `use(amplitude in the tile, its place in memory, whether that exists)` for those that this thread moves. `side` is
+  // zero to load and one to store.
   template <class Index, class Use>
-  INLINE void each_in_memory(const u64* columns, Use use) const {
-    const u64 first = first_row(blockIdx.x) << batch.qubits;
-    const u64 left = (pass.idle_bits ? min(batch.rows, first_row(blockIdx.x + 1)) << batch.qubits : batch.rows << batch.qubits) - first;
+  INLINE void each_in_memory(int side, Use use) const {
+    const u64 *columns = pass.columns[side], first = first_row(blockIdx.x), bits = batch.qubits + spread();
+    const u64 left = ((pass.idle_bits ? min(batch.rows, first_row(blockIdx.x + 1)) : batch.rows) - first) << bits;
     Index index = 0;
     EACH(bit, BITS - SLOTS) index ^= threadIdx.x >> bit & 1 ? Index(columns[bit]) : 0;
     for (u32 rest = tile_number; rest; rest &= rest - 1) index ^= Index(columns[BITS - 1 + __ffs(rest)]);
-    EACH(j, HELD) {
-      Index own = index;
-      EACH(slot, SLOTS) own ^= j >> slot & 1 ? Index(columns[BITS - SLOTS + slot]) : 0;
-      use(reinterpret_cast<Z*>(tile) + j * BLOCK<Z> + threadIdx.x, first, own, sizeof(Index) == 4 || own < left);
+    _Pragma("unroll 1") for (u32 part = 0; part <= BACKWARD; ++part) {
+      Z* start = static_cast<Z*>(part ? pass.gradients[side] : pass.states[side]);
+      if (!start) continue;
+      start += first << bits;
+      asm("" : "+l"(start));  // The compiler would add the first row's place to each index anew.
+      __builtin_assume(__isGlobal(start));
+      _Pragma("unroll (sizeof(Index) == 4 ? HELD : 2)") for (int j = 0; j < HELD; ++j) {
+        Index own = index;
+        EACH(slot, SLOTS) own ^= j >> slot & 1 ? Index(columns[BITS - SLOTS + slot]) : 0;
+        use(reinterpret_cast<Z*>(tile) + (part << BITS) + j * BLOCK<Z> + threadIdx.x, start + own, sizeof(Index) == 4 || own < left);
+      }
     }
   }
 
-  // Most tiles are full, and lie within 32 bits of their first index.
+  // Most tiles are full, and lie within 32 bits of their first row's start.
   template <class Use>
-  INLINE void each_in_memory(const u64* columns, Use use) const {
-    const bool is_full = batch.qubits >= SLOTS && !pass.idle_bits && (u64(blockIdx.x) + 1) << BITS <= batch.rows << qubits;
-    if (is_full && qubits <= 32) each_in_memory<u32>(columns, use);
-    else each_in_memory<u64>(columns, use);
+  INLINE void each_in_memory(int side, Use use) const {
+    if (blockIdx.x < pass.plain_tiles) each_in_memory<u32>(side, use);
+    else each_in_memory<u64>(side, use);
   }
 
-  INLINE u32 spread() const { return IS_REAL ? pass.spread : 0; }
-
-  // Without a source, the tile's amplitudes from `offset` on become zeros.
-  INLINE void load(const void* source, u32 offset) const {
-    if (!source) {
-      EACH(j, HELD) reinterpret_cast<Z*>(tile)[offset + j * BLOCK<Z> + threadIdx.x] = {};
-      return;
-    }
-    each_in_memory(pass.columns[0], [&](Z* to, u64 first, auto index, bool exists) {
-      if (exists) __pipeline_memcpy_async(to + offset, static_cast<const Z*>(source) + (first << spread()) + (u64(index) << spread()), sizeof(Z));
-      else to[offset] = {};
-    });
-  }
-
+  // What has no source becomes zeros.
   INLINE void load() const {
-    _Pragma("unroll 1") for (u32 part = 0; part <= BACKWARD; ++part) load(part ? pass.gradients[0] : pass.states[0], part << BITS);
+    EACH(part, 2 * BACKWARD) if (!(part ? pass.gradients[0] : pass.states[0])) {
+      EACH(j, HELD) reinterpret_cast<Z*>(tile)[(part << BITS) + j * BLOCK<Z> + threadIdx.x] = {};
+    }
+    each_in_memory(0, [](Z* to, const Z* from, bool exists) {
+      if (exists) __pipeline_memcpy_async(to, from, sizeof(Z));
+      else *to = {};
+    });
     __pipeline_commit();
     __pipeline_wait_prior(0);
     if (!BACKWARD && pass.is_first) EACH(j, HELD) {
       const u32 address = j * BLOCK<Z> + threadIdx.x;
-      const u32 own_row = qubits >= BITS ? row : min(u32(first_row(blockIdx.x)) + (address >> qubits), u32(batch.rows) - 1);
+      const u32 own_row = pass.qubits >= BITS ? row : min(u32(first_row(blockIdx.x)) + (address >> pass.qubits), u32(batch.rows) - 1);
       reinterpret_cast<Real*>(tile)[address * Amplitude<Z>::PARTS] *= __ldg(static_cast<const Real*>(angles.scales) + own_row);
     }
   }
 
   INLINE void store() const {
-    _Pragma("unroll 1") for (u32 part = 0; part <= BACKWARD; ++part) {
-      void* target = part ? pass.gradients[1] : pass.states[1];
-      if (!target) continue;
-      each_in_memory(pass.columns[1], [&](const Z* from, u64 first, auto index, bool exists) {
-        if (!exists) return;
-        if (spread()) (static_cast<Complex<Real>*>(target) + first)[index] = {gates::part(from[part << BITS], 0), 0};
-        else (static_cast<Z*>(target) + first)[index] = from[part << BITS];
-      });
-    }
+    if (!pass.states[1] && !(BACKWARD && pass.gradients[1])) return;
+    if (spread()) each_in_memory(1, [](const Z* from, Z* to, bool exists) { if (exists) *reinterpret_cast<Complex<Real>*>(to) = {part(*from, 0), 0}; });
+    else each_in_memory(1, [](const Z* from, Z* to, bool exists) { if (exists) *to = *from; });
   }
 
   // Finds the thread's amplitudes, so that each slot's qubit is zero at the first.
   INLINE void locate(const Stage& stage, const Header& header) {
     first_byte = (__ldg(&stage.threads[0][threadIdx.x % 16]) ^ __ldg(&stage.threads[1][threadIdx.x / 16])) * sizeof(Z);
     EACH(slot, SLOTS) direction_bytes[slot] = header.directions[slot] * sizeof(Z);
-    if (!tile_number) return;
-    const BySlot masks = fetch(&stage.tile_masks);
-    EACH(slot, SLOTS) first_byte ^= (__popc(masks.of[slot] & tile_number) & 1) * direction_bytes[slot];
+    // This runs at most once. As a loop it is jumped over, and not executed under a false predicate.
+    _Pragma("unroll 1") for (u32 number = tile_number; number; number = pass.zero) {
+      const BySlot masks = fetch(&stage.tile_masks);
+      EACH(slot, SLOTS) first_byte ^= (__popc(masks.of[slot] & number) & 1) * direction_bytes[slot];
+    }
   }
 
   INLINE Z* held(int j) const {
@@ -162,11 +158,11 @@ struct Thread {
     }
   }
 
-  INLINE Real* sum_at(u32 sum) const { return static_cast<Real*>(pass.sums) + (own_sums + (u64(sum - pass.first_sum) << part_bits())); }
+  INLINE Real* sum_at(u32 sum) const { return static_cast<Real*>(pass.sums) + (u64(sum - pass.first_sum) * pass.warps + own_sums); }
 
   INLINE void add_up(u32 sum, Real value) const {
     value = warp_sum(value, lanes());
-    if (is_live && (threadIdx.x & (lanes() - 1)) == 0) *sum_at(sum) = value;
+    if (lane == 0) *sum_at(sum) = value;
   }
 
   // Four sums at once, for at least four lanes. They first swap values, so that each is left with one to add up.
@@ -177,7 +173,7 @@ struct Thread {
       const Real other = __shfl_xor_sync(~0u, value, 4 << k);
       value += (4u << k) < lanes() ? other : 0;
     }
-    if (is_live && sum != NONE && (threadIdx.x & (lanes() - 1)) < 4) *sum_at(sum) = value;
+    if (sum != NONE && lane < 4) *sum_at(sum) = value;
   }
 
   INLINE void add_up(u32 sum, const Real (&v)[4]) const {
@@ -185,22 +181,24 @@ struct Thread {
     Real* to = sum_at(sum);
     EACH(k, 4) {
       const Real other = __shfl_xor_sync(~0u, v[k], 1);
-      if (is_live && (threadIdx.x & (lanes() - 1)) == 0) to[k] = v[k] + (lanes() > 1 ? other : 0);
+      if (lane == 0) to[k] = v[k] + (lanes() > 1 ? other : 0);
     }
   }
 
-  // Sixteen sums, for at least as many lanes. Each four have been `merged`, and `sum` is the first of those that this
-  // thread's lane has a part in.
-  INLINE void add_up_merged(u32 sum, const Real (&each)[4]) const {
-    const Real value = merged(each, 4), other = __shfl_xor_sync(~0u, value, 16);
-    if (is_live && sum != NONE && (threadIdx.x & (lanes() - 1)) < 16) *sum_at(sum + threadIdx.x % 4) = value + (lanes() > 16 ? other : 0);
+  // Sixteen sums, for at least as many lanes. Each half of a warp has its part of one in each lane.
+  INLINE void add_up_halves(u32 sum, Real value, bool is_wanted) const {
+    const Real other = __shfl_xor_sync(~0u, value, 16);
+    if (is_wanted && lane < 16) *sum_at(sum) = value + (lanes() > 16 ? other : 0);
   }
+
+  // The same, where each four have been `merged`. `sum` is the first of those that this thread's lane has a part in.
+  INLINE void add_up_merged(u32 sum, const Real (&each)[4]) const { add_up_halves(sum + threadIdx.x % 4, merged(each, 4), sum != NONE); }
 
   // The sums of a stage's gates take two steps. This is the first, for one slot's four, of which a real gate has only
   // the last. With few lanes for a row, it is the only step.
-  INLINE Real begin_sums(const Stage& stage, int slot, const Real (&v)[4]) const {
+  INLINE Real begin_sums(const Stage& stage, int slot, const Real (&v)[4], bool has_many_lanes = false) const {
     if (IS_REAL) return v[3];
-    if (lanes() >= 16) return merged(v, 1);
+    if (has_many_lanes || lanes() >= 16) return merged(v, 1);
     if (const u32 sum = __ldg(&stage.sums.of[slot]); sum != NONE) add_up(sum, v);
     return 0;
   }
@@ -239,7 +237,7 @@ struct Thread {
 
   // A state of up to nine qubits belongs to one warp.
   INLINE void meet() const {
-    if (qubits > 9) __syncthreads();
+    if (pass.qubits > 9) __syncthreads();
     else __syncwarp();
   }
 };

@@ -149,6 +149,7 @@ pub mod stage {
     /// Sums words that flip the first direction.
     pub const FLIPPING_WORDS: u16 = 3;
     /// One or two blocks of two slots each, without controls. `gates` has their entries, and then those that undo them.
+    /// On a real state, signs and shrinks may come first.
     pub const TWO_BLOCKS: u16 = 4;
     /// One block on all the slots that are used, with the first slot's controls. `gates` is as for two.
     pub const BLOCK: u16 = 5;
@@ -170,6 +171,11 @@ pub mod flag {
     pub const SIGNS: u16 = 16;
     /// Its gates are real, although the state is not.
     pub const REAL_GATES: u16 = 32;
+    /// A GPU can look up the product of its signs and shrinks.
+    pub const TABLE: u16 = 64;
+    /// A GPU can leave out some elements of its blocks. Real ones do not change their first amplitude, and complex ones
+    /// keep the parity of their two qubits.
+    pub const SPARSE: u16 = 128;
 }
 
 /// What is done to a tile between two barriers.
@@ -197,6 +203,9 @@ pub struct Stage {
     pub sign_table: u32,
     /// Where the controls of any other signs start and end among the parities.
     pub signs: [u32; 2],
+    /// Its number among those with [`flag::TABLE`].
+    pub factor_table: u32,
+    pub unused: [u32; 3],
 }
 
 impl Stage {
@@ -255,6 +264,7 @@ pub struct Pass {
     pub gradients: [usize; 2],
     pub sums: usize,
     pub word_gradients: usize,
+    pub factor_tables: usize,
     pub stage_count: u32,
     pub first_sum: u32,
     pub sum_stride: u32,
@@ -264,6 +274,11 @@ pub struct Pass {
     pub zero: u32,
     pub spread: u32,
     pub idle_bits: u32,
+    pub qubits: u32,
+    pub last_tile: u32,
+    pub lanes: u32,
+    pub warps: u32,
+    pub plain_tiles: usize,
     pub columns: [[u64; MAX_BITS]; 2],
 }
 
@@ -384,9 +399,9 @@ pub struct Slopes {
 }
 
 const _: () = {
-    assert!(size_of::<Stage>() == 240);
+    assert!(size_of::<Stage>() == 256);
     assert!(size_of::<Angles>() == 208);
-    assert!(size_of::<Pass>() == 744);
+    assert!(size_of::<Pass>() == 776);
     assert!(size_of::<Totals>() == 64);
     assert!(size_of::<Words>() == 56);
     assert!(size_of::<Reduced>() == 96);

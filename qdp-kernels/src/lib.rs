@@ -115,6 +115,7 @@ pub enum GatesKernel {
     Expressions,
     Matrices,
     Blocks,
+    Factors,
     Forward,
     Backward,
     RealForward,

@@ -68,6 +68,19 @@ def test_deep_circuits_under_strong_noise(backend, precision, damping, depolariz
     assert_derivatives(backend, spec, arrays, readout, ["r"], lambda *both: spec.values(*both, readout))
 
 
+@pytest.mark.parametrize(("qubits", "depolarizing"), [(2, 0.01), (4, 1), (6, 0.2), (7, 0.01), (8, 0.05)])
+def test_rows_that_share_tables_of_factors_keep_their_bits(backend, precision, qubits, depolarizing):
+    spec, found = noisy_layers(qubits, 2, depolarizing=depolarizing), []
+    spec.gates += spec.gates[:4]
+    x, weights = inputs(spec, 1 << 18 - 2 * qubits, precision)
+    for rows in (x[-1:], x):
+        own = torch.tensor(rows, device=backend, requires_grad=True)
+        values = qdp.torch.measure(own, None, spec.circuit(), weights=torch.tensor(weights, device=backend))
+        found.append([values[-1], torch.autograd.grad(values.square().sum(), own)[0][-1]])
+    assert all(map(torch.equal, *found))
+    check(backend, spec, readouts.Expectations(), precision, ["r"] * (qubits < 8), rows=1)
+
+
 @pytest.mark.parametrize("p", [0, 1, 4 / 3])
 def test_a_trained_strength_at_its_ends(backend, p):
     circuit = qdp.Circuit(1, 1, 1)
@@ -223,7 +236,7 @@ def test_a_computed_strength_out_of_range_is_a_bad_row(engine, backend, add):
     with pytest.raises(qdp.InvalidInputError, match=r"row 1.*strength"):
         engine.measure(x, None, circuit)
     with pytest.raises(qdp.InvalidInputError, match="row 1"):
-        qdp.torch.QuantumLayer(circuit)(torch.tensor(x, device=backend))
+        qdp.torch.QuantumLayer(circuit).to(backend)(torch.tensor(x, device=backend))
     unchecked = qdp.torch.measure(torch.tensor(x, device=backend), None, circuit, validate=False)
     assert unchecked.isnan().ravel().tolist() == [False, True]
 

@@ -26,6 +26,8 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_page(page, backend, monkeypatch):
+    if "with_noise" in code_of(page):
+        pytest.importorskip("qiskit_aer")
     monkeypatch.setattr("qdp._backend._forced", qdp.Backend(backend))
     exec(compile(code_of(page), page.name, "exec"), {})
 

@@ -12,7 +12,7 @@ import torch
 import qdp
 from qdp import encodings
 from testing.circuits import KINDS, inputs, kind_spec, random_spec, readouts_for, shaped_spec
-from testing.noise import noisy_spec
+from testing.noise import noisy_layers, noisy_spec
 from testing.samples import NAMED, rows_for
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("_whole_states")]
@@ -182,6 +182,19 @@ def test_noise(precision, qubits, start):
         result = qdp.torch.measure(x, None, spec.circuit(), readout=readouts_for(qubits)[2], weights=weights)
         found.append([each.cpu() for each in (result, *torch.autograd.grad(result.sum(), (x, weights)))])
     assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in zip(*found, strict=True))
+
+
+@pytest.mark.parametrize("qubits", [4, 7])
+def test_tables_of_factors(precision, qubits):
+    spec, found = noisy_layers(qubits, 2), []
+    for device in ("cpu", "cuda"):
+        x, weights = (
+            torch.tensor(each, device=device, requires_grad=True)
+            for each in inputs(spec, (1 << 18 - 2 * qubits) + 1, precision)
+        )
+        result = qdp.torch.measure(x, None, spec.circuit(), weights=weights)
+        found.append([each.cpu() for each in (result, *torch.autograd.grad(result.mean(), (x, weights)))])
+    assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-6) for a, b in zip(*found, strict=True))
 
 
 @pytest.mark.parametrize("layers", [1, 2])

@@ -22,6 +22,21 @@ fn control(tile: &Tile, stage: &Stage, (mask, wanted): (u64, bool)) -> Parity {
     Parity { mask, index, sum: 0 }
 }
 
+fn shrink_controls(tile: &Tile, stage: &Stage, shrinks: &[&Operation]) -> Vec<Parity> {
+    let mut all = Vec::new();
+    for Operation { controls, entry, .. } in shrinks {
+        let sum = |at: usize| if at + 1 == controls.len() { *entry } else { NONE };
+        all.extend(
+            (0..).zip(controls).map(|(at, &own)| Parity { sum: sum(at), ..control(tile, stage, own) }),
+        );
+    }
+    all
+}
+
+fn by_role<'a, const N: usize>(operations: &[&'a Operation], roles: [Role; N]) -> [Vec<&'a Operation>; N] {
+    roles.map(|role| operations.iter().copied().filter(|each| each.role == role).collect())
+}
+
 pub(super) struct Builder<'a> {
     pub fused: &'a Fused,
     pub is_real: bool,
@@ -47,7 +62,7 @@ impl Builder<'_> {
     }
 
     fn push(&mut self, mut stage: Stage, mut parities: Vec<Parity>) {
-        if !(self.is_real && stage.kind == stage::GATES) {
+        if !(self.is_real && matches!(stage.kind, stage::GATES | stage::TWO_BLOCKS)) {
             parities.sort_by_cached_key(|parity| class(&stage, parity.mask));
             stage.ends = std::array::from_fn(|last| {
                 parities.partition_point(|parity| class(&stage, parity.mask) <= last) as u16
@@ -60,9 +75,9 @@ impl Builder<'_> {
     }
 
     /// A stage with a slot for each of these qubits.
-    fn with_slots(tile: &Tile, kind: u16, qubits: impl Iterator<Item = Qubit>) -> Stage {
+    fn with_slots(tile: &Tile, kind: u16, qubits: impl Iterator<Item = Qubit>, control: u64) -> Stage {
         let qubits: Vec<_> = qubits.collect();
-        let mut stage = Stage { used_slots: qubits.len() as u16, ..tile.stage(kind, &qubits) };
+        let mut stage = Stage { used_slots: qubits.len() as u16, ..tile.stage(kind, &qubits, control) };
         for (slot, mask) in qubits.iter().map(|qubit| tile.mask(qubit.mask)).enumerate() {
             (stage.slots[slot], stage.tile_masks[slot]) =
                 (Slot { mask, controls: [0; 2] }, (mask >> tile.geometry.tile_bits) as u32);
@@ -87,8 +102,9 @@ impl Builder<'_> {
     }
 
     fn with_gates(&mut self, tile: &Tile, kind: u16, gates: &[&Operation]) -> Stage {
+        let control = gates.first().and_then(|gate| gate.controls.first()).map_or(0, |own| own.0);
         let mut stage =
-            Self::with_slots(tile, kind, gates.iter().flat_map(|gate| gate.qubits.iter().copied()));
+            Self::with_slots(tile, kind, gates.iter().flat_map(|gate| gate.qubits.iter().copied()), control);
         self.place(tile, &mut stage, 0, gates);
         stage
     }
@@ -127,8 +143,8 @@ impl Builder<'_> {
     }
 
     fn add_gates(&mut self, tile: &Tile, operations: &[&Operation]) {
-        let of = |role| operations.iter().copied().filter(|each| each.role == role).collect::<Vec<_>>();
-        let [gates, terms, signs, shrinks] = [Role::Gate, Role::Term, Role::Sign, Role::Shrink].map(of);
+        let [gates, terms, signs, shrinks] =
+            by_role(operations, [Role::Gate, Role::Term, Role::Sign, Role::Shrink]);
         let mut stage = self.with_gates(tile, stage::GATES, &gates);
         self.add_signs(tile, &mut stage, &signs);
         let is_start = |own: &&Operation| self.fused.start.as_ptr_range().contains(&std::ptr::from_ref(*own));
@@ -149,39 +165,36 @@ impl Builder<'_> {
             sum: self.new_sum(term),
         };
         let mut parities: Vec<_> = terms.iter().map(parity).collect();
-        for Operation { controls, entry, .. } in shrinks {
-            let sum = |at: usize| if at + 1 == controls.len() { *entry } else { NONE };
-            parities.extend(
-                (0..).zip(controls).map(|(at, &own)| Parity { sum: sum(at), ..control(tile, &stage, own) }),
-            );
-        }
+        parities.extend(shrink_controls(tile, &stage, &shrinks));
         self.push(stage, parities);
     }
 
-    fn add_blocks(&mut self, tile: &Tile, blocks: &[&Operation]) {
+    fn add_blocks(&mut self, tile: &Tile, operations: &[&Operation]) {
+        let [blocks, signs, shrinks] = by_role(operations, [Role::Block, Role::Sign, Role::Shrink]);
         let kind = if self.fused.can_pair(blocks[0]) { stage::TWO_BLOCKS } else { stage::BLOCK };
-        let mut stage = self.with_gates(tile, kind, blocks);
+        let mut stage = self.with_gates(tile, kind, &blocks);
+        self.add_signs(tile, &mut stage, &signs);
         for (at, block) in blocks.iter().enumerate() {
             let entries = u32::from(self.fused.has_undoing(block.entry)) << (2 * block.qubits.len() - 2);
             stage.gates[2 + at] = block.entry + entries;
         }
-        self.push(stage, Vec::new());
+        self.push(stage, shrink_controls(tile, &stage, &shrinks));
     }
 
     fn add_shears(&mut self, tile: &Tile, shears: &[&Operation]) {
         let direction = shears[0].parts;
         let derivative = Qubit { mask: direction & direction.wrapping_neg(), direction };
         let qubits = [derivative].into_iter().chain(shears.iter().map(|shear| shear.qubits[0]));
-        let mut stage = Self::with_slots(tile, stage::SHEARS, qubits);
+        let mut stage = Self::with_slots(tile, stage::SHEARS, qubits, 0);
         self.place(tile, &mut stage, 1, shears);
         self.push(stage, Vec::new());
     }
 
     /// Adds the stage of operations that can share one.
     pub fn add(&mut self, tile: &Tile, operations: &[&Operation]) {
-        match operations[0].role {
-            Role::Block => self.add_blocks(tile, operations),
-            Role::Shear => self.add_shears(tile, operations),
+        match operations.iter().find(|each| !each.is_diagonal()).map(|each| each.role) {
+            Some(Role::Block) => self.add_blocks(tile, operations),
+            Some(Role::Shear) => self.add_shears(tile, operations),
             _ => self.add_gates(tile, operations),
         }
     }
@@ -189,9 +202,9 @@ impl Builder<'_> {
     /// The words flip the same bits, and are numbered from `first`.
     pub fn add_words(&mut self, tile: &Tile, words: &[Word], first: u32) {
         let stage = match words[0].flips {
-            0 => tile.stage(stage::DIAGONAL_WORDS, &[]),
+            0 => tile.stage(stage::DIAGONAL_WORDS, &[], 0),
             direction => {
-                tile.stage(stage::FLIPPING_WORDS, &[Qubit { mask: 1 << direction.ilog2(), direction }])
+                tile.stage(stage::FLIPPING_WORDS, &[Qubit { mask: 1 << direction.ilog2(), direction }], 0)
             }
         };
         let is_summed = self.purpose == Purpose::Words;

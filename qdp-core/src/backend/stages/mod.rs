@@ -109,6 +109,12 @@ impl Builder<'_> {
                 }
             }
             while !own.is_empty() {
+                // What is diagonal needs no stage of its own if it waits for the next pass.
+                let has_begun = self.schedule.stages.len() > first_stage;
+                if has_begun && !queue.is_empty() && own.iter().all(|each| each.is_diagonal()) {
+                    own.drain(..).rev().for_each(|each| queue.push_front(each));
+                    break;
+                }
                 self.add(&tile, &order::next_stage(fused, &mut own));
             }
             for alike in words[done..done + fitting]

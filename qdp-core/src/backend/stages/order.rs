@@ -68,17 +68,18 @@ fn are_apart(earlier: &Operation, later: &Operation) -> bool {
         && (!later.qubits.is_empty() || !later.masks().any(|mask| flips(earlier, mask)))
 }
 
-/// A stage of this role, and the share of its slots that it fills. Gates take signs along, and so many terms or
-/// controls of shrinks.
+/// A stage of this role, and the share of its slots that it fills. It takes along so many terms or controls of shrinks. Gates
+/// take signs in any case.
 fn candidate(fused: &Fused, queue: &Queue, role: Role, mut terms: usize) -> (f32, Vec<usize>) {
     let (mut chosen, mut filled) = (Vec::<&Operation>::new(), 0);
+    let takes_diagonals = terms > 0;
     let slots = if role == Role::Shear { SLOTS - 1 } else { SLOTS };
     let places = find(queue, |operation| {
         let fits = match operation.role {
-            Role::Sign => role == Role::Gate,
+            Role::Sign => role == Role::Gate || takes_diagonals,
             Role::Term | Role::Shrink => terms > operation.controls.len(),
             own if own != role => false,
-            Role::Block => chosen.is_empty() || fused.can_pair(operation),
+            Role::Block => chosen.is_empty() && !takes_diagonals || fused.can_pair(operation),
             _ => chosen.first().is_none_or(|first| first.parts == operation.parts),
         };
         if !fits || !chosen.iter().all(|earlier| are_apart(earlier, operation)) {
@@ -109,6 +110,11 @@ pub(super) fn next_stage<'a>(fused: &Fused, queue: &mut Queue<'a>) -> Vec<&'a Op
         let other = (occurs && best.0 < 1.0).then(|| candidate(fused, queue, role, 0));
         best = other.filter(|other| other.0 > best.0).unwrap_or(best);
     }
-    let places = if best.0 > 0.0 { best.1 } else { candidate(fused, queue, Role::Gate, u16::MAX.into()).1 };
-    remove(queue, &places)
+    if best.0 == 0.0 {
+        let with_diagonals = |role| candidate(fused, queue, role, u16::MAX.into());
+        best = with_diagonals(Role::Gate);
+        let blocks = (has_blocks && fused.mixed_qubits.is_some()).then(|| with_diagonals(Role::Block));
+        best = blocks.filter(|blocks| blocks.0 > best.0).unwrap_or(best);
+    }
+    remove(queue, &best.1)
 }

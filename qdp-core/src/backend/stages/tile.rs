@@ -6,6 +6,8 @@ use super::span::Span;
 use crate::program::gates::fused::Qubit;
 use crate::program::gates::list::{bits, is_odd};
 
+const WARP_BITS: usize = 5;
+
 /// The sizes that suit a back end.
 #[derive(Clone, Copy)]
 pub(crate) struct Geometry {
@@ -67,23 +69,24 @@ impl Tile {
     }
 
     /// A stage whose first slots are these qubits, of which none flips another's parity. The threads, and any
-    /// further slots, span what leaves all those parities alone.
-    pub fn stage(&self, kind: u16, qubits: &[Qubit]) -> Stage {
+    /// further slots, span what leaves all those parities alone. If it can, a warp agrees on the parity `control`.
+    pub fn stage(&self, kind: u16, qubits: &[Qubit], control: u64) -> Stage {
         let (own, rows) = self.basis.split_at(self.basis.len().min(self.qubits as usize));
         let mut free = own.to_vec();
-        for Qubit { mask, .. } in qubits {
-            let pivot = free.remove(
-                free.iter().position(|vector| is_odd(vector & mask)).expect("its direction is inside"),
-            );
+        let mut pivot = |mask: u64| {
+            let pivot = free.remove(free.iter().position(|vector| is_odd(vector & mask))?);
             free.iter_mut().filter(|vector| is_odd(**vector & mask)).for_each(|vector| *vector ^= pivot);
-        }
+            Some(pivot)
+        };
+        qubits.iter().for_each(|qubit| _ = pivot(qubit.mask).expect("its direction is inside"));
+        let last = pivot(if own.len() > SLOTS + WARP_BITS { control } else { 0 });
         // Neighbouring threads take the vectors that spread them over the most banks.
         let (mut banks, bank_mask) = (Span::default(), (1 << self.geometry.bank_bits) - 1);
         let (mut threads, others): (Vec<_>, Vec<_>) = free
             .iter()
             .map(|&vector| self.address(vector))
             .partition(|address| banks.insert(address & bank_mask));
-        threads.extend(others);
+        threads.extend(others.into_iter().chain(last.map(|vector| self.address(vector))));
         let spare = threads.split_off(own.len() - SLOTS);
         threads.extend(rows.iter().map(|&row| self.address(row)));
 

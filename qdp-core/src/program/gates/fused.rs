@@ -58,6 +58,10 @@ impl Operation {
         self.qubits.iter().map(|qubit| qubit.direction)
     }
 
+    pub fn is_diagonal(&self) -> bool {
+        matches!(self.role, Role::Term | Role::Sign | Role::Shrink)
+    }
+
     pub fn is_global_phase(&self) -> bool {
         self.role == Role::Term && self.qubits[0].mask == 0
     }

@@ -6,6 +6,7 @@ use qdp_kernels::gates::{HELD, NONE, stage};
 use super::amplitude::Amplitude;
 use super::angles::{Wide, narrowed};
 use super::dense::Dense;
+use super::shrinks::Shrinks;
 use super::walk::{Controls, Emit, Group, Tiles, Walk};
 use crate::backend::cpu::lanes::{LANES, Lanes};
 use crate::base::simd::{Fma, turn_by_turn, unrolled, vectorised};
@@ -228,13 +229,16 @@ impl<A: Amplitude> Tiles<A> {
         let blocks: Vec<_> =
             (0..slots / qubits).map(|which| Block::<A>::new(walk, which, qubits, is_backward)).collect();
         let (size, mut held) = (1_usize << qubits, [A::default(); HELD]);
-        let count = size * size * A::PARTS;
+        let (count, shrinks) = (size * size * A::PARTS, Shrinks::new::<A>(walk));
         let mut sums: Vec<Wide> = self.each_group(
             walk,
             0..2,
             blocks.iter().filter_map(|block| block.sums).max().map_or(0, |last| last + count),
             #[inline(always)]
             |fma, [states, gradients]: [&mut [A]; 2], group: Group, sums: &mut [Lanes<A::Real>]| {
+                if A::PARTS == 1 && !is_backward {
+                    walk.scale(&shrinks, group, states, &mut []);
+                }
                 for block in &blocks {
                     if A::PARTS == 1 && size == 4 && block.controls.is_empty() {
                         block.visit_quads(fma, [states, gradients], group, sums);
@@ -245,6 +249,9 @@ impl<A: Amplitude> Tiles<A> {
                             4
                         );
                     }
+                }
+                if A::PARTS == 1 && is_backward {
+                    walk.scale(&shrinks, group, gradients, states);
                 }
             },
         );

@@ -65,6 +65,27 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// Applies the stage's signs and shrinks to `forward`, and takes them back on `undone` unless that is empty.
+    #[inline(always)]
+    pub fn scale<A: Amplitude>(
+        &self,
+        shrinks: &Shrinks<A::Real>,
+        group: Group,
+        forward: &mut [A],
+        undone: &mut [A],
+    ) {
+        if self.stage.flags & flag::SIGNS != 0 {
+            let signs = self.signs(group);
+            self.negate(group, signs, forward);
+            if !undone.is_empty() {
+                self.negate(group, signs, undone);
+            }
+        }
+        if A::PARTS == 1 && !shrinks.is_empty() {
+            shrinks.apply(self, group, forward, undone);
+        }
+    }
+
     #[inline(always)]
     fn negate<A: Amplitude>(&self, group: Group, signs: Lanes<u32>, tile: &mut [A]) {
         let (any, all) = signs.0.iter().fold((0, u32::MAX), |(any, all), own| (any | own, all & own));
@@ -235,12 +256,7 @@ impl<A: Amplitude> Tiles<A> {
             0,
             #[inline(always)]
             |fma, [states, _]: [&mut [A]; 2], group: Group, _: &mut [Lanes<A::Real>]| {
-                if walk.stage.flags & flag::SIGNS != 0 {
-                    walk.negate(group, walk.signs(group), states);
-                }
-                if A::PARTS == 1 && !shrinks.is_empty() {
-                    shrinks.apply(walk, group, states, &mut []);
-                }
+                walk.scale(&shrinks, group, states, &mut []);
                 if A::PARTS == 2 && !terms.is_empty() {
                     let mut turns = by_class(&terms, group);
                     transform(&mut turns, 0);
@@ -311,14 +327,7 @@ impl<A: Amplitude> Tiles<A> {
                     transform(&mut weights, 0);
                     add_signed(&mut sums[first_term..], &signs, group, &weights);
                 }
-                if A::PARTS == 1 && !shrinks.is_empty() {
-                    shrinks.apply(walk, group, gradients, states);
-                }
-                if walk.stage.flags & flag::SIGNS != 0 {
-                    let signs = walk.signs(group);
-                    walk.negate(group, signs, states);
-                    walk.negate(group, signs, gradients);
-                }
+                walk.scale(&shrinks, group, gradients, states);
             },
         );
         walk.emit_overlaps::<A>(&sums, emit);

@@ -13,6 +13,8 @@ const BYTES: [usize; 2] = [128 << 20, 512 << 20];
 /// What it may take of the tables that grow with depth, unless it would then leave the GPU idle.
 const TABLE_BYTES: usize = 64 << 20;
 const BUSY_AMPLITUDES: usize = 1 << 20;
+/// Fewer rows work out the factors of noise faster than a table of them is made.
+const TABLED_ROWS: usize = 3;
 const ALIGNMENT: usize = 256;
 
 /// The sums of a row are made in 2 to this power parts, one for each warp.
@@ -49,6 +51,8 @@ pub(super) struct Space {
     pub amplitudes: [usize; 2],
     /// None where given states can be loaded from the place that they are stored to.
     pub given: Option<usize>,
+    /// For the stages that are run forward, and for those that are undone.
+    pub factor_tables: [Option<usize>; 2],
 }
 
 /// The schedule of a forward pass.
@@ -150,6 +154,15 @@ impl Space {
             start
         });
         let given = (bytes > given).then_some(given);
+        let mut factor_tables = [None; 2];
+        if gates.is_mixed() && rows >= TABLED_ROWS && rows << fused.qubits >= BUSY_AMPLITUDES / 4 {
+            let purposes: &[_] = if is_backward { &[Purpose::States, purpose] } else { &[purpose] };
+            for (offset, &purpose) in factor_tables.iter_mut().zip(purposes) {
+                let count = tables::tabled(&*tables::schedule(gates, plan.precision, purpose)?).count();
+                *offset = (count > 0).then_some(bytes);
+                bytes += count * tables::table_bytes(gates, plan.precision);
+            }
+        }
         Ok(Self {
             rows,
             bytes,
@@ -168,6 +181,7 @@ impl Space {
             amplitudes: [amplitudes, amplitude_gradients],
             slot_bytes: rows * state,
             given,
+            factor_tables,
         })
     }
 }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use qdp_kernels::gates::{Angles, NONE, Node, Picks, Product, Reader, SLOTS, Words, factor};
+use qdp_kernels::gates::{Angles, NONE, Node, Picks, Product, Reader, SLOTS, Stage, Words, factor, flag};
 
+use super::shortcuts;
 use crate::backend::cuda::launch::uploaded::{Uploaded, upload};
 use crate::backend::stages::tile::Geometry;
 use crate::backend::stages::{Purpose, Schedule};
@@ -159,6 +160,8 @@ pub(super) fn shared(context: &'static Context, gates: &Gates) -> Result<Arc<Upl
 /// Where a schedule's tables are.
 pub(super) struct Tiled {
     pub stages: usize,
+    /// Those with a table of factors, once more.
+    pub tabled: usize,
     pub parities: usize,
     pub sign_tables: usize,
     pub sum_of_entry: usize,
@@ -175,10 +178,21 @@ pub(super) fn geometry(gates: &Gates, precision: Precision) -> Geometry {
     Geometry { tile_bits: 8 + bank_bits.min(4), run_bits: bank_bits.min(4), bank_bits }
 }
 
+/// Of a stage's table of factors.
+pub(super) fn table_bytes(gates: &Gates, precision: Precision) -> usize {
+    amplitude_bytes(gates, precision) << gates.fused.qubits.max(geometry(gates, precision).tile_bits)
+}
+
+pub(super) fn tabled(schedule: &Schedule) -> impl Iterator<Item = Stage> {
+    schedule.stages.iter().filter(|own| own.flags & flag::TABLE != 0).copied()
+}
+
 /// It needs no device.
 pub(super) fn schedule(gates: &Gates, precision: Precision, purpose: Purpose) -> Result<Arc<Schedule>> {
     gates.cached([1, precision as u32, purpose as u32], || {
-        Ok(Schedule::new(gates, geometry(gates, precision), purpose))
+        let mut own = Schedule::new(gates, geometry(gates, precision), purpose);
+        shortcuts::mark(gates, &mut own.stages, table_bytes(gates, precision));
+        Ok(own)
     })
 }
 
@@ -192,6 +206,7 @@ pub(super) fn tiled(
         let own = schedule(gates, precision, purpose)?;
         upload(context, |add| Tiled {
             stages: add(cast_slice(&own.stages)),
+            tabled: add(cast_slice(&Vec::from_iter(tabled(&own)))),
             parities: add(cast_slice(&own.parities)),
             sign_tables: add(cast_slice(&own.sign_tables)),
             sum_of_entry: add(cast_slice(&own.sum_of_entry)),
