@@ -80,7 +80,8 @@ INLINE void small_block(T& t, const Stage& stage, const BySlot& gates) {
     if (sum != NONE) small_sums<FIRST, Known>(t, sum);
     on_quads<FIRST, Known, AS_ADJOINT>(t.g, t.matrix(gates.of[WHICH]));
   } else {
-    on_quads<FIRST, Known, AS_MATRIX>(t.z, t.matrix(gates.of[WHICH]));
+    // The second entry is read anew, or it would be spilled for all kinds of stage.
+    on_quads<FIRST, Known, AS_MATRIX>(t.z, t.matrix(WHICH && !T::IS_REAL ? __ldg(&stage.gates.of[1]) : gates.of[WHICH]));
   }
 }
 

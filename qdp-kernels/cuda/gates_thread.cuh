@@ -230,9 +230,12 @@ struct Thread {
     }
   }
 
-  // A row's own matrices come from far away, so they are asked for a stage ahead.
+  // A row's own matrices come from far away, so they are asked for a stage ahead. Each such request goes to the L2 cache,
+  // which takes those for one line in turn. So only a row's first warp in the block asks, and never for a shared matrix.
   INLINE void prefetch(const Stage& stage) const {
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(matrix(__ldg(&stage.gates.of[threadIdx.x % SLOTS]))));
+    if (threadIdx.x / 32 & (pass.warps - 1)) return;
+    const u32 gate = __ldg(&stage.gates.of[threadIdx.x % SLOTS]);
+    if (gate >= angles.shared_gates) asm volatile("prefetch.global.L1 [%0];" ::"l"(matrix(gate)));
   }
 
   // A state of up to nine qubits belongs to one warp.
