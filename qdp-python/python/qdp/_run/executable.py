@@ -254,8 +254,11 @@ class Executable:
 
     @cached_property
     def gains_from_states(self) -> bool:
-        """Whether it has a read-out whose backward pass saves a fifth of a step if its states are kept."""
-        return self.measurement is not None and not self.is_product
+        """Whether it has a read-out whose backward pass saves a fifth of a step if its states are kept. Light
+        cones and sweeps have none."""
+        return (
+            self.measurement is not None and not self.is_product and self.core.state_bits == self.state_bits
+        )
 
     @cached_property
     def is_real(self) -> bool:
