@@ -11,7 +11,7 @@ struct Constant {
 };
 
 // Bit j tells whether j has this bit.
-INLINE constexpr u32 where_set(u32 bit) { return 0xffff / ((1 << bit) + 1) << bit; }
+__host__ INLINE constexpr u32 where_set(u32 bit) { return 0xffff / ((1 << bit) + 1) << bit; }
 
 INLINE u32 parity(u64 bits) { return __popc(u32(bits) ^ u32(bits >> 32)) & 1; }
 
@@ -91,6 +91,27 @@ template <class Real>
 INLINE void apply(const Matrix<Real>& m, Complex<Real>& zero, Complex<Real>& one) {
   apply(m, zero.re, one.re), apply(m, zero.im, one.im);
 }
+
+// The cosine on the diagonal, and i times the sine beside it.
+template <class Real>
+struct TurnAboutX {
+  Real cosine, sine;
+};
+
+template <class Real, class Z>
+INLINE void apply(const TurnAboutX<Real>& m, Z& zero, Z& one) {
+  const auto turned = [&](Z own, Z other) {
+    return Amplitude<Z>::of(m.cosine * part(own, 0) - m.sine * part(other, 1), m.cosine * part(own, 1) + m.sine * part(other, 0));
+  };
+  const Z x = zero, y = one;
+  zero = turned(x, y), one = turned(y, x);
+}
+
+template <class Z>
+INLINE Matrix<typename Amplitude<Z>::Real> real_parts(const Matrix<Z>& m) { return {part(m.a, 0), part(m.b, 0), part(m.c, 0), part(m.d, 0)}; }
+
+template <class Z>
+INLINE bool is_zero(Z z) { return part(z, 0) == 0 && part(z, 1) == 0; }
 
 // Reads a table's entry in wide loads.
 template <class Entry>

@@ -32,25 +32,31 @@ INLINE void on_pairs(T& t, Matrix<Element> m) {
 
 // Gives what `begin_sums` does.
 template <int SLOT, class T>
-INLINE auto controlled_gate(T& t, const Stage& stage, Matrix<typename T::Z> m, Enabled enabled) {
+INLINE auto controlled_gate(T& t, const Stage& stage, u32 flags, Matrix<typename T::Z> m, Enabled enabled) {
+  using Real = typename T::Real;
   constexpr int STEP = 1 << SLOT;
-  typename T::Real sums[4] = {};
+  Real sums[4] = {};
   if constexpr (T::BACKWARD) m = m.adjoint();
-  const auto on_pair = [&](int j) {
+  // Only the sums from `first` to `last` can be other than zero.
+  const auto on_pair = [&](int j, const auto& matrix, int first, int last) {
     if constexpr (T::BACKWARD) {
-      add_overlaps(sums, t.z[j], t.z[j | STEP], t.g[j], t.g[j | STEP]);
-      apply(m, t.g[j], t.g[j | STEP]);
+      Real own[] = {sums[0], sums[1], sums[2], sums[3]};
+      add_overlaps(own, t.z[j], t.z[j | STEP], t.g[j], t.g[j | STEP]);
+      EACH(k, 4) if (k >= first && k <= last) sums[k] = own[k];
+      apply(matrix, t.g[j], t.g[j | STEP]);
     }
-    apply(m, t.z[j], t.z[j | STEP]);
+    apply(matrix, t.z[j], t.z[j | STEP]);
   };
   // A control is mostly outside the slots, or the slot before. Then each half of the pairs needs only one branch.
-  constexpr u32 BEFORE = SLOT ? STEP / 2 : 2;
-  const u32 all = enabled.of(SLOT), upper = where_set(BEFORE);
-  if (sizeof(sums[0]) == 4 && (all & upper) == (all >> BEFORE & 1) * upper && (all & ~upper) == (all & 1) * (upper >> BEFORE)) {
-    EACH(half, 2) if (all >> half * BEFORE & 1) EACH(j, HELD) if ((j & (STEP | BEFORE)) == half * BEFORE) on_pair(j);
-  } else {
-    EACH(j, HELD) if (!(j & STEP) && enabled(SLOT, j)) on_pair(j);
-  }
+  constexpr u32 BEFORE = SLOT ? STEP / 2 : 2, UPPER = where_set(BEFORE);
+  const u32 all = enabled.of(SLOT);
+  const bool has_halves = all == (all >> BEFORE & 1) * UPPER + (all & 1) * (UPPER >> BEFORE);
+  const auto on_halves = [&](const auto& matrix, int sum) {
+    EACH(half, 2) if (all >> half * BEFORE & 1) EACH(j, HELD) if ((j & (STEP | BEFORE)) == half * BEFORE) on_pair(j, matrix, sum, sum);
+  };
+  if (!T::IS_REAL && has_halves && flags & ABOUT_X << SLOT) on_halves(TurnAboutX<Real>{part(m.a, 0), part(m.b, 1)}, 2);
+  else if (!T::IS_REAL && has_halves && flags & ABOUT_Y << SLOT) on_halves(real_parts(m), 3);
+  else EACH(j, HELD) if (!(j & STEP) && enabled(SLOT, j)) on_pair(j, m, 0, 3);
   return T::BACKWARD ? t.begin_sums(stage, SLOT, sums) : 0;
 }
 
@@ -113,7 +119,7 @@ INLINE void in_turn(T& t, const Stage& stage, const BySlot& gates, u32 used, Use
 template <bool IS_FULL, bool ARE_REAL = false, class T>
 INLINE void plain_gates(T& t, const BySlot& gates, const Matrix<typename T::Z>& first, u32 used) {
   const auto own = [](const Matrix<typename T::Z>& m) {
-    if constexpr (ARE_REAL) return Matrix<typename T::Real>{part(m.a, 0), part(m.b, 0), part(m.c, 0), part(m.d, 0)};
+    if constexpr (ARE_REAL) return real_parts(m);
     else return m;
   };
   const auto second = fetch(t.matrix(gates.of[1]));
@@ -160,7 +166,7 @@ INLINE void any_gates(T& t, const Stage& stage, const Header& header, const BySl
   t.take();
   if constexpr (!T::BACKWARD) diagonal(t, stage, header, signs);
   if (header.flags & CONTROLS) {
-    in_turn<0>(t, stage, gates, used, [&](auto slot, auto m) { return controlled_gate<decltype(slot)::value>(t, stage, m, enabled); });
+    in_turn<0>(t, stage, gates, used, [&](auto slot, auto m) { return controlled_gate<decltype(slot)::value>(t, stage, header.flags, m, enabled); });
   } else {
     const auto first = fetch(t.matrix(gates.of[0]));
     if constexpr (T::BACKWARD) {
@@ -175,30 +181,37 @@ INLINE void any_gates(T& t, const Stage& stage, const Header& header, const BySl
 
 // The even held amplitudes are the state, and the odd ones the derivative that gains the matrix times it.
 template <int SLOT, class T, class Z>
-INLINE auto shear(T& t, const Stage& stage, const Matrix<Z>& m, Enabled enabled) {
+INLINE auto shear(T& t, const Stage& stage, const Matrix<Z>& m, Enabled enabled, bool& has_acted) {
   constexpr int STEP = 1 << SLOT;
   const auto add = [](Z* to, const Matrix<Z>& m, Z x, Z y) {
     to[0] = plus_product(plus_product(to[0], m.a, x), m.b, y), to[STEP] = plus_product(plus_product(to[STEP], m.c, x), m.d, y);
   };
   typename T::Real sums[4] = {};
-  EACH(j, HELD) if (!(j & (STEP | 1)) && enabled(SLOT, j)) {
+  const auto each_pair = [&](auto use) {
+    EACH(j, HELD) if (!(j & (STEP | 1)) && enabled(SLOT, j)) use(j);
+  };
+  if constexpr (T::BACKWARD) each_pair([&](int j) { add_overlaps(sums, t.z[j], t.z[j + STEP], t.g[j + 1], t.g[j + STEP + 1]); });
+  // A direction mostly moves only some of the angles.
+  const bool acts = !(is_zero(m.a) && is_zero(m.b) && is_zero(m.c) && is_zero(m.d));
+  has_acted |= acts;
+  if (acts) each_pair([&](int j) {
     const Z x = t.z[j], y = t.z[j + STEP];
     if constexpr (T::BACKWARD) {
-      add_overlaps(sums, x, y, t.g[j + 1], t.g[j + STEP + 1]);
       add(t.z + j + 1, m, x * -1, y * -1);
       add(t.g + j, m.adjoint(), t.g[j + 1], t.g[j + STEP + 1]);
     } else {
       add(t.z + j + 1, m, x, y);
     }
-  }
+  });
   return T::BACKWARD ? t.begin_sums(stage, SLOT, sums) : 0;
 }
 
 template <class T>
 INLINE void shears(T& t, const Stage& stage, const BySlot& gates, u32 used, Enabled enabled) {
+  bool has_acted = false;
   t.take();
-  in_turn<1>(t, stage, gates, used, [&](auto slot, auto m) { return shear<decltype(slot)::value>(t, stage, m, enabled); });
-  t.put();
+  in_turn<1>(t, stage, gates, used, [&](auto slot, auto m) { return shear<decltype(slot)::value>(t, stage, m, enabled, has_acted); });
+  if (has_acted) t.put();
 }
 
 template <class T>

@@ -8,7 +8,7 @@ namespace gates {
 constexpr int SLOTS = 4, HELD = 1 << SLOTS;
 
 enum StageKind : u32 { START, GATES, DIAGONAL_WORDS, FLIPPING_WORDS, TWO_BLOCKS, ONE_BLOCK, SHEARS };
-enum Flag : u32 { CONTROLS = 1, SUMS = 2, LEADING = 4, FULL = 8, SIGNS = 16, REAL_GATES = 32, TABLE = 64, SPARSE = 128 };
+enum Flag : u32 { CONTROLS = 1, SUMS = 2, LEADING = 4, FULL = 8, SIGNS = 16, REAL_GATES = 32, TABLE = 64, SPARSE = 128, ABOUT_X = 256, ABOUT_Y = 4096 };
 
 struct alignas(16) Parity {
   u64 mask;

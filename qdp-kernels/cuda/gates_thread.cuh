@@ -7,6 +7,8 @@
 
 namespace gates {
 
+constexpr u32 TILES_AHEAD = 256;
+
 // The held amplitudes at which each slot's controls are met.
 struct Enabled {
   u32 words[SLOTS / 2];
@@ -94,6 +96,13 @@ struct Thread {
       else *to = {};
     });
     __pipeline_commit();
+    // A later row comes into the L2 cache meanwhile, in the order of its memory.
+    const u64 later = u64(blockIdx.x) + TILES_AHEAD;
+    if (pass.last_tile < TILES_AHEAD && later < pass.plain_tiles && !spread() && threadIdx.x * 128 < sizeof(Z) << BITS) {
+      EACH(part, 1 + BACKWARD) if (const Z* all = static_cast<const Z*>(part ? pass.gradients[0] : pass.states[0])) {
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(all + (later << BITS) + threadIdx.x * (128 / sizeof(Z))));
+      }
+    }
     __pipeline_wait_prior(0);
     if (!BACKWARD && pass.is_first) EACH(j, HELD) {
       const u32 address = j * BLOCK<Z> + threadIdx.x;

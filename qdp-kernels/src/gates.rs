@@ -176,6 +176,9 @@ pub mod flag {
     /// A GPU can leave out some elements of its blocks. Real ones do not change their first amplitude, and complex ones
     /// keep the parity of their two qubits.
     pub const SPARSE: u16 = 128;
+    /// Shifted by a slot's number, in a stage with controls: its gate only turns about this axis.
+    pub const ABOUT_X: u16 = 1 << 8;
+    pub const ABOUT_Y: u16 = 1 << 12;
 }
 
 /// What is done to a tile between two barriers.

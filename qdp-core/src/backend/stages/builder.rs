@@ -44,18 +44,19 @@ pub(super) struct Builder<'a> {
     pub schedule: Schedule,
 }
 
-impl Builder<'_> {
-    pub fn sums_of(&self, operation: &Operation) -> u32 {
-        match operation.role {
-            _ if self.purpose != Purpose::Gradient || !self.fused.varies(operation) => 0,
-            Role::Block => 2 << (2 * operation.qubits.len()) >> u32::from(self.is_real),
-            Role::Gate | Role::Shear if !self.is_real => 4,
-            _ => 1,
-        }
+pub(super) fn sums_of(fused: &Fused, is_real: bool, purpose: Purpose, operation: &Operation) -> u32 {
+    match operation.role {
+        _ if purpose != Purpose::Gradient || !fused.varies(operation) => 0,
+        Role::Block => 2 << (2 * operation.qubits.len()) >> u32::from(is_real),
+        Role::Gate | Role::Shear if !is_real => 4,
+        _ => 1,
     }
+}
 
+impl Builder<'_> {
     fn new_sum(&mut self, operation: &Operation) -> u32 {
-        let (count, first) = (self.sums_of(operation), self.schedule.sum_count);
+        let (count, first) =
+            (sums_of(self.fused, self.is_real, self.purpose, operation), self.schedule.sum_count);
         self.schedule.sum_count += count;
         self.schedule.sum_of_entry[operation.entry as usize] = if count == 0 { NONE } else { first };
         self.schedule.sum_of_entry[operation.entry as usize]

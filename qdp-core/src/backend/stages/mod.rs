@@ -3,6 +3,7 @@
 
 mod builder;
 mod order;
+mod passes;
 pub(crate) mod segments;
 mod span;
 #[cfg(test)]
@@ -13,18 +14,16 @@ use std::ops::Range;
 
 use qdp_kernels::gates::{NONE, Parity, SLOTS, Stage};
 
-use self::builder::Builder;
-use self::order::{Choice, Queue};
+use self::builder::{Builder, sums_of};
+use self::order::Queue;
+use self::passes::{MAX_SUMS, Passes};
 use self::segments::{Segment, Step};
 use self::span::Span;
 use self::tile::{Geometry, Tile};
 use crate::program::gates::Gates;
-use crate::program::gates::fused::{Fused, Role};
+use crate::program::gates::fused::{Fused, Operation, Role};
 use crate::program::gates::list::is_odd;
 use crate::program::gates::readout::Word;
-
-/// Each tile of a large state has its own part of a pass's sums, so they must be few. A block's count half.
-const MAX_SUMS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -67,26 +66,25 @@ impl Builder<'_> {
         let (fused, first_pass) = (self.fused, self.schedule.passes.len());
         let (qubits, tile_bits) = (fused.held_qubits(), geometry.tile_bits);
         let makes_start = fused.given.is_none() && self.purpose != Purpose::Gradient;
+        let runs = Span::of((0..geometry.run_bits.min(qubits)).map(|bit| 1 << bit));
+        // The product start needs its slots. Given states are read in runs of at least four.
+        let leading = if makes_start { SLOTS } else { 2 * usize::from(fused.given.is_some()) };
+        let starting = fused.start[..if first_pass == 0 { leading } else { 0 }].iter();
+        let first =
+            Span::of(runs.basis().iter().copied().chain(starting.map(|gate| gate.qubits[0].direction)));
+        let (purpose, is_real) = (self.purpose, self.is_real);
+        // A block's sums count half.
+        let counted = |own: &Operation| {
+            sums_of(fused, is_real, purpose, own) as usize >> u32::from(own.role == Role::Block)
+        };
+        let passes = (qubits > tile_bits).then(|| Passes::new(&queue, [&first, &runs], tile_bits, counted));
         let mut done = 0;
         while self.schedule.passes.len() == first_pass || !queue.is_empty() || done < words.len() {
             let is_first = self.schedule.passes.is_empty();
-            let mut span = Span::of((0..geometry.run_bits.min(qubits)).map(|bit| 1 << bit));
-            // The product start needs its slots. Given states are read in runs of at least four.
-            let leading = if makes_start { SLOTS } else { 2 * usize::from(fused.given.is_some()) };
-            fused.start[..leading * usize::from(is_first)]
-                .iter()
-                .for_each(|gate| _ = span.insert(gate.qubits[0].direction));
-            let mut sums = 0;
-            let mut own = match qubits <= tile_bits {
-                true => std::mem::take(&mut queue),
-                false => order::take(&mut queue, |operation| {
-                    if !span.admit_all(operation.directions().chain([operation.parts]), tile_bits) {
-                        return Choice::Leave;
-                    }
-                    sums += self.sums_of(operation) as usize >> u32::from(operation.role == Role::Block);
-                    if sums >= MAX_SUMS { Choice::TakeLast } else { Choice::Take }
-                })
-                .into(),
+            let mut span = if is_first { &first } else { &runs }.clone();
+            let mut own = match &passes {
+                Some(passes) => passes.next(&mut queue, &mut span).into(),
+                None => std::mem::take(&mut queue),
             };
             let most = if !queue.is_empty() {
                 0

@@ -21,7 +21,7 @@ pub(super) enum Choice {
 pub(super) type Queue<'a> = VecDeque<&'a Operation>;
 
 /// Offers each operation that could act before all that have been left, and returns the places of those that are taken.
-fn find<'a>(queue: &Queue<'a>, mut choose: impl FnMut(&'a Operation) -> Choice) -> Vec<usize> {
+pub(super) fn find<'a>(queue: &Queue<'a>, mut choose: impl FnMut(&'a Operation) -> Choice) -> Vec<usize> {
     let mut taken = Vec::new();
     // Two operations commute if neither's direction changes a parity that the other reads. Shears' parts always do.
     let (mut directions, mut masks, mut parts) = (Span::default(), Span::default(), 0);

@@ -45,9 +45,13 @@ impl Span {
         fits
     }
 
-    /// The same for all of these, or none of them.
+    pub fn outside(&self, vectors: impl Iterator<Item = u64>) -> usize {
+        vectors.filter(|&vector| self.reduced(vector) != 0).count()
+    }
+
+    /// As [`Self::admit`], for all of these, or none of them.
     pub fn admit_all(&mut self, vectors: impl Iterator<Item = u64> + Clone, dimension: u32) -> bool {
-        let outside = vectors.clone().filter(|&vector| self.reduced(vector) != 0).count();
+        let outside = self.outside(vectors.clone());
         let fits = self.0.len() + outside <= dimension as usize;
         if fits && outside > 0 {
             vectors.for_each(|vector| _ = self.insert(vector));

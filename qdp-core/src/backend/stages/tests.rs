@@ -4,29 +4,31 @@ use qdp_kernels::gates::stage;
 
 use super::*;
 use crate::program::gates::expressions::Expressions;
-use crate::program::gates::fused::Operation;
 use crate::program::gates::list::{GateList, Instruction, Kind};
 use crate::program::gates::readout::Readout;
 
 const GEOMETRY: Geometry = Geometry { tile_bits: 8, run_bits: 3, bank_bits: 3 };
 
-/// Layers of a rotation by a feature on each qubit, and a ring of CNOTs.
-fn layered(qubits: u16, layers: usize) -> Gates {
-    let gate = |kind, target: u16, controls| Instruction {
-        scale: 0.5,
-        ..Instruction::new(kind, target.into(), controls)
-    };
-    let ring = (0..qubits).map(|k| gate(Kind::Not, (k + 1) % qubits, 1 << k));
-    let layer: Vec<_> = (0..qubits).map(|k| gate(Kind::RotateY, k, 0)).chain(ring).collect();
+fn gate(kind: Kind, target: u16, controls: u64) -> Instruction {
+    Instruction { scale: 0.5, ..Instruction::new(kind, target.into(), controls) }
+}
+
+/// Every angle is the one feature.
+fn of(qubits: u16, instructions: Vec<Instruction>) -> Gates {
     let expressions = Expressions { features: 1, ..Expressions::default() };
-    let list = GateList {
-        qubits: qubits.into(),
-        width: 1,
-        expressions,
-        instructions: layer.repeat(layers),
-        ..GateList::default()
-    };
+    let list = GateList { qubits: qubits.into(), width: 1, expressions, instructions, ..GateList::default() };
     Gates::new(Arc::new(Fused::new(&list, Default::default()).unwrap()), Readout::States)
+}
+
+/// Layers of a rotation on each qubit, and then these gates.
+fn with_rotations(qubits: u16, layers: usize, others: impl Iterator<Item = Instruction>) -> Gates {
+    let layer: Vec<_> = (0..qubits).map(|k| gate(Kind::RotateY, k, 0)).chain(others).collect();
+    of(qubits, layer.repeat(layers))
+}
+
+/// With a ring of CNOTs.
+fn layered(qubits: u16, layers: usize) -> Gates {
+    with_rotations(qubits, layers, (0..qubits).map(|k| gate(Kind::Not, (k + 1) % qubits, 1 << k)))
 }
 
 fn scheduled(schedule: &Schedule) -> Vec<u32> {
@@ -80,4 +82,22 @@ fn a_gradient_has_four_sums_for_each_gate_that_varies_and_a_real_one_has_one() {
     let schedule = Schedule::new(&gates, GEOMETRY, Purpose::Gradient);
     assert_eq!(schedule.sum_count, 4 * 10 * 3);
     assert!(schedule.passes.windows(2).all(|pair| pair[0].sums.end == pair[1].sums.start));
+}
+
+#[test]
+fn a_pass_follows_a_ladder_through_its_layers() {
+    let gates = with_rotations(16, 6, (0..15).rev().map(|k| gate(Kind::RotateX, k, 2 << k)));
+    let schedule =
+        Schedule::new(&gates, Geometry { tile_bits: 12, run_bits: 4, bank_bits: 4 }, Purpose::States);
+    assert_eq!(scheduled(&schedule).len(), gates.fused.operations.len());
+    assert!(schedule.passes.len() <= 5);
+}
+
+#[test]
+fn only_the_last_pass_ends_with_a_stage_that_has_no_gate() {
+    let gates = with_rotations(14, 5, (0..14).map(|k| gate(Kind::Sign, (k + 1) % 14, 1 << k)));
+    let schedule = Schedule::new(&gates, GEOMETRY, Purpose::States);
+    let (last, others) = schedule.passes.split_last().unwrap();
+    assert_eq!(schedule.stages[last.stages.end - 1].used_slots, 0);
+    assert!(others.iter().all(|pass| schedule.stages[pass.stages.end - 1].used_slots > 0));
 }

@@ -54,6 +54,13 @@ pub(super) fn mark(gates: &Gates, stages: &mut [Stage], bytes: usize) {
         let blocks = &own.gates[..usize::from(own.used_slots / 2)];
         own.flags |= flag::SPARSE * u16::from(blocks.iter().all(|&entry| is_sparse(gates, entry)));
     }
+    for own in stages.iter_mut().filter(|own| own.kind == stage::GATES && own.flags & flag::CONTROLS != 0) {
+        for (slot, &entry) in own.gates[..own.used_slots.into()].iter().enumerate() {
+            let is_about = |axis| u16::from(gates.fused.factors(entry).iter().all(|each| each.kind == axis));
+            own.flags |=
+                ((flag::ABOUT_X * is_about(factor::X)) | (flag::ABOUT_Y * is_about(factor::Y))) << slot;
+        }
+    }
     let has_lists = |own: &&mut Stage| {
         matches!(own.kind, stage::GATES | stage::TWO_BLOCKS)
             && own.flags & flag::FULL == 0
@@ -62,5 +69,49 @@ pub(super) fn mark(gates: &Gates, stages: &mut [Stage], bytes: usize) {
     let most = if gates.is_mixed() { TABLE_BYTES / bytes } else { 0 };
     for (number, own) in (0..).zip(stages.iter_mut().filter(has_lists).take(most)) {
         (own.flags, own.factor_table) = (own.flags | flag::TABLE, number);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::program::gates::expressions::Expressions;
+    use crate::program::gates::list::{Body, GateList, Instruction, Kind};
+    use crate::program::gates::readout::Readout;
+
+    /// Each gate is given by its kind, its target and its controls.
+    fn block_is_sparse(gates: &[(Kind, u32, u64)]) -> bool {
+        let expressions = Expressions { features: 1, ..Expressions::default() };
+        let mut list = GateList { qubits: 2, width: 1, expressions, ..GateList::default() };
+        let own = |&(kind, target, controls)| Instruction {
+            scale: 0.5,
+            ..Instruction::new(kind, target, controls)
+        };
+        list.instructions =
+            vec![list.add_block(vec![0, 1], Body::Product(gates.iter().map(own).collect()), 0)];
+        let gates = Gates::new(Arc::new(Fused::new(&list, Default::default()).unwrap()), Readout::States);
+        is_sparse(&gates, gates.fused.operations[0].entry)
+    }
+
+    #[test]
+    fn a_complex_block_is_sparse_if_it_keeps_the_parity() {
+        let cnot = (Kind::Not, 1, 1);
+        assert!(block_is_sparse(&[
+            cnot,
+            (Kind::RotateX, 0, 0),
+            (Kind::RotateZ, 1, 0),
+            cnot,
+            (Kind::Phase, 0, 2)
+        ]));
+        assert!(!block_is_sparse(&[cnot, (Kind::RotateX, 1, 0), cnot]));
+        assert!(!block_is_sparse(&[cnot, (Kind::RotateX, 0, 0)]));
+    }
+
+    #[test]
+    fn a_real_block_is_sparse_if_it_leaves_its_first_amplitude() {
+        assert!(block_is_sparse(&[(Kind::RotateY, 0, 2), (Kind::RotateY, 1, 1)]));
+        assert!(!block_is_sparse(&[(Kind::RotateY, 0, 2), (Kind::RotateY, 1, 0)]));
     }
 }
