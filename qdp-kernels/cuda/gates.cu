@@ -20,7 +20,7 @@ INLINE void run(T& t, const Stage& stage, const Header& header, const BySlot& ga
   t.meet();
   if (header.kind == GATES) any_gates(t, stage, header, gates, signs, enabled);
   else if (header.kind == ONE_BLOCK) one_block(t, stage, gates, header.used_slots, enabled.words[0]);
-  else if (header.kind == SHEARS) shears(t, stage, gates, header.used_slots, enabled);
+  else if (header.kind == SHEARS) shears(t, stage, header, gates, enabled);
   else if (!T::BACKWARD && header.kind == START) start(t, stage, header), t.put();
   else words(t, stage, header.kind == FLIPPING_WORDS);
 }

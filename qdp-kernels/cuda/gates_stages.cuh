@@ -181,7 +181,7 @@ INLINE void any_gates(T& t, const Stage& stage, const Header& header, const BySl
 
 // The even held amplitudes are the state, and the odd ones the derivative that gains the matrix times it.
 template <int SLOT, class T, class Z>
-INLINE auto shear(T& t, const Stage& stage, const Matrix<Z>& m, Enabled enabled, bool& has_acted) {
+INLINE auto shear(T& t, const Stage& stage, const Matrix<Z>& m, Enabled enabled, bool has_sums, bool& has_acted) {
   constexpr int STEP = 1 << SLOT;
   const auto add = [](Z* to, const Matrix<Z>& m, Z x, Z y) {
     to[0] = plus_product(plus_product(to[0], m.a, x), m.b, y), to[STEP] = plus_product(plus_product(to[STEP], m.c, x), m.d, y);
@@ -190,7 +190,7 @@ INLINE auto shear(T& t, const Stage& stage, const Matrix<Z>& m, Enabled enabled,
   const auto each_pair = [&](auto use) {
     EACH(j, HELD) if (!(j & (STEP | 1)) && enabled(SLOT, j)) use(j);
   };
-  if constexpr (T::BACKWARD) each_pair([&](int j) { add_overlaps(sums, t.z[j], t.z[j + STEP], t.g[j + 1], t.g[j + STEP + 1]); });
+  if constexpr (T::BACKWARD) if (has_sums) each_pair([&](int j) { add_overlaps(sums, t.z[j], t.z[j + STEP], t.g[j + 1], t.g[j + STEP + 1]); });
   // A direction mostly moves only some of the angles.
   const bool acts = !(is_zero(m.a) && is_zero(m.b) && is_zero(m.c) && is_zero(m.d));
   has_acted |= acts;
@@ -203,14 +203,14 @@ INLINE auto shear(T& t, const Stage& stage, const Matrix<Z>& m, Enabled enabled,
       add(t.z + j + 1, m, x, y);
     }
   });
-  return T::BACKWARD ? t.begin_sums(stage, SLOT, sums) : 0;
+  return T::BACKWARD && has_sums ? t.begin_sums(stage, SLOT, sums) : 0;
 }
 
 template <class T>
-INLINE void shears(T& t, const Stage& stage, const BySlot& gates, u32 used, Enabled enabled) {
+INLINE void shears(T& t, const Stage& stage, const Header& header, const BySlot& gates, Enabled enabled) {
   bool has_acted = false;
   t.take();
-  in_turn<1>(t, stage, gates, used, [&](auto slot, auto m) { return shear<decltype(slot)::value>(t, stage, m, enabled, has_acted); });
+  in_turn<1>(t, stage, gates, header.used_slots, [&](auto slot, auto m) { return shear<decltype(slot)::value>(t, stage, m, enabled, header.flags & SUMS, has_acted); });
   if (has_acted) t.put();
 }
 

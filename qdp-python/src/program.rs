@@ -57,16 +57,16 @@ impl Program {
         Self(Arc::new(self.0.seeded(seed, first_row)))
     }
 
-    /// `shape` is that of the rows.
+    /// `shape` is that of the rows. `by_rows` is None for a forward pass.
     fn gpu_space(
         &self,
         py: Python,
         shape: [usize; 2],
         double: bool,
         shares_weights: bool,
-        is_backward: bool,
+        by_rows: Option<bool>,
     ) -> PyResult<Option<usize>> {
-        detached(py, || qdp_core::gpu_space(&self.0, shape, precision(double), shares_weights, is_backward))
+        detached(py, || qdp_core::gpu_space(&self.0, shape, precision(double), shares_weights, by_rows))
     }
 
     #[getter]

@@ -81,6 +81,31 @@ def test_every_nesting(backend, precision, modes):
     )
 
 
+@pytest.mark.parametrize("qubits", [3, 8, 11])
+@pytest.mark.parametrize("start", [None, encodings.ZZFeatureMap()], ids=str)
+def test_the_weights_gradient_of_a_second_derivative_along_one_feature(backend, precision, qubits, start):
+    spec = layered_spec(qubits, 2)
+    spec.start, spec.order = start, "little"
+    x, weights = (torch.tensor(each, device=backend) for each in inputs(spec, 2, precision))
+    circuit, readout = spec.circuit(), readouts.Expectations()
+
+    def slopes(function, rows, own):
+        along = torch.zeros_like(rows)
+        along[:, 1] = 1
+
+        def second(values):
+            def first(at):
+                return func.jvp(lambda at: function(at, values), (at,), (along,))[1]
+
+            return func.jvp(first, (rows,), (along,))[1].square().sum()
+
+        return func.grad(second)(own)
+
+    expected = slopes(lambda *both: spec.read(spec.states(*both), readout), x.double(), weights.double())
+    found = slopes(lambda *both: run(*both, circuit, readout), x, weights)
+    assert distance(found, expected) < GRADIENT_TOLERANCE[precision] * expected.abs().max()
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("qubits", [1, 2, 6, 8, 10, 11, 12])
 def test_sizes(backend, precision, kind, qubits):

@@ -1,6 +1,7 @@
 """The adjoint backward pass against the oracle's autograd, finite differences and PennyLane's
 backpropagation."""
 
+import functools
 import math
 
 import numpy as np
@@ -30,9 +31,10 @@ def run(x, weights, method, readout):
     return qdp.torch.measure(x, None, method, readout=readout, weights=weights)
 
 
-def gradients(function, arrays, device, is_exact=False):
+def gradients(function, arrays, device, is_exact=False, first=0):
+    """By the arrays from the `first` on."""
     tensors = [torch.tensor(each, device=device) for each in arrays]
-    for place, each in enumerate(tensors):
+    for place, each in enumerate(tensors[first:], first):
         if each.is_floating_point() or each.is_complex():
             tensors[place] = each.to(
                 torch.promote_types(each.dtype, torch.float64) if is_exact else None
@@ -48,13 +50,15 @@ def gradients(function, arrays, device, is_exact=False):
 
 def assert_gradients(device, spec, x, weights, all_readouts):
     for readout in all_readouts:
-        actual = gradients(lambda *both, own=readout: run(*both, spec.circuit(), own), (x, weights), device)
+        ours = functools.partial(run, method=spec.circuit(), readout=readout)
+        actual = gradients(ours, (x, weights), device)
         expected = gradients(
             lambda *both, own=readout: spec.read(spec.states(*both), own), (x, weights), device, True
         )
         # Some are zero by symmetry, and then only rounding is left.
         largest = max(0.01, *(float(each.abs().max()) for each in expected if each.numel()))
-        for own, exact in zip(actual, expected, strict=True):
+        alone = gradients(ours, (x, weights), device, first=1) if weights.size else ()
+        for own, exact in (*zip(actual, expected, strict=True), *((each, expected[-1]) for each in alone)):
             assert own.shape == exact.shape
             assert (
                 not own.numel() or distance(own, exact) < GRADIENT_TOLERANCE[weights.dtype.name] * largest

@@ -1,6 +1,7 @@
 """Circuits with channels against the oracle on whole density matrices, in every front end of our own."""
 
 import copy
+import functools
 import math
 import pickle
 
@@ -12,6 +13,7 @@ from sklearn.base import clone
 import qdp
 from qdp import encodings, readouts
 from testing.circuit.test_derivatives import assert_derivatives
+from testing.circuit.test_gradients import gradients, run
 from testing.circuits import GRADIENT_TOLERANCE, TOLERANCE, distance, inputs, layered_spec, readouts_for
 from testing.noise import CHANNEL_NAMES, noisy_layers, noisy_spec
 
@@ -79,6 +81,14 @@ def test_rows_that_share_tables_of_factors_keep_their_bits(backend, precision, q
         found.append([values[-1], torch.autograd.grad(values.square().sum(), own)[0][-1]])
     assert all(map(torch.equal, *found))
     check(backend, spec, readouts.Expectations(), precision, ["r"] * (qubits < 8), rows=1)
+
+
+@pytest.mark.parametrize(("qubits", "computed"), [(3, 0), (3, 0.5), (7, 0.2)])
+def test_a_gradient_by_the_weights_alone(backend, qubits, computed):
+    spec = noisy_spec(qubits, 14, 1, 0.6, computed)
+    ours = functools.partial(run, method=spec.circuit(), readout=readouts.BlochVectors())
+    (_, both), [alone] = (gradients(ours, inputs(spec, 2), backend, first=first) for first in (0, 1))
+    assert distance(alone, both) < 1e-12 < both.abs().max()
 
 
 @pytest.mark.parametrize("p", [0, 1, 4 / 3])

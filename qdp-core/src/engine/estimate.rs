@@ -19,7 +19,7 @@ fn working(backend: BackendKind, plan: &Plan, rows: usize) -> Result<u128> {
     let padded =
         |sizes: &[usize]| block_bytes(sizes.iter().map(|bytes| bytes.next_multiple_of(256) as u128).sum());
     Ok(match &plan.family {
-        Family::Gates(gates) if is_gpu => block_bytes(working_bytes(plan, gates, rows, true, false)? as u128),
+        Family::Gates(gates) if is_gpu => block_bytes(working_bytes(plan, gates, rows, true, None)? as u128),
         Family::Gates(gates) => {
             let states = u128::from(gates.fused.given.is_some()) + u128::from(gates.is_mixed());
             (states * plan.state_bytes() as u128) >> u32::from(gates.is_mixed())
@@ -69,18 +69,19 @@ pub fn estimate_memory(
         + working)
 }
 
-/// The working space of a call on a GPU's own rows, if one buffer is all that it asks its allocator for.
+/// The working space of a call on a GPU's own rows, if one buffer is all that it asks its allocator for. For a
+/// backward pass, `by_rows` tells whether the rows get a gradient.
 pub fn gpu_space(
     program: &Program,
     [rows, width]: [usize; 2],
     precision: Precision,
     shares_weights: bool,
-    is_backward: bool,
+    by_rows: Option<bool>,
 ) -> Result<Option<usize>> {
     match &program.family {
         Family::Gates(gates) if gates.fused.given.is_none() => {
             let plan = Plan::new(program, None, width, Dtype::F64, precision)?;
-            working_bytes(&plan, gates, rows.max(1), shares_weights, is_backward).map(Some)
+            working_bytes(&plan, gates, rows.max(1), shares_weights, by_rows).map(Some)
         }
         _ => Ok(None),
     }

@@ -2,6 +2,7 @@
 
 use qdp_kernels::gates::{HELD, NONE, Parity, SLOTS, Slot, Stage, flag, stage};
 
+use super::sums::Sums;
 use super::tile::Tile;
 use super::{Purpose, Schedule};
 use crate::program::gates::fused::{Fused, Operation, Qubit, Role};
@@ -41,22 +42,13 @@ pub(super) struct Builder<'a> {
     pub fused: &'a Fused,
     pub is_real: bool,
     pub purpose: Purpose,
+    pub sums: &'a Sums<'a>,
     pub schedule: Schedule,
-}
-
-pub(super) fn sums_of(fused: &Fused, is_real: bool, purpose: Purpose, operation: &Operation) -> u32 {
-    match operation.role {
-        _ if purpose != Purpose::Gradient || !fused.varies(operation) => 0,
-        Role::Block => 2 << (2 * operation.qubits.len()) >> u32::from(is_real),
-        Role::Gate | Role::Shear if !is_real => 4,
-        _ => 1,
-    }
 }
 
 impl Builder<'_> {
     fn new_sum(&mut self, operation: &Operation) -> u32 {
-        let (count, first) =
-            (sums_of(self.fused, self.is_real, self.purpose, operation), self.schedule.sum_count);
+        let (count, first) = (self.sums.of(operation), self.schedule.sum_count);
         self.schedule.sum_count += count;
         self.schedule.sum_of_entry[operation.entry as usize] = if count == 0 { NONE } else { first };
         self.schedule.sum_of_entry[operation.entry as usize]

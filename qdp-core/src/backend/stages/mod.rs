@@ -6,6 +6,7 @@ mod order;
 mod passes;
 pub(crate) mod segments;
 mod span;
+mod sums;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tile;
@@ -14,11 +15,12 @@ use std::ops::Range;
 
 use qdp_kernels::gates::{NONE, Parity, SLOTS, Stage};
 
-use self::builder::{Builder, sums_of};
+use self::builder::Builder;
 use self::order::Queue;
 use self::passes::{MAX_SUMS, Passes};
 use self::segments::{Segment, Step};
 use self::span::Span;
+use self::sums::Sums;
 use self::tile::{Geometry, Tile};
 use crate::program::gates::Gates;
 use crate::program::gates::fused::{Fused, Operation, Role};
@@ -33,6 +35,18 @@ pub(crate) enum Purpose {
     Words,
     /// To be run in reverse, from the states. Its sums are those of the gates and terms that vary.
     Gradient,
+    /// The same where the rows need no gradient.
+    WeightGradient,
+}
+
+impl Purpose {
+    pub fn backward(by_rows: bool) -> Self {
+        if by_rows { Self::Gradient } else { Self::WeightGradient }
+    }
+
+    pub fn is_backward(self) -> bool {
+        matches!(self, Self::Gradient | Self::WeightGradient)
+    }
 }
 
 pub(crate) struct Pass {
@@ -65,18 +79,16 @@ impl Builder<'_> {
     fn add_passes(&mut self, geometry: Geometry, mut queue: Queue, words: &[Word]) {
         let (fused, first_pass) = (self.fused, self.schedule.passes.len());
         let (qubits, tile_bits) = (fused.held_qubits(), geometry.tile_bits);
-        let makes_start = fused.given.is_none() && self.purpose != Purpose::Gradient;
+        let makes_start = fused.given.is_none() && !self.purpose.is_backward();
         let runs = Span::of((0..geometry.run_bits.min(qubits)).map(|bit| 1 << bit));
         // The product start needs its slots. Given states are read in runs of at least four.
         let leading = if makes_start { SLOTS } else { 2 * usize::from(fused.given.is_some()) };
         let starting = fused.start[..if first_pass == 0 { leading } else { 0 }].iter();
         let first =
             Span::of(runs.basis().iter().copied().chain(starting.map(|gate| gate.qubits[0].direction)));
-        let (purpose, is_real) = (self.purpose, self.is_real);
         // A block's sums count half.
-        let counted = |own: &Operation| {
-            sums_of(fused, is_real, purpose, own) as usize >> u32::from(own.role == Role::Block)
-        };
+        let sums = self.sums;
+        let counted = |own: &Operation| sums.of(own) as usize >> u32::from(own.role == Role::Block);
         let passes = (qubits > tile_bits).then(|| Passes::new(&queue, [&first, &runs], tile_bits, counted));
         let mut done = 0;
         while self.schedule.passes.len() == first_pass || !queue.is_empty() || done < words.len() {
@@ -136,13 +148,18 @@ impl Builder<'_> {
 impl Schedule {
     pub fn new(gates: &Gates, geometry: Geometry, purpose: Purpose) -> Self {
         let fused = &*gates.fused;
-        let makes_start = fused.given.is_none() && purpose != Purpose::Gradient;
-        let start = fused.start.iter().filter(|gate| !makes_start && fused.varies(gate));
-        let queue = start.chain(gates.operations()).collect();
+        let (sums, has_start) = (&Sums::new(gates, purpose), fused.given.is_some());
+        let start = fused.start.iter().filter(|gate| {
+            if purpose.is_backward() { sums.of(gate) > 0 } else { has_start && fused.varies(gate) }
+        });
+        // A backward pass ends at the first operation that has sums, unless it must reach the start or follow segments.
+        let may_end =
+            purpose.is_backward() && !gates.is_mixed() && !(has_start && purpose == Purpose::Gradient);
+        let queue = start.chain(gates.operations()).skip_while(|own| may_end && sums.of(own) == 0).collect();
         let words = if purpose == Purpose::States { &[] } else { gates.readout.words() };
 
         let schedule = Self { sum_of_entry: vec![NONE; fused.entry_count() as usize], ..Self::default() };
-        let mut builder = Builder { fused, is_real: gates.is_real, purpose, schedule };
+        let mut builder = Builder { fused, is_real: gates.is_real, purpose, sums, schedule };
         let is_cut = gates.is_mixed() && purpose != Purpose::Words;
         for (queue, state) in if is_cut { segments::cut(fused, queue) } else { vec![(queue, Some(1))] } {
             let first = builder.schedule.passes.len();

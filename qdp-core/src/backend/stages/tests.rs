@@ -101,3 +101,19 @@ fn only_the_last_pass_ends_with_a_stage_that_has_no_gate() {
     assert_eq!(schedule.stages[last.stages.end - 1].used_slots, 0);
     assert!(others.iter().all(|pass| schedule.stages[pass.stages.end - 1].used_slots > 0));
 }
+
+#[test]
+fn a_gradient_by_the_weights_alone_ends_at_the_first_of_them() {
+    let on_all = |argument| (0..8).map(move |k| Instruction { argument, ..gate(Kind::RotateY, k, 0) });
+    let ring = (0..8).map(|k| gate(Kind::Not, (k + 1) % 8, 1 << k));
+    let instructions =
+        [0, 0, 1, 0].into_iter().flat_map(|operand| on_all(operand).chain(ring.clone())).collect();
+    let expressions =
+        Expressions { features: 1, weights: 1, read_weights: vec![0], ..Expressions::default() };
+    let list = GateList { qubits: 8, width: 1, expressions, instructions, ..GateList::default() };
+    let gates = Gates::new(Arc::new(Fused::new(&list, Default::default()).unwrap()), Readout::States);
+    for (purpose, undone, sums) in [(Purpose::Gradient, 32, 32), (Purpose::WeightGradient, 16, 8)] {
+        let schedule = Schedule::new(&gates, GEOMETRY, purpose);
+        assert_eq!((scheduled(&schedule).len(), schedule.sum_count), (undone, sums));
+    }
+}

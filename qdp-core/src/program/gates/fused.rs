@@ -140,11 +140,15 @@ impl Fused {
         block.qubits.len() == 2 && block.controls.is_empty() && self.qubits as usize >= 2 * SLOTS
     }
 
+    /// Its angles, or the numbers of its matrix.
+    pub fn operands(&self, operation: &Operation) -> impl Iterator<Item = u32> {
+        let factors = if operation.role == Role::Sign { &[] } else { self.factors(operation.entry) };
+        factors.iter().filter(|each| each.kind != factor::FIXED).map(|each| each.argument)
+    }
+
     /// Whether it depends on a row or on the weights.
     pub fn varies(&self, operation: &Operation) -> bool {
-        let is_constant =
-            |each: &Factor| each.kind == factor::FIXED || self.expressions.constant(each.argument).is_some();
-        operation.role != Role::Sign && !self.factors(operation.entry).iter().all(is_constant)
+        self.operands(operation).any(|id| self.expressions.constant(id).is_none())
     }
 
     /// Whether its matrix is real for all rows and weights.

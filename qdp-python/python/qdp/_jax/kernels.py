@@ -38,14 +38,14 @@ def result_dtype(x: Any, executable: Executable) -> np.dtype[Any]:
     )
 
 
-def _space(executable: Executable, operands: dict[int, Any]) -> dict[int, Any]:
+def _space(executable: Executable, operands: dict[int, Any], wanted: dict[int, Any]) -> dict[int, Any]:
     """On a GPU, a call that takes its working space from XLA can be in XLA's graphs."""
     x, core = operands[_ROWS], (executable.with_constants if executable.bound else executable).core
     if not isinstance(x.shape[0], int) or not x.size:
         return {}
-    size = core.gpu_space(
-        x.shape, is_double(x), operands[_WEIGHTS].ndim == 1 or not executable.weights, _GRADIENT in operands
-    )
+    shares_weights = operands[_WEIGHTS].ndim == 1 or not executable.weights
+    by_rows = _BY_ROWS in wanted if _GRADIENT in operands else None
+    size = core.gpu_space(x.shape, is_double(x), shares_weights, by_rows)
     return {_SPACE: jax.ShapeDtypeStruct((size // 4 + 1,), np.uint32)} if size else {}
 
 
@@ -56,7 +56,7 @@ def _call(
     crashes on them under `shard_map`."""
     watch_pytorch()
     given, wanted = ({at: each for at, each in own.items() if each.size} for own in (operands, results))
-    wanted = dict(sorted((wanted | (_space(executable, operands) if on_gpu else {})).items()))
+    wanted = dict(sorted((wanted | (_space(executable, operands, wanted) if on_gpu else {})).items()))
     present = sum(1 << at for at in given | wanted)
     made = jax.ffi.ffi_call(_REPLAYED if _SPACE in wanted else _PLAIN, [*wanted.values()])(
         *given.values(),

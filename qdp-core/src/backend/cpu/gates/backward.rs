@@ -68,7 +68,7 @@ impl Circuit<'_> {
                     let Adjoints(adjoints) = self.backward_group(
                         &group,
                         &mut space,
-                        is_shared,
+                        (is_shared, Purpose::backward(row_floats > 0)),
                         &given[rows.start * width..rows.end * width],
                         kept.get(rows.start * self.floats()..rows.end * self.floats()),
                     )?;
@@ -104,7 +104,7 @@ impl Circuit<'_> {
         &self,
         group: &Group,
         space: &mut Space<A>,
-        is_shared: bool,
+        how: (bool, Purpose),
         given: &[T],
         kept: Option<&[T]>,
     ) -> Result<Adjoints> {
@@ -129,7 +129,7 @@ impl Circuit<'_> {
                 adjoints.add_entry(angles, *gate, &overlaps.map(|sum| sum * angles.scale));
             }
         } else {
-            self.undo(group, space, is_shared, [given, kept.unwrap_or(&[])], &word_gradients, &mut adjoints)?;
+            self.undo(group, space, how, [given, kept.unwrap_or(&[])], &word_gradients, &mut adjoints)?;
         }
         adjoints.finish(angles);
         Ok(adjoints)
@@ -193,12 +193,12 @@ impl Circuit<'_> {
         &self,
         group: &Group,
         Space { tiles, given: start, stored, gradients, .. }: &mut Space<A>,
-        is_shared: bool,
+        (is_shared, purpose): (bool, Purpose),
         [given, kept]: [&[T]; 2],
         word_gradients: &[Wide],
         adjoints: &mut Adjoints,
     ) -> Result<()> {
-        let schedule = self.schedule::<T>(Purpose::Gradient)?;
+        let schedule = self.schedule::<T>(purpose)?;
         let (count, start) = (schedule.segments.len(), cast_slice_mut::<_, T>(start));
         let is_kept = !kept.is_empty() && count == 1;
         let is_stored = !self.is_whole::<T>() || !self.gates.readout.has_only_words() || is_kept;

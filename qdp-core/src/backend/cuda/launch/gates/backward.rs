@@ -35,7 +35,8 @@ impl Launcher<'_> {
         dtype: Dtype,
         gradients: Gradients,
     ) -> Result<()> {
-        let (call, real) = (self.call(gates, true)?, self.amplitude_bytes() / 2);
+        let (call, real) =
+            (self.call(gates, Purpose::backward(self.batch.output != 0))?, self.amplitude_bytes() / 2);
         let row_bytes = if self.batch.output != 0 {
             (self.plan.width * real) << u32::from(dtype.is_complex())
         } else {
@@ -134,7 +135,7 @@ impl Chunk<'_> {
                 )?;
                 return Ok((shared.tables.sum_of_entry, output_width));
             }
-            let (schedule, tiled) = self.schedule(Purpose::Gradient)?;
+            let (schedule, tiled) = self.schedule(self.call.purpose)?;
             let start = space.given.filter(|_| batch.output != 0).map_or(0, |offset| self.at(offset));
             let (kept, mut loaded) = (self.kept_states().filter(|_| schedule.segments.len() == 1), 0);
             let address =
@@ -162,7 +163,7 @@ impl Chunk<'_> {
                     let stored =
                         [if is_read { states } else { 0 }, if number > 0 { gradients } else { start }];
                     self.pass(
-                        Purpose::Gradient,
+                        self.call.purpose,
                         number,
                         [newest, stored[0]],
                         [loaded, stored[1]],

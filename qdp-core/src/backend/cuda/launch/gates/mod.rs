@@ -17,12 +17,13 @@ use qdp_kernels::params::Batch;
 use qdp_kernels::{GatesKernel, THREADS};
 
 pub(super) use self::backward::Gradients;
-use self::space::Space;
+use self::space::{Space, forward_purpose};
 use self::tables::Shared;
 use super::Launcher;
 use super::scratch::Scratch;
 use super::uploaded::Uploaded;
 use super::weights::Weights;
+use crate::backend::stages::Purpose;
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::base::workers::pieces;
@@ -39,7 +40,7 @@ struct Call<'a> {
     scratch: Scratch,
     weights: Weights,
     is_captured: bool,
-    is_backward: bool,
+    purpose: Purpose,
     /// Gates on an amplitude since the last wait.
     queued: Cell<usize>,
     /// Which of the space's tables of factors have been made.
@@ -54,7 +55,7 @@ struct Chunk<'a> {
 }
 
 impl<'a> Launcher<'a> {
-    fn call<'g>(&self, gates: &'g Gates, is_backward: bool) -> Result<Call<'g>> {
+    fn call<'g>(&self, gates: &'g Gates, purpose: Purpose) -> Result<Call<'g>> {
         let (shared, is_captured) = (tables::shared(self.cuda.context, gates)?, self.is_captured()?);
         if is_captured {
             shared.keep_for_graph();
@@ -66,7 +67,7 @@ impl<'a> Launcher<'a> {
             shared_gates: gates.fused.gate_ends[usize::from(weights.stride == 0)],
             ..shared.tables.angles
         };
-        let space = Space::new(self.plan, gates, self.batch.rows, angles.shared_gates, is_backward)?;
+        let space = Space::new(self.plan, gates, self.batch.rows, angles.shared_gates, purpose)?;
         let scratch = self.scratch(space.bytes).map_err(|error| gates.explained(error))?;
         let [values, scales, matrices, turns, adjoints] =
             [space.values, space.scales, space.matrices, space.turns, space.adjoints]
@@ -80,7 +81,7 @@ impl<'a> Launcher<'a> {
             scratch,
             weights,
             is_captured,
-            is_backward,
+            purpose,
             queued: Cell::new(0),
             has_factors: Default::default(),
         })
@@ -108,7 +109,9 @@ impl<'a> Launcher<'a> {
     }
 
     pub(super) fn gates(&self, gates: &Gates, dtype: Dtype) -> Result<()> {
-        self.each_chunk(&self.call(gates, false)?, self.plan.result_bytes(), |chunk, _| chunk.forward(dtype))
+        self.each_chunk(&self.call(gates, forward_purpose(gates))?, self.plan.result_bytes(), |chunk, _| {
+            chunk.forward(dtype)
+        })
     }
 }
 
@@ -135,7 +138,7 @@ impl Chunk<'_> {
             }
             let checking = if angles.node_count > 0 { 0 } else { for_rows };
             self.run(GatesKernel::Matrices, blocks * threads + checking, angles, &(blocks as u32))?;
-            let blocks = Blocks { inverts: self.call.is_backward.into(), ..Blocks::default() };
+            let blocks = Blocks { inverts: self.call.purpose.is_backward().into(), ..Blocks::default() };
             self.run_on_blocks(GatesKernel::Blocks, blocks, 0, angles.shared_gates)
         }
     }

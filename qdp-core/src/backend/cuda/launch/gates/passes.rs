@@ -57,7 +57,7 @@ impl Chunk<'_> {
         let ((schedule, tiled), Call { gates, space, queued, has_factors, .. }) =
             (self.schedule(purpose)?, self.call);
         let (pass, is_backward, part_bits) =
-            (&schedule.passes[number], purpose == Purpose::Gradient, part_bits(&gates.fused));
+            (&schedule.passes[number], purpose.is_backward(), part_bits(&gates.fused));
         let mut columns = [self.in_memory(&pass.columns); 2];
         if number == 0 {
             columns[usize::from(is_backward)] = self.in_memory(&schedule.given_columns);

@@ -61,16 +61,10 @@ pub(super) fn forward_purpose(gates: &Gates) -> Purpose {
 }
 
 impl Space {
-    pub fn new(
-        plan: &Plan,
-        gates: &Gates,
-        rows: usize,
-        shared_gates: u32,
-        is_backward: bool,
-    ) -> Result<Self> {
+    pub fn new(plan: &Plan, gates: &Gates, rows: usize, shared_gates: u32, purpose: Purpose) -> Result<Self> {
         let (fused, real, words) =
             (&*gates.fused, plan.precision.dtype().real().size(), gates.readout.value_count());
-        let purpose = if is_backward { Purpose::Gradient } else { forward_purpose(gates) };
+        let is_backward = purpose.is_backward();
         let schedule = (!gates.has_closed_form())
             .then(|| tables::schedule(gates, plan.precision, purpose))
             .transpose()?;
@@ -186,14 +180,15 @@ impl Space {
     }
 }
 
-/// The working space of a call.
+/// The working space of a call. For a backward pass, `by_rows` tells whether the rows get a gradient.
 pub(crate) fn working_bytes(
     plan: &Plan,
     gates: &Gates,
     rows: usize,
     shares_weights: bool,
-    is_backward: bool,
+    by_rows: Option<bool>,
 ) -> Result<usize> {
     let shared_gates = gates.fused.gate_ends[usize::from(shares_weights)];
-    Space::new(plan, gates, rows, shared_gates, is_backward).map(|space| space.bytes)
+    let purpose = by_rows.map_or_else(|| forward_purpose(gates), Purpose::backward);
+    Space::new(plan, gates, rows, shared_gates, purpose).map(|space| space.bytes)
 }
