@@ -286,6 +286,20 @@ def layered_spec(qubits: int, layers: int = 6, start: Any = None) -> Spec:
     return spec
 
 
+def phased_spec(qubits: int) -> Spec:
+    """As in QAOA, with signs too. Its last layer of phases reads the features."""
+    spec, every = Spec(qubits, qubits, 4), range(qubits)
+
+    def angle(layer: int, k: int, _: Any, x: Any, w: Any) -> list[Any]:
+        return [x[k] + w[3] if layer < 0 else w[layer] * (w[3] + k if layer < 2 else x[k])]
+
+    for layer in range(3):
+        spec.gates += [Gate("rx", [k], functools.partial(angle, -1, k)) for k in every]
+        spec.gates += [Gate("cz", [k, (k + 1) % qubits]) for k in every]
+        spec.gates += [Gate("rzz", [k, (k + 2) % qubits], functools.partial(angle, layer, k)) for k in every]
+    return spec
+
+
 SHAPES = ("real", "ising", "cz", "ladder")
 
 

@@ -27,34 +27,33 @@ INLINE void negate(T& t, u32 signs) {
   }
 }
 
-// A term's sign is the same at all held amplitudes but for its class, so one transform sums all terms.
+// A term's sign is the same at all held amplitudes but for its class, so one transform gives the sums of all terms.
 template <class T>
-INLINE void phases(T& t, const Stage& stage) {
-  using Turn = typename Turns<typename T::Real>::Turn;
-  if constexpr (T::BACKWARD) {
-    typename T::Real weights[HELD];
-    EACH(j, HELD) weights[j] = t.g[j].im * t.z[j].re - t.g[j].re * t.z[j].im;
-    transform<0>(weights);
-    t.each_parity(stage, [&](int j, Parity term, u32 odd) {
-      if (term.sum != NONE) t.add_up(term.sum, flipped(weights[j], odd));
-    });
-  }
-  const Turn* own = static_cast<const Turn*>(t.angles.turns) + t.row * t.angles.term_count;
-  Turn turns[HELD] = {};
-  t.each_parity(stage, [&](int j, Parity term, u32 odd) { turns[j] += flipped(__ldg(own + term.index), odd ^ T::BACKWARD); });
-  transform<0>(turns);
-  EACH(j, HELD) {
-    const auto factor = rotation(turns[j]);
-    t.z[j] = t.z[j] * factor;
-    if constexpr (T::BACKWARD) t.g[j] = t.g[j] * factor;
-  }
+INLINE void term_sums(const T& t, const Stage& stage) {
+  typename T::Real weights[HELD];
+  EACH(j, HELD) weights[j] = t.g[j].im * t.z[j].re - t.g[j].re * t.z[j].im;
+  transform<0>(weights);
+  t.each_parity(stage, [&](int j, Parity term, u32 odd) {
+    if (term.sum != NONE) t.add_up(term.sum, flipped(weights[j], odd));
+  });
 }
 
-// What a stage multiplies the held Pauli coefficients of a mixed state by.
-template <class Real>
+// Calls `use(j, the phase of held amplitude j)`.
+template <class T, class Use>
+INLINE void each_phase(const T& t, const Stage& stage, Use use) {
+  using Turn = typename Turns<typename T::Real>::Turn;
+  const Turn* own = static_cast<const Turn*>(t.angles.turns) + t.row * t.angles.term_count;
+  Turn turns[HELD] = {};
+  t.each_parity(stage, [&](int j, Parity term, u32 odd) { turns[j] += flipped(__ldg(own + term.index), odd); });
+  transform<0>(turns);
+  EACH(j, HELD) use(j, rotation(turns[j]));
+}
+
+// What a stage multiplies the held amplitudes by.
+template <class Z>
 union Factors {
-  static constexpr int WORDS = HELD * sizeof(Real) / 16;
-  Real of[HELD];
+  static constexpr int WORDS = HELD * sizeof(Z) / 16;
+  Z of[HELD];
   uint4 words[WORDS];
 };
 
@@ -79,11 +78,11 @@ INLINE Factors<typename T::Real> shrinks(const T& t, const Stage& stage, u32 cou
 template <class T>
 INLINE uint4* in_table(const T& t, const Stage& stage) {
   const u32 tile = __ldg(&stage.factor_table) * (t.pass.last_tile + 1) + t.tile_number;
-  return t.pass.factor_tables + (tile * (Factors<typename T::Real>::WORDS * BLOCK<typename T::Z>) + threadIdx.x);
+  return t.pass.factor_tables + (tile * (Factors<typename T::Z>::WORDS * BLOCK<typename T::Z>) + threadIdx.x);
 }
 
 template <class T>
-INLINE bool has_table(const T& t, const Header& header) { return T::IS_REAL && header.flags & TABLE && t.pass.factor_tables; }
+INLINE bool has_table(const T& t, const Header& header) { return header.flags & TABLE && t.pass.factor_tables; }
 
 // The signs that are in no table of factors.
 template <class T>
@@ -97,37 +96,55 @@ INLINE float reciprocal(float x) {
   return x;
 }
 
+// The multiply-adds are spelled out, so that a factor from a table gives the same bits.
+template <class Real>
+INLINE Complex<Real> turned(Complex<Real> z, Complex<Real> by) { return {fma(z.re, by.re, -(z.im * by.im)), fma(z.re, by.im, z.im * by.re)}; }
+
 // `signs` are those of `own_signs`.
 template <class T>
 INLINE void diagonal(T& t, const Stage& stage, const Header& header, u32 signs) {
   const bool is_tabled = has_table(t, header);
   if (header.flags & SIGNS && !is_tabled) negate(t, signs);
   if (!header.parity_count && !is_tabled) return;
+  Factors<typename T::Z> factors;
+  const auto look_up = [&] { EACH(k, factors.WORDS) factors.words[k] = __ldg(in_table(t, stage) + k * BLOCK<typename T::Z>); };
   if constexpr (T::IS_REAL) {
-    Factors<typename T::Real> factors;
-    if (is_tabled) EACH(k, factors.WORDS) factors.words[k] = __ldg(in_table(t, stage) + k * BLOCK<typename T::Z>);
+    if (is_tabled) look_up();
     else factors = shrinks(t, stage, header.parity_count);
     EACH(j, HELD) {
       t.z[j] *= T::BACKWARD ? reciprocal(factors.of[j]) : factors.of[j];
       if constexpr (T::BACKWARD) t.g[j] *= factors.of[j];
     }
   } else {
-    phases(t, stage);
+    const auto turn = [&](int j, typename T::Z by) {
+      t.z[j] = turned(t.z[j], T::BACKWARD ? by.conj() : by);
+      if constexpr (T::BACKWARD) t.g[j] = turned(t.g[j], by.conj());
+    };
+    if constexpr (T::BACKWARD) term_sums(t, stage);
+    if (!is_tabled) return each_phase(t, stage, turn);
+    look_up();
+    EACH(j, HELD) turn(j, factors.of[j]);
   }
 }
 
-// The factors and signs are the same for all rows. Here a block takes one tile of one of the pass's stages.
-template <class Real>
-INLINE void gates_factors(const Batch& batch, const Angles& angles, const Pass& pass) {
-  static_assert(BLOCK<Real> == THREADS);
-  Thread<Real, false> t(batch, angles, pass, nullptr);
-  const Stage& stage = pass.stages[blockIdx.x / (pass.last_tile + 1)];
+// A block takes one tile of one of the pass's stages, whose factors and signs are the same for all rows.
+template <class T>
+INLINE void fill_table(T t) {
+  const Stage& stage = t.pass.stages[blockIdx.x / (t.pass.last_tile + 1)];
   const Header header = fetch(&stage.header);
   t.locate(stage, header);
-  auto factors = shrinks(t, stage, header.parity_count);
+  Factors<typename T::Z> factors;
+  if constexpr (T::IS_REAL) factors = shrinks(t, stage, header.parity_count);
+  else each_phase(t, stage, [&](int j, typename T::Z phase) { factors.of[j] = phase; });
   const u32 signs = signs_of(t, stage);
   EACH(j, HELD) factors.of[j] = negated(factors.of[j], signs << (31 - j));
-  EACH(k, factors.WORDS) in_table(t, stage)[k * THREADS] = factors.words[k];
+  EACH(k, factors.WORDS) in_table(t, stage)[k * BLOCK<typename T::Z>] = factors.words[k];
+}
+
+template <class Real>
+INLINE void gates_factors(const Batch& batch, const Angles& angles, const Pass& pass) {
+  if (angles.is_real) fill_table(Thread<Real, false>(batch, angles, pass, nullptr));
+  else fill_table(Thread<Complex<Real>, false>(batch, angles, pass, nullptr));
 }
 
 }  // namespace gates

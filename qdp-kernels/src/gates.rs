@@ -171,7 +171,7 @@ pub mod flag {
     pub const SIGNS: u16 = 16;
     /// Its gates are real, although the state is not.
     pub const REAL_GATES: u16 = 32;
-    /// A GPU can look up the product of its signs and shrinks.
+    /// A GPU can look up the product of its signs and its terms or shrinks, if all rows have the same weights.
     pub const TABLE: u16 = 64;
     /// A GPU can leave out some elements of its blocks. Real ones do not change their first amplitude, and complex ones
     /// keep the parity of their two qubits.

@@ -8,7 +8,17 @@ import torch
 import qdp
 from qdp import encodings, readouts
 from testing.circuit.test_gradients import assert_gradients, gradients, run
-from testing.circuits import KINDS, SHAPES, TOLERANCE, distance, inputs, kind_spec, readouts_for, shaped_spec
+from testing.circuits import (
+    KINDS,
+    SHAPES,
+    TOLERANCE,
+    distance,
+    inputs,
+    kind_spec,
+    phased_spec,
+    readouts_for,
+    shaped_spec,
+)
 
 pytestmark = pytest.mark.usefixtures("_whole_states")
 
@@ -71,6 +81,19 @@ def test_one_row_has_the_bits_that_it_has_among_others(backend, precision, kind,
                 [result, *(each[0] for each in torch.autograd.grad(result.real[::2].sum(), tensors))]
             )
         assert all(map(torch.equal, *found))
+
+
+@pytest.mark.parametrize("qubits", [3, 9, 12, 14])
+def test_phases_that_rows_share(backend, precision, qubits):
+    """Many rows look them up or work them out together, unless each has weights of its own."""
+    spec = phased_spec(qubits)
+    (x, weights), circuit, found = inputs(spec, 1 << 18 - qubits, precision), spec.circuit(), []
+    assert_exact(backend, spec, x[:2], weights, [readouts.BlochVectors()])
+    for rows, own in [(x[-1:], weights), (x, weights), (x, np.vstack([x[1:, :1] * weights, weights]))]:
+        tensors = [torch.tensor(each, device=backend, requires_grad=True) for each in (rows, own)]
+        result = run(*tensors, circuit, readouts.Expectations("X0 Y2"))[-1]
+        found.append(torch.cat([result, torch.autograd.grad(result.sum(), tensors[0])[0][-1]]))
+    assert torch.equal(found[0], found[1]) and torch.equal(found[0], found[2])
 
 
 @pytest.mark.parametrize("kind", ["blocks", "real"])

@@ -11,7 +11,7 @@ import torch
 
 import qdp
 from qdp import encodings
-from testing.circuits import KINDS, inputs, kind_spec, random_spec, readouts_for, shaped_spec
+from testing.circuits import KINDS, inputs, kind_spec, phased_spec, random_spec, readouts_for, shaped_spec
 from testing.noise import noisy_layers, noisy_spec
 from testing.samples import NAMED, rows_for
 
@@ -184,13 +184,15 @@ def test_noise(precision, qubits, start):
     assert all(torch.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in zip(*found, strict=True))
 
 
-@pytest.mark.parametrize("qubits", [4, 7])
-def test_tables_of_factors(precision, qubits):
-    spec, found = noisy_layers(qubits, 2), []
+@pytest.mark.parametrize(
+    ("spec", "rows"),
+    [(noisy_layers(4, 2), 1025), (noisy_layers(7, 2), 17), (phased_spec(9), 513), (phased_spec(13), 33)],
+)
+def test_tables_of_factors(precision, spec, rows):
+    found = []
     for device in ("cpu", "cuda"):
         x, weights = (
-            torch.tensor(each, device=device, requires_grad=True)
-            for each in inputs(spec, (1 << 18 - 2 * qubits) + 1, precision)
+            torch.tensor(each, device=device, requires_grad=True) for each in inputs(spec, rows, precision)
         )
         result = qdp.torch.measure(x, None, spec.circuit(), weights=weights)
         found.append([each.cpu() for each in (result, *torch.autograd.grad(result.mean(), (x, weights)))])

@@ -17,7 +17,7 @@ use qdp_kernels::gates::{NONE, Parity, SLOTS, Stage};
 
 use self::builder::Builder;
 use self::order::Queue;
-use self::passes::{MAX_SUMS, Passes};
+use self::passes::{Passes, most_sums};
 use self::segments::{Segment, Step};
 use self::span::Span;
 use self::sums::Sums;
@@ -89,7 +89,8 @@ impl Builder<'_> {
         // A block's sums count half.
         let sums = self.sums;
         let counted = |own: &Operation| sums.of(own) as usize >> u32::from(own.role == Role::Block);
-        let passes = (qubits > tile_bits).then(|| Passes::new(&queue, [&first, &runs], tile_bits, counted));
+        let passes = (qubits > tile_bits)
+            .then(|| Passes::new(&queue, [&first, &runs], tile_bits, most_sums(qubits), counted));
         let mut done = 0;
         while self.schedule.passes.len() == first_pass || !queue.is_empty() || done < words.len() {
             let is_first = self.schedule.passes.is_empty();
@@ -103,7 +104,7 @@ impl Builder<'_> {
             } else if qubits <= tile_bits {
                 usize::MAX
             } else {
-                MAX_SUMS
+                most_sums(qubits)
             };
             let fitting =
                 words[done..].iter().take(most).take_while(|word| span.admit(word.flips, tile_bits)).count();

@@ -4,8 +4,10 @@ use super::order::{Choice, Queue, find, take};
 use super::span::Span;
 use crate::program::gates::fused::Operation;
 
-/// Each tile of a large state has its own part of a pass's sums, so they must be few.
-pub(super) const MAX_SUMS: usize = 256;
+/// Each tile has its own part of a pass's sums, so those of a large state must be few.
+pub(super) fn most_sums(qubits: u32) -> usize {
+    if qubits <= 20 { 512 } else { 256 }
+}
 
 /// How a tile gets its directions.
 #[derive(Clone, Copy)]
@@ -18,7 +20,8 @@ enum Growth {
 
 pub(super) struct Passes<F> {
     tile_bits: u32,
-    /// What an operation counts against [`MAX_SUMS`].
+    most_sums: usize,
+    /// What an operation counts against those.
     sums_of: F,
     growth: Growth,
 }
@@ -29,7 +32,7 @@ fn needed(operation: &Operation) -> impl Iterator<Item = u64> + Clone {
 
 impl<F: Fn(&Operation) -> usize + Copy> Passes<F> {
     /// It takes the way with fewer passes. The tile of the first starts from one span, and the others from the second.
-    pub fn new(queue: &Queue, spans: [&Span; 2], tile_bits: u32, sums_of: F) -> Self {
+    pub fn new(queue: &Queue, spans: [&Span; 2], tile_bits: u32, most_sums: usize, sums_of: F) -> Self {
         let count = |own: &Self| {
             let (mut left, mut count) = (queue.clone(), 0);
             while !left.is_empty() {
@@ -38,7 +41,7 @@ impl<F: Fn(&Operation) -> usize + Copy> Passes<F> {
             }
             count
         };
-        let both = [Growth::Wide, Growth::Deep].map(|growth| Self { tile_bits, sums_of, growth });
+        let both = [Growth::Wide, Growth::Deep].map(|growth| Self { tile_bits, most_sums, sums_of, growth });
         both.into_iter().min_by_key(count).expect("there are two")
     }
 
@@ -53,7 +56,7 @@ impl<F: Fn(&Operation) -> usize + Copy> Passes<F> {
                 return Choice::Leave;
             }
             sums += (self.sums_of)(operation);
-            if sums >= MAX_SUMS { Choice::TakeLast } else { Choice::Take }
+            if sums >= self.most_sums { Choice::TakeLast } else { Choice::Take }
         }
     }
 

@@ -13,15 +13,9 @@ pub(super) struct Sums<'a> {
 impl<'a> Sums<'a> {
     pub fn new(gates: &'a Gates, purpose: Purpose) -> Self {
         let all = &gates.fused.expressions;
-        let of_leaf = |id| match purpose {
-            Purpose::Gradient => id < all.first_constant(),
-            Purpose::WeightGradient => all.is_weight(id),
-            Purpose::States | Purpose::Words => false,
-        };
-        let mut is_wanted: Vec<_> = (0..all.first_node()).map(of_leaf).collect();
-        for node in &all.nodes {
-            is_wanted.push(is_wanted[node.left as usize] || is_wanted[node.right as usize]);
-        }
+        let is_wanted = all.reading(|id| {
+            purpose == Purpose::Gradient || purpose == Purpose::WeightGradient && all.is_weight(id)
+        });
         Self { gates, is_wanted }
     }
 

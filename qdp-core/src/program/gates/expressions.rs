@@ -115,6 +115,16 @@ impl Expressions {
         (self.features..self.first_constant()).contains(&operand)
     }
 
+    /// For each operand, whether it is or reads a feature or weight that `is_chosen`.
+    pub(crate) fn reading(&self, is_chosen: impl Fn(u32) -> bool) -> Vec<bool> {
+        let mut all: Vec<_> =
+            (0..self.first_node()).map(|id| id < self.first_constant() && is_chosen(id)).collect();
+        for node in &self.nodes {
+            all.push(all[node.left as usize] || all[node.right as usize]);
+        }
+        all
+    }
+
     /// The number of the weight that an operand is.
     #[inline(always)]
     pub(crate) fn weight(&self, operand: u32) -> Option<usize> {

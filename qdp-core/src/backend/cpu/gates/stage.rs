@@ -110,6 +110,33 @@ fn by_class<V: Copy + Default + Add<Output = V>>(parities: &[Signed<V>], group: 
     sums
 }
 
+/// Those of a group's held amplitudes.
+struct Phases<T: Real> {
+    turns: [Lanes<T::Turn>; HELD],
+    /// Where all lanes have the same terms, one sine serves them, and the lanes here stand for the held amplitudes.
+    shared: Option<Pairs<T>>,
+}
+
+impl<T: Real> Phases<T> {
+    #[inline(always)]
+    fn new(terms: &[Signed<Lanes<T::Turn>>], are_uniform: bool, group: Group) -> Self {
+        let mut own = Self { turns: by_class(terms, group), shared: None };
+        transform(&mut own.turns, 0);
+        if are_uniform {
+            own.shared = Some(Pairs::rotation(Lanes::from_fn(|held| own.turns[held].0[0])));
+        }
+        own
+    }
+
+    #[inline(always)]
+    fn at(&self, held: usize) -> Pairs<T> {
+        match &self.shared {
+            Some(all) => Pairs::new(Lanes::all(all.re.0[held]), Lanes::all(all.im.0[held])),
+            None => Pairs::rotation(self.turns[held]),
+        }
+    }
+}
+
 /// Adds each class's value to its parities' sums, with their signs in this group.
 #[inline(always)]
 fn add_signed<T: Real>(
@@ -249,6 +276,7 @@ impl<A: Amplitude> Tiles<A> {
 
     fn gates(&mut self, walk: &Walk) {
         let (terms, shrinks) = (walk.terms::<A>(false), Shrinks::new::<A>(walk));
+        let are_uniform = terms.iter().all(Signed::is_uniform);
         let gates: Vec<_> = (0..walk.stage.used_slots as usize).map(|slot| walk.gate(slot, false)).collect();
         self.each_group(
             walk,
@@ -258,11 +286,10 @@ impl<A: Amplitude> Tiles<A> {
             |fma, [states, _]: [&mut [A]; 2], group: Group, _: &mut [Lanes<A::Real>]| {
                 walk.scale(&shrinks, group, states, &mut []);
                 if A::PARTS == 2 && !terms.is_empty() {
-                    let mut turns = by_class(&terms, group);
-                    transform(&mut turns, 0);
-                    for (offset, turns) in walk.offsets.iter().zip(turns) {
+                    let phases = Phases::new(&terms, are_uniform, group);
+                    for (held, offset) in walk.offsets.iter().enumerate() {
                         let at = group.first ^ offset;
-                        states[at] = states[at].product(fma, A::of(Pairs::rotation(turns)));
+                        states[at] = states[at].product(fma, A::of(phases.at(held)));
                     }
                 }
                 for two in gates.chunks(2) {
@@ -283,7 +310,7 @@ impl<A: Amplitude> Tiles<A> {
 
     fn undo_gates(&mut self, walk: &Walk, emit: Emit) {
         let (terms, signs) = (walk.terms::<A>(true), walk.signed(|_| Lanes::all(A::Real::of(1.0))));
-        let shrinks = Shrinks::new::<A>(walk);
+        let (shrinks, are_uniform) = (Shrinks::new::<A>(walk), terms.iter().all(Signed::is_uniform));
         let gates: Vec<_> = (0..walk.stage.used_slots as usize).map(|slot| walk.gate(slot, true)).collect();
         let (first_term, is_undone) = (4 * gates.len(), walk.stage.flags & flag::LEADING == 0);
         let sums = self.each_group(
@@ -315,12 +342,11 @@ impl<A: Amplitude> Tiles<A> {
                     }
                 }
                 if A::PARTS == 2 && !terms.is_empty() {
-                    let (mut turns, mut weights) = (by_class(&terms, group), [Lanes::default(); HELD]);
-                    transform(&mut turns, 0);
-                    for held in 0..HELD {
-                        let (at, factor) =
-                            (group.first ^ walk.offsets[held], A::of(Pairs::rotation(turns[held])));
-                        weights[held] = overlap(states[at], gradients[at]).im;
+                    let (phases, mut weights) =
+                        (Phases::new(&terms, are_uniform, group), [Lanes::default(); HELD]);
+                    for (held, weight) in weights.iter_mut().enumerate() {
+                        let (at, factor) = (group.first ^ walk.offsets[held], A::of(phases.at(held)));
+                        *weight = overlap(states[at], gradients[at]).im;
                         (states[at], gradients[at]) =
                             (states[at].product(fma, factor), gradients[at].product(fma, factor));
                     }

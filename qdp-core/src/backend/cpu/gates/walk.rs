@@ -6,6 +6,7 @@
 
 use std::ops::{Neg, Range};
 
+use bytemuck::{Pod, bytes_of};
 use qdp_kernels::gates::{HELD, NONE, Parity, Stage};
 
 use super::amplitude::{Amplitude, Exact};
@@ -62,6 +63,13 @@ pub(super) struct Signed<V> {
     pub class: usize,
     /// Where the parity of the address is even, and where it is odd.
     values: [V; 2],
+}
+
+impl<V: Pod> Signed<Lanes<V>> {
+    /// Whether all lanes have the same value.
+    pub fn is_uniform(&self) -> bool {
+        self.values[0].0.iter().all(|own| bytes_of(own) == bytes_of(&self.values[0].0[0]))
+    }
 }
 
 impl<V: Copy> Signed<V> {

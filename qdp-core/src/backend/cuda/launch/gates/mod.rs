@@ -67,7 +67,7 @@ impl<'a> Launcher<'a> {
             shared_gates: gates.fused.gate_ends[usize::from(weights.stride == 0)],
             ..shared.tables.angles
         };
-        let space = Space::new(self.plan, gates, self.batch.rows, angles.shared_gates, purpose)?;
+        let space = Space::new(self.plan, gates, self.batch.rows, weights.stride == 0, purpose)?;
         let scratch = self.scratch(space.bytes).map_err(|error| gates.explained(error))?;
         let [values, scales, matrices, turns, adjoints] =
             [space.values, space.scales, space.matrices, space.turns, space.adjoints]

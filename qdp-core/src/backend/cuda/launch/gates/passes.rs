@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use qdp_kernels::gates::{self as params, MAX_BITS, SLOTS, Stage, Totals};
-use qdp_kernels::{GatesKernel, Kernel, THREADS};
+use qdp_kernels::{GatesKernel, Kernel};
 
 use super::space::part_bits;
 use super::tables::{self, Tiled};
@@ -100,11 +100,15 @@ impl Chunk<'_> {
             },
             columns,
         };
+        let launch = |kernel, tiles| Launch {
+            threads: 1 << (tile_bits - SLOTS as u32),
+            ..Launch::new(Kernel::Gates { kernel, real: self.launcher.real }, tiles)
+        };
         if factor_tables.is_some() && !has_factors[usize::from(is_backward)].replace(true) {
             let tiles = tables::tabled(&schedule).count() << qubits.saturating_sub(tile_bits);
             let own = params::Pass { stages: tiled.tables.tabled, ..params };
             // SAFETY: the space has room for the tables, and the chunk's matrices have been queued.
-            unsafe { self.run(GatesKernel::Factors, tiles * THREADS as usize, &self.angles, &own) }?;
+            unsafe { self.launcher.run(&launch(GatesKernel::Factors, tiles), &self.angles, &own) }?;
         }
         self.launcher.pace(queued, amplitudes, SLOTS * pass.stages.len())?;
         let kernel = match (gates.is_real, is_backward) {
@@ -114,14 +118,10 @@ impl Chunk<'_> {
             (true, true) => GatesKernel::RealBackward,
         };
         let launch = Launch {
-            threads: 1 << (tile_bits - SLOTS as u32),
             shared_bytes: tables::amplitude_bytes(gates, self.launcher.plan.precision)
                 << tile_bits
                 << u32::from(is_backward),
-            ..Launch::new(
-                Kernel::Gates { kernel, real: self.launcher.real },
-                amplitudes.div_ceil(1 << tile_bits >> idle_bits),
-            )
+            ..launch(kernel, amplitudes.div_ceil(1 << tile_bits >> idle_bits))
         };
         // SAFETY: the schedule is for this launch's tiles, the space was sized from it, and the caller vouches for the rest.
         unsafe {

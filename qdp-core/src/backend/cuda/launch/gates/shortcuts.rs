@@ -1,13 +1,14 @@
 //! Marks the stages in which a GPU can save work.
 
 use num_complex::Complex64;
-use qdp_kernels::gates::{Factor, Stage, factor, flag, stage};
+use qdp_kernels::gates::{Factor, Parity, Stage, factor, flag, stage};
 
+use crate::backend::stages::Schedule;
 use crate::program::gates::Gates;
 use crate::program::gates::fused::Fused;
 
-/// What the tables of a schedule's factors may take.
-const TABLE_BYTES: usize = 64 << 20;
+/// What the tables of a schedule's factors may take, for pure states and for mixed ones.
+const TABLE_BYTES: [usize; 2] = [4 << 20, 64 << 20];
 /// Anything smaller is rounding.
 const NOTHING: f64 = 2e-15;
 
@@ -49,7 +50,8 @@ fn is_sparse(gates: &Gates, entry: u32) -> bool {
 }
 
 /// Each table of factors takes so many `bytes`.
-pub(super) fn mark(gates: &Gates, stages: &mut [Stage], bytes: usize) {
+pub(super) fn mark(gates: &Gates, schedule: &mut Schedule, bytes: usize) {
+    let stages = &mut schedule.stages;
     for own in stages.iter_mut().filter(|own| own.kind == stage::TWO_BLOCKS) {
         let blocks = &own.gates[..usize::from(own.used_slots / 2)];
         own.flags |= flag::SPARSE * u16::from(blocks.iter().all(|&entry| is_sparse(gates, entry)));
@@ -61,12 +63,21 @@ pub(super) fn mark(gates: &Gates, stages: &mut [Stage], bytes: usize) {
                 ((flag::ABOUT_X * is_about(factor::X)) | (flag::ABOUT_Y * is_about(factor::Y))) << slot;
         }
     }
+    let (fused, parities) = (&*gates.fused, &schedule.parities);
+    let reads_row = fused.expressions.reading(|id| id < fused.expressions.features);
+    let is_shared = |term: &Parity| {
+        fused.factors(fused.gate_count() + term.index).iter().all(|each| !reads_row[each.argument as usize])
+    };
     let has_lists = |own: &&mut Stage| {
+        let listed = &parities[own.first_parity as usize..][..own.parity_count.into()];
         matches!(own.kind, stage::GATES | stage::TWO_BLOCKS)
             && own.flags & flag::FULL == 0
-            && (own.parity_count > 0 || own.signs[0] < own.signs[1])
+            && match gates.is_mixed() {
+                true => !listed.is_empty() || own.signs[0] < own.signs[1],
+                false => !listed.is_empty() && listed.iter().all(is_shared),
+            }
     };
-    let most = if gates.is_mixed() { TABLE_BYTES / bytes } else { 0 };
+    let most = TABLE_BYTES[usize::from(gates.is_mixed())] / bytes;
     for (number, own) in (0..).zip(stages.iter_mut().filter(has_lists).take(most)) {
         (own.flags, own.factor_table) = (own.flags | flag::TABLE, number);
     }

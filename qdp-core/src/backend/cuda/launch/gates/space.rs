@@ -13,7 +13,7 @@ const BYTES: [usize; 2] = [128 << 20, 512 << 20];
 /// What it may take of the tables that grow with depth, unless it would then leave the GPU idle.
 const TABLE_BYTES: usize = 64 << 20;
 const BUSY_AMPLITUDES: usize = 1 << 20;
-/// Fewer rows work out the factors of noise faster than a table of them is made.
+/// Fewer rows work out their diagonal factors faster than a table of them is made.
 const TABLED_ROWS: usize = 3;
 const ALIGNMENT: usize = 256;
 
@@ -61,10 +61,17 @@ pub(super) fn forward_purpose(gates: &Gates) -> Purpose {
 }
 
 impl Space {
-    pub fn new(plan: &Plan, gates: &Gates, rows: usize, shared_gates: u32, purpose: Purpose) -> Result<Self> {
+    pub fn new(
+        plan: &Plan,
+        gates: &Gates,
+        rows: usize,
+        shares_weights: bool,
+        purpose: Purpose,
+    ) -> Result<Self> {
         let (fused, real, words) =
             (&*gates.fused, plan.precision.dtype().real().size(), gates.readout.value_count());
-        let is_backward = purpose.is_backward();
+        let (is_backward, shared_gates) =
+            (purpose.is_backward(), fused.gate_ends[usize::from(shares_weights)]);
         let schedule = (!gates.has_closed_form())
             .then(|| tables::schedule(gates, plan.precision, purpose))
             .transpose()?;
@@ -123,7 +130,17 @@ impl Space {
             row_bytes.iter().sum::<usize>(),
         );
         let wanted = (TABLE_BYTES / tables).max(BUSY_AMPLITUDES >> fused.held_qubits());
-        let most = wanted.min(BYTES[usize::from(is_backward || !gives_states)] / all).max(1);
+        let mut table_bytes = [0; 2];
+        let has_many = rows >= TABLED_ROWS && rows.saturating_mul(1 << fused.qubits) >= BUSY_AMPLITUDES / 4;
+        if has_many && schedule.is_some() && (shares_weights || gates.is_mixed()) {
+            let purposes: &[_] = if is_backward { &[Purpose::States, purpose] } else { &[purpose] };
+            for (bytes, &purpose) in table_bytes.iter_mut().zip(purposes) {
+                let count = tables::tabled(&*tables::schedule(gates, plan.precision, purpose)?).count();
+                *bytes = count * tables::table_bytes(gates, plan.precision);
+            }
+        }
+        let room = BYTES[usize::from(is_backward || !gives_states)] - table_bytes.iter().sum::<usize>();
+        let most = wanted.min(room / all).max(1);
         let rows = rows.div_ceil(rows.div_ceil(most));
         let mut bytes = shared_gates as usize * matrix;
         let [
@@ -148,15 +165,10 @@ impl Space {
             start
         });
         let given = (bytes > given).then_some(given);
-        let mut factor_tables = [None; 2];
-        if gates.is_mixed() && rows >= TABLED_ROWS && rows << fused.qubits >= BUSY_AMPLITUDES / 4 {
-            let purposes: &[_] = if is_backward { &[Purpose::States, purpose] } else { &[purpose] };
-            for (offset, &purpose) in factor_tables.iter_mut().zip(purposes) {
-                let count = tables::tabled(&*tables::schedule(gates, plan.precision, purpose)?).count();
-                *offset = (count > 0).then_some(bytes);
-                bytes += count * tables::table_bytes(gates, plan.precision);
-            }
-        }
+        let factor_tables = table_bytes.map(|own| {
+            bytes += own;
+            (own > 0).then_some(bytes - own)
+        });
         Ok(Self {
             rows,
             bytes,
@@ -188,7 +200,6 @@ pub(crate) fn working_bytes(
     shares_weights: bool,
     by_rows: Option<bool>,
 ) -> Result<usize> {
-    let shared_gates = gates.fused.gate_ends[usize::from(shares_weights)];
     let purpose = by_rows.map_or_else(|| forward_purpose(gates), Purpose::backward);
-    Space::new(plan, gates, rows, shared_gates, purpose).map(|space| space.bytes)
+    Space::new(plan, gates, rows, shares_weights, purpose).map(|space| space.bytes)
 }

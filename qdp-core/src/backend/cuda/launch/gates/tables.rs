@@ -191,7 +191,7 @@ pub(super) fn tabled(schedule: &Schedule) -> impl Iterator<Item = Stage> {
 pub(super) fn schedule(gates: &Gates, precision: Precision, purpose: Purpose) -> Result<Arc<Schedule>> {
     gates.cached([1, precision as u32, purpose as u32], || {
         let mut own = Schedule::new(gates, geometry(gates, precision), purpose);
-        shortcuts::mark(gates, &mut own.stages, table_bytes(gates, precision));
+        shortcuts::mark(gates, &mut own, table_bytes(gates, precision));
         Ok(own)
     })
 }
