@@ -208,6 +208,17 @@ def test_what_is_outside_the_cone_can_still_be_bad(engine):
             engine.measure(np.ones((1, 3)), None, circuit, readout=readout, weights=weights)
 
 
+def test_a_sweep_that_would_take_gigabytes_to_plan_is_not_taken():
+    def needed(shape, qubits, layers):
+        circuit = shaped_spec(shape, qubits, layers).circuit()
+        return qdp.estimate_memory(qubits, 1, circuit, backend="cpu", readout=readouts.Expectations())
+
+    assert 8 << 27 <= needed("cz", 50, 14) < 8 << 28  # Its cones have 27 qubits.
+    assert needed("ladder", 1000, 8) < 1 << 30
+    with pytest.raises(qdp.OutOfMemoryError, match=r"about ten qubits, needs a density matrix of 1\d qubits"):
+        needed("ladder", 60, 14)
+
+
 def test_what_no_method_holds_is_refused(engine):
     spec = layered_spec(100)
     x, weights = inputs(spec, 2)
@@ -251,7 +262,7 @@ def test_a_cone_that_does_not_fit_is_named(engine):
 def test_the_estimate_of_memory_knows_the_method(backend):
     shallow, deep = shaped_spec("cz", 28, 2).circuit(), layered_spec(28).circuit()
     sizes = [
-        qdp.estimate_memory(28, 4, own, backend="cuda", readout=readouts.Expectations())
+        qdp.estimate_memory(28, 4, own, backend=backend, readout=readouts.Expectations())
         for own in (shallow, deep)
     ]
     assert sizes[0] < 1 << 20 < 8 << 28 <= sizes[1]

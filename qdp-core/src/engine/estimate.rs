@@ -10,6 +10,7 @@ use crate::memory::pool::block_bytes;
 use crate::memory::staging::chunk_rows;
 use crate::program::Program;
 use crate::program::family::Family;
+use crate::program::gates::readout::Readout;
 use crate::program::plan::Plan;
 
 /// The working space for so many rows at a time.
@@ -21,8 +22,9 @@ fn working(backend: BackendKind, plan: &Plan, rows: usize) -> Result<u128> {
     Ok(match &plan.family {
         Family::Gates(gates) if is_gpu => block_bytes(working_bytes(plan, gates, rows, true, None)? as u128),
         Family::Gates(gates) => {
-            let states = u128::from(gates.fused.given.is_some()) + u128::from(gates.is_mixed());
-            (states * plan.state_bytes() as u128) >> u32::from(gates.is_mixed())
+            let is_read = !(matches!(*gates.readout, Readout::States) || gates.has_closed_form());
+            let states = u128::from(gates.fused.given.is_some()) + u128::from(is_read);
+            (states * plan.state_bytes() as u128) >> u32::from(gates.is_packed())
         }
         Family::Parts(own) => {
             let (rows, sizes) =
@@ -31,8 +33,7 @@ fn working(backend: BackendKind, plan: &Plan, rows: usize) -> Result<u128> {
                 .steps
                 .iter()
                 .map(|step| of_part(&own.programs[step.program], Dtype::F64, rows * step.instances));
-            let state = if is_gpu { 0 } else { plan.state_bytes() as u128 / 2 };
-            padded(&sizes) + each.try_fold(state, |most, own| own.map(|own| own.max(most)))?
+            padded(&sizes) + each.try_fold(0, |most, own| own.map(|own| own.max(most)))?
         }
         Family::Draws(own) => {
             let (rows, sizes) = draws::space(plan, own, if is_gpu { rows } else { 1 })?;
@@ -44,7 +45,8 @@ fn working(backend: BackendKind, plan: &Plan, rows: usize) -> Result<u128> {
     })
 }
 
-/// The peak of [`MemoryStats`](crate::MemoryStats) for `rows` dense float64 rows of `width` values, on the host.
+/// The peak of [`MemoryStats`](crate::MemoryStats) for `rows` dense float64 rows of `width` values, on the host. On a
+/// CPU it has a circuit's working states too, which are not from the pool.
 pub fn estimate_memory(
     backend: BackendKind,
     program: &Program,

@@ -17,6 +17,8 @@ use crate::passes::density::letter_index;
 
 /// A link takes in further sites until it has so many qubits, since fewer would not make it faster.
 const LEAST_QUBITS: usize = 3;
+/// Each shape of link lists the coefficients that it hands on. More in all would take seconds and gigabytes to list.
+const MAX_LISTED: f64 = 8_388_608.0;
 
 /// The sites of one link. The qubits that it is given come first.
 #[derive(Default)]
@@ -78,8 +80,32 @@ impl<'a> Sweep<'a> {
             let (words, uses): (Vec<_>, _) = all.into_iter().flatten().unzip();
             sweep.follow(&words);
             (sweep.uses, sweep.cost) = (uses, sweep.cost_with(|link| link.instances.len()));
+            if sweep.lists_too_many() {
+                let what = "a sweep, which can hand on about ten qubits,".into();
+                (sweep.cost, sweep.need) = (f64::INFINITY, Need::new(sweep.net.circuit, what, widest, true));
+            }
         }
         sweep
+    }
+
+    fn lists_too_many(&self) -> bool {
+        let circuit = self.net.circuit;
+        let listed = |link: &Stretch| {
+            link.onward.len() as f64 * (cost::bits(circuit, link.kept.len(), true) as f64).exp2()
+        };
+        let shape = |link: &'_ Stretch| {
+            let gate = |number: usize| {
+                let own = &circuit.operations[number];
+                let places =
+                    own.1.iter().chain(&own.2).map(|qubit| link.qubits.iter().position(|own| own == qubit));
+                (own.0 as u32, places.collect::<Vec<_>>())
+            };
+            (Vec::from_iter(self.net.operations(&link.items).map(gate)), link.onward.clone(), link.kept.len())
+        };
+        let mut shapes = BTreeSet::new();
+        self.links.iter().map(listed).sum::<f64>() > MAX_LISTED
+            && self.links.iter().filter(|link| shapes.insert(shape(link))).map(listed).sum::<f64>()
+                > MAX_LISTED
     }
 
     fn cost_with(&self, instances: impl Fn(&Stretch) -> usize) -> f64 {
