@@ -101,6 +101,27 @@ def test_ctrl_c_while_a_density_matrix_is_summed(run_python):
     assert run_python(program) == "0 [[1.]]"
 
 
+@pytest.mark.linux
+def test_ctrl_c_is_not_lost_in_a_small_file(run_python, tmp_path):
+    """Its reader runs on the caller's thread, so that is where the exception is raised."""
+    (tmp_path / "a.csv").write_text("a,b\n" + "1,2\n" * 100)
+    program = """
+        import signal, qdp
+        engine, caught = qdp.QdpEngine(backend="cpu"), 0
+        engine.encode("a.csv")
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for attempt in range(200):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-5 * (1 + attempt))
+                for _ in range(1000):
+                    engine.encode("a.csv")
+            except KeyboardInterrupt:
+                caught += 1
+        print(caught)
+    """
+    assert run_python(program) == "200"
+
+
 def test_exit_while_a_daemon_thread_reads_csv(run_python, tmp_path):
     (tmp_path / "a.csv").write_text("a,b\n" + "1,2\n" * 300_000)
     program = """

@@ -74,8 +74,8 @@ impl Part {
     fn open(data: Data, reading: Reading, workers: &Workers, interrupt: Interrupt) -> Result<Self> {
         let is_picked = matches!(data, Data::Picked { .. });
         let in_memory = is_picked || matches!(data, Data::Arrow(_));
-        // Opening and counting tables and files may take any time.
-        let effort = if matches!(data, Data::Arrow(_) | Data::Files(_)) { usize::MAX } else { 0 };
+        // Counting a table may take any time.
+        let effort = if matches!(data, Data::Arrow(_)) { usize::MAX } else { data.effort() };
         let input = workers.run(effort, interrupt, |cancel| Input::open(data, reading, cancel))?;
         let mut array = if let Input::Array(array) = &input { Some(array.clone()) } else { None };
         if input.device() != Device::Cpu {

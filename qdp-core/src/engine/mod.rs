@@ -25,7 +25,7 @@ use crate::base::dtype::Precision;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::simd::vector_bits;
 use crate::base::trace;
-use crate::base::workers::{Cancel, Interrupt, Workers};
+use crate::base::workers::{Interrupt, Workers};
 use crate::io::data::Data;
 use crate::io::input::{Input, Opened};
 use crate::io::selection::{Reading, Selection};
@@ -146,13 +146,7 @@ impl Engine {
 
     fn open_with(&self, data: Data, reading: Reading, interrupt: Interrupt) -> Result<Input> {
         let _stage = trace::stage("open");
-        match data {
-            // Only the metadata of files is read here, but a folder may have much of it.
-            Data::Files(_) => {
-                self.workers.run(usize::MAX, interrupt, |cancel| Input::open(data, reading, cancel))
-            }
-            _ => Input::open(data, reading, &Cancel::default()),
-        }
+        self.workers.run(data.effort(), interrupt, |cancel| Input::open(data, reading, cancel))
     }
 
     fn plan(&self, mut input: Input, request: &Request) -> Result<(Input, Plan)> {

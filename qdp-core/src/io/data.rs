@@ -25,6 +25,21 @@ pub enum Data {
     Opened(Opened),
 }
 
+/// A local file of up to this size is read before another thread would have woken.
+pub(super) const BRIEF_FILE_BYTES: u64 = 64 << 10;
+
+impl Data {
+    /// What opening it counts for in [`Workers::run`](crate::base::workers::Workers::run). Only the metadata of files is
+    /// read, but a folder may have much of it.
+    pub(crate) fn effort(&self) -> usize {
+        let is_brief = |own: std::fs::Metadata| own.is_file() && own.len() <= BRIEF_FILE_BYTES;
+        match self {
+            Self::Files(set) if !set.base.join(&set.path).metadata().is_ok_and(is_brief) => usize::MAX,
+            _ => 0,
+        }
+    }
+}
+
 /// What the caller says that files hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stated {

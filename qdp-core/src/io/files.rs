@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::data::{FileSet, Opener, Stated};
+use super::data::{BRIEF_FILE_BYTES, FileSet, Opener, Stated};
 use super::file::OpenFile;
 use super::formats::Format;
 use super::images;
@@ -327,6 +327,13 @@ impl Source for Files {
 
     fn is_stored(&self) -> bool {
         true
+    }
+
+    fn effort(&self, bytes: usize) -> usize {
+        match self.files[..] {
+            [File { stamp: Some((..=BRIEF_FILE_BYTES, _)), rows: Some(_), .. }] => bytes,
+            _ => usize::MAX,
+        }
     }
 
     fn files(&self) -> Vec<PathBuf> {
