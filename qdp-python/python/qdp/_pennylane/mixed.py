@@ -31,6 +31,7 @@ from qdp._run.arrays import checked_backend
 
 NAME = "qdp.mixed"
 _PICKLE_VERSION = 1
+_NO_NATIVES = (qml.operation.StatePrepBase, qml.Snapshot)
 #: Each of a qubit's letters, by its X bit and its Z bit, as its part of a density matrix.
 _ELEMENTS = np.array([word_matrix(letter).ravel() / 2 for letter in "IXZY"])
 
@@ -94,7 +95,10 @@ class _Simulation:
         options: dict[str, Any],
     ) -> None:
         self._tape, self._preparation, self.framework, self._flips = tape, preparation, framework, flips
-        self.wires = wire_order([each.wires for each in tape.operations], tape.measurements)
+        # A controlled operation joins its wires anew each time that it is asked for them.
+        has_others = any(issubclass(kind, _NO_NATIVES) for kind in {*map(type, tape.operations)})
+        acted_on = [each.wires for each in (tape.operations if has_others else natives)]
+        self.wires = wire_order(acted_on, tape.measurements)
         self._measured, self._run = None if tape.shots else measured(tape.measurements, self.wires), Run()
         self._options = options
         self._shots = shots.planned(tape, self.wires, _native, framework.is_jax) if tape.shots else None
@@ -146,7 +150,8 @@ class _Simulation:
         return state_diagonalizing_gates(measurement, state, is_broadcast, errors)
 
     def result(self, results: list[Any] | None) -> Any:
-        tape, framework, is_broadcast = self._tape, self.framework, self._tape.batch_size is not None
+        tape, framework = self._tape, self.framework
+        is_broadcast = self._run.is_broadcast or getattr(self._preparation, "batch_size", None) is not None
         results = results or [framework.run(*call) for call in self._calls()]
         if self._shots:
             return self._shots.result(results, is_broadcast)
