@@ -8,7 +8,7 @@ use std::{env, fs};
 /// Machine code is shipped for those of these that nvcc knows, and PTX for the first so that any other GPU can run.
 const ARCHITECTURES: [u32; 6] = [70, 75, 80, 90, 100, 120];
 const NEWEST_SOURCE: u32 = 90;
-/// What "native" means on a machine that has no GPU.
+/// What "native" means on a machine that has no GPU. It gets PTX alone, which a driver can still compile.
 const WITHOUT_GPU: u32 = 90;
 
 fn setting(name: &str) -> Option<String> {
@@ -55,7 +55,7 @@ fn version_of(nvcc: &Path) -> Option<(u32, u32)> {
     major.parse().ok().zip(minor.parse().ok())
 }
 
-/// Oldest first.
+/// Those that get machine code, oldest first.
 fn architectures(nvcc: &Path) -> BTreeSet<u32> {
     let listing = ask(nvcc, "--list-gpu-arch");
     let is_known = |arch: &u32| {
@@ -63,10 +63,7 @@ fn architectures(nvcc: &Path) -> BTreeSet<u32> {
     };
     match setting("QDP_CUDA_ARCHS").as_deref() {
         None => ARCHITECTURES.into_iter().filter(is_known).collect(),
-        Some("native") => {
-            let found: BTreeSet<_> = native_architectures().into_iter().filter(is_known).collect();
-            if found.is_empty() { [WITHOUT_GPU].into() } else { found }
-        }
+        Some("native") => native_architectures().into_iter().filter(is_known).collect(),
         Some(list) => {
             list.split(',').map(|arch| arch.parse().expect("QDP_CUDA_ARCHS is like 80,90")).collect()
         }
@@ -83,7 +80,7 @@ fn compile(image: &Path) -> String {
     let version = version_of(&nvcc).filter(|version| version.0 >= 12);
     let version =
         version.unwrap_or_else(|| panic!("{} is not nvcc 12 or later; set QDP_NVCC", nvcc.display()));
-    let architectures = Vec::from_iter(architectures(&nvcc));
+    let mut architectures = Vec::from_iter(architectures(&nvcc));
 
     let mut command = Command::new(&nvcc);
     command.args(["-std=c++17", "-O3", "-fatbin", "--threads=0", "-Wno-deprecated-gpu-targets"]);
@@ -95,6 +92,10 @@ fn compile(image: &Path) -> String {
         let source = arch.min(&NEWEST_SOURCE);
         let ptx = if position == 0 { format!(",compute_{source}") } else { String::new() };
         command.arg(format!("-gencode=arch=compute_{source},code=[sm_{arch}{ptx}]"));
+    }
+    if architectures.is_empty() {
+        architectures.push(WITHOUT_GPU);
+        command.arg(format!("-gencode=arch=compute_{WITHOUT_GPU},code=compute_{WITHOUT_GPU}"));
     }
     assert!(
         command.status().is_ok_and(|status| status.success()),

@@ -7,8 +7,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
-#: The README leaves this one out, since it is no whole job.
-PART = "Encodings"
+#: The README leaves these out, since they are no whole jobs.
+PARTS = ("Encodings", "Time to the first step")
 #: By case, each contender's ms.
 Table = dict[str, dict[str, float]]
 
@@ -54,7 +54,7 @@ def main() -> None:
     for title, _, table in on_a_gpu:
         case, times = next(iter(table.items()))
         ours, *peers = (ms for name, ms in times.items() if name != "floor")
-        jobs |= {} if title == PART else {f"{title}: {case}": {"qdp": ours, "best peer": min(peers)}}
+        jobs |= {} if title in PARTS else {f"{title}: {case}": {"qdp": ours, "best peer": min(peers)}}
     _draw("Whole jobs on an H200", "charts/jobs.png", jobs)
 
 

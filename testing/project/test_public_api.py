@@ -109,4 +109,4 @@ def test_mahouts_names(run_python):
         from qdp import BACKEND, QdpTensor
         print(BACKEND, QdpTensor is qdp.QuantumTensor, qdp.__version__)
     """
-    assert run_python(program) == "pytorch True 0.2.0"
+    assert run_python(program) == "pytorch True 0.3.0"

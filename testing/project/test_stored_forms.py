@@ -9,7 +9,10 @@ import numpy as np
 import pytest
 
 import qdp
-from qdp import encodings
+from qdp import _methods, encodings
+from qdp._run.executable import executable_for
+from testing.circuits import layered_spec, shaped_spec
+from testing.noise import noisy_layers
 from testing.stored import write
 
 FIXTURES = sorted(Path(write.__file__).parent.glob("*/*.pickle"))
@@ -61,6 +64,23 @@ def test_a_stored_object_gives_what_it_gave(path):
 @pytest.mark.usefixtures("beside_the_csv")
 def test_every_kind_has_a_fixture():
     assert {path.stem for path in FIXTURES} == write.objects().keys()
+
+
+@pytest.mark.parametrize(
+    ("spec", "given"),
+    [
+        (layered_spec(4), [201728, 635904]),
+        (layered_spec(20), [444931584, 506818304]),
+        (shaped_spec("ising", 16), [137943808, 402768640]),
+        (noisy_layers(6), [5474304, 15861760]),
+    ],
+)
+def test_a_gpu_needs_no_more_space_than_exported_jax_functions_give_it(spec, given):
+    core = executable_for(
+        _methods.program_of(spec.circuit()), qdp.readouts.Expectations(), spec.features, None
+    ).core
+    needed = [core.gpu_space((256, spec.features), False, True, by_rows) for by_rows in (None, True)]
+    assert np.less_equal(needed, given).all()
 
 
 def test_a_loaders_pickle_has_no_private_name():
