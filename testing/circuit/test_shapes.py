@@ -93,7 +93,7 @@ def test_phases_that_rows_share(backend, precision, qubits):
         tensors = [torch.tensor(each, device=backend, requires_grad=True) for each in (rows, own)]
         result = run(*tensors, circuit, readouts.Expectations("X0 Y2"))[-1]
         found.append(torch.cat([result, torch.autograd.grad(result.sum(), tensors[0])[0][-1]]))
-    assert torch.equal(found[0], found[1]) and torch.equal(found[0], found[2])
+    assert all(torch.equal(found[0], each) for each in found[1:])
 
 
 @pytest.mark.parametrize("kind", ["blocks", "real"])
