@@ -12,6 +12,8 @@ use crate::program::gates::list::{Body, GateList, Instruction, Kind, bits};
 const OUTER_GATE_COST: f64 = 5.5;
 const INNER_GATE_COST: f64 = 12.0;
 const CONTROLLED_COST: f64 = 7.0;
+/// Real gates and controlled turns about X leave out half of the products, but their block would be complex.
+const TURNS_SHARE: f64 = 0.7;
 const TERM_COST: f64 = 3.0;
 const SIGN_COST: f64 = 1.0;
 /// For each factor and each element of a matrix that a row has to make for itself.
@@ -80,7 +82,10 @@ impl Gatherer<'_> {
                 None => CONTROLLED_COST,
             }
         };
-        members.iter().enumerate().map(cost).sum()
+        let is_about_x = |each: &Instruction| each.kind == Kind::RotateX && each.controls != 0;
+        let are_turns = members.iter().any(is_about_x)
+            && members.iter().all(|each| is_about_x(each) || each.kind == Kind::RotateY);
+        members.iter().enumerate().map(cost).sum::<f64>() * if are_turns { TURNS_SHARE } else { 1.0 }
     }
 
     /// Makes a block of it if that is worth it. Otherwise each qubit's last gates are open for another.

@@ -227,6 +227,16 @@ fn rotations_on_a_pair_become_a_block_where_the_state_is_large_enough() {
 }
 
 #[test]
+fn controlled_turns_among_real_gates_stay_apart() {
+    let has_block = |single| {
+        let (first, second): ((_, &[u32], &[u32]), _) = ((single, &[0], &[0]), (single, &[1][..], &[1][..]));
+        let gates = [(Gate::Cz, &[1, 2][..], &[][..]), second, (Gate::Crx, &[0, 1], &[0]), first, second];
+        roles(&fused(12, &gates)).contains(&Role::Block)
+    };
+    assert!(has_block(Gate::Rx) && !has_block(Gate::Ry));
+}
+
+#[test]
 fn a_controlled_z_is_a_sign_and_a_wide_rotation_is_one_gate() {
     assert_eq!(roles(&fused(2, &[(Gate::Cz, &[0, 1], &[])])), [Role::Sign]);
     let mut own = circuit(9, &[(Gate::Cz, &[0, 8], &[]), (Gate::PauliRotation, &[0, 2, 4, 6, 8], &[0])]);
