@@ -209,8 +209,12 @@ impl Engine {
     /// A table that arrives in batches tells its length only at its end, which may be too far to reach.
     pub(crate) fn count(&self, input: &mut Input, plan: &Plan, interrupt: Interrupt) -> Result<usize> {
         let mut limit = 1 << 16;
+        let effort = match input {
+            Input::Source(source) if source.is_forward_only() => source.effort(0),
+            _ => 0,
+        };
         loop {
-            let rows = input.rows(limit)?;
+            let rows = self.workers.run(effort, interrupt, |_| input.rows(limit))?;
             if rows < limit || !input.is_forward_only() {
                 return input.rows(usize::MAX);
             }

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from qdp._errors import FileFormatError
 from qdp._extension import native
 
-MAX_LINE, _BLOCK = 1 << 24, 1 << 21
+MAX_LINE, _BLOCK, _READS = 1 << 24, 1 << 21, 32
 #: The parser takes one byte for the delimiter, so this stands for a longer one.
 _SEPARATOR = "\x1f"
 _RECORDS = pa.list_(pa.string())
@@ -90,10 +90,16 @@ def parsed(block: Block, delimiter: str) -> pa.ListArray:
     return _parsed(block, delimiter).records() if isinstance(block, str) else block
 
 
+def _read_block(file: TextIO) -> str:
+    """Up to a line's end. Each large read would get fresh memory from the system, which is slow."""
+    pieces = iter(lambda: file.read(_BLOCK // _READS), "")
+    return "".join([*itertools.islice(pieces, _READS), read_line(file)])
+
+
 def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[Block]:
     """The records of `head` and of the rest of the file, many at a time."""
     left = "".join(head)
-    while text := left + (more := file.read(_BLOCK) + read_line(file)):
+    while text := left + (more := _read_block(file)):
         if is_plain(text, delimiter):
             left = ""
             yield text
