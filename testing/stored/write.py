@@ -81,7 +81,7 @@ def drop_in_results(stored):
 def results(stored):
     if isinstance(stored, tuple):
         return file_results(*stored)
-    if type(stored).__module__ in ("qdp.qiskit", "qdp._pennylane.device"):
+    if type(stored).__module__.startswith(("qdp.qiskit", "qdp._pennylane")):
         return drop_in_results(stored)
     if isinstance(stored, qdp.Circuit) and stored.num_weights:
         stored = stored.bind(np.arange(stored.num_weights) / 3)
@@ -183,6 +183,7 @@ def drop_ins():
     observables = [SparsePauliOp(["XIZ", "IYI"], [0.5, 2]), SparsePauliOp("ZZI")]
     return {
         "pennylane-device": qml.device("qdp.qubit", wires=3, seed=1, precision="float32", backend="cpu"),
+        "mixed-device": qml.device("qdp.mixed", wires=3, readout_prob=0.1, backend="cpu"),
         "torch-layer": torch_layer(),
         "torch-layer-state": ("TorchLayer", saved(torch.save, torch_layer().state_dict())),
         "fidelity-kernel": qdp.qiskit.FidelityKernel(feature_map),
@@ -297,6 +298,7 @@ def write_tables():
 
 
 def main(folder):
+    folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         write_tables()
         for name, stored in objects().items():
