@@ -111,6 +111,28 @@ def test_columns_of_different_types(cpu, kept):
     assert_states(cpu.encode(kept(table), 4, "angle"), "angle", np.array([[1, 2**24 + 1, 1.25, 2]]))
 
 
+@pytest.mark.parametrize("is_dictionary", [False, True])
+@pytest.mark.parametrize(
+    "kind",
+    [pa.bool_(), pa.int8(), pa.uint16(), pa.float32(), pa.int64(), pa.decimal128(9, 2), pa.decimal256(9, 2)],
+    ids=str,
+)
+def test_a_sliced_column_with_nulls(cpu, kind, is_dictionary):
+    values = [5, 0, None, 3, 5, 1] if kind != pa.bool_() else [1, 0, None, 1, 1, 0]
+    column = pa.array(values, pa.int8()).cast(kind)
+    if is_dictionary:
+        column = pa.DictionaryArray.from_arrays([None, 0, 1, 2, None, 4, 5], column)
+        values = [None, *values[:3], None, *values[4:]]
+    result = cpu.encode(pa.table({"x": column[1:]}), 1, "angle", null_handling="fill_zero")
+    assert_states(result, "angle", np.array([[each or 0] for each in values[1:]], float))
+
+
+def test_a_key_beyond_its_dictionary_is_refused(cpu):
+    column = pa.DictionaryArray.from_arrays([0, 2], [1.0, 2.0], safe=False)
+    with pytest.raises(qdp.FileFormatError, match="dictionary"):
+        cpu.encode(pa.table({"x": column}), 1, "angle")
+
+
 @pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2)])
 def test_tensor_columns(engine, kept, axes):
     images = np.random.default_rng(0).random((5, 2, 3, 4))

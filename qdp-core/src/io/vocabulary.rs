@@ -7,8 +7,9 @@ use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, UInt32Array};
 use arrow_schema::DataType;
 
+use super::arrow::leaf::looked_up;
 use crate::base::dtype::Dtype;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::sync::BriefMutex;
 use crate::memory::array::{Array, row_major};
 
@@ -31,17 +32,17 @@ pub(super) fn is_text(data_type: &DataType) -> bool {
 
 impl Vocabulary {
     /// The number of each text of an array. Nulls stay nulls.
-    pub(super) fn number(&self, texts: &ArrayRef) -> Result<ArrayRef> {
+    pub(super) fn number(&self, texts: &ArrayRef) -> Result<UInt32Array> {
         // Neither a dictionary nor views are spelled out, since many rows may share one long text.
-        Ok(Arc::new(match (texts.as_any_dictionary_opt(), texts.data_type()) {
+        Ok(match (texts.as_any_dictionary_opt(), texts.data_type()) {
             (Some(dictionary), _) => {
-                let numbers = self.number(dictionary.values())?;
-                return arrow_select::take::take(&numbers, dictionary.keys(), None).map_err(Error::damaged);
+                let numbers = looked_up(dictionary.keys(), self.number(dictionary.values())?.values())?;
+                UInt32Array::new(numbers.into(), texts.logical_nulls())
             }
             (None, DataType::Utf8View) => self.numbers(texts.as_string_view()),
             (None, DataType::Utf8) => self.numbers(texts.as_string::<i32>()),
             (None, _) => self.numbers(texts.as_string::<i64>()),
-        }))
+        })
     }
 
     /// A column of the numbers of these texts.

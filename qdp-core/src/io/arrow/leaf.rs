@@ -1,7 +1,10 @@
 //! Flat Arrow arrays of numbers.
 
-use arrow_array::{Array as _, ArrayRef};
-use arrow_buffer::{Buffer, NullBuffer};
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Decimal32Type, Decimal64Type, Decimal128Type, DecimalType, Float64Type};
+use arrow_array::{Array, ArrayRef, downcast_integer_array};
+use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer};
+use arrow_cast::single_decimal_to_float_lossy;
 use arrow_schema::DataType;
 
 use crate::base::dtype::Dtype;
@@ -43,13 +46,46 @@ pub(super) struct Leaf {
     pub nulls: Option<NullBuffer>,
 }
 
+fn doubles<D: DecimalType>(array: &ArrayRef, scale: i8, unscaled: impl Fn(D::Native) -> f64) -> Buffer {
+    let double = |value| single_decimal_to_float_lossy::<D, _>(&unscaled, value, scale.into());
+    array.as_primitive::<D>().unary::<_, Float64Type>(double).into_parts().1.into_inner()
+}
+
+/// For each key, the value at that place.
+pub(in crate::io) fn looked_up<T: Copy + Default>(keys: &dyn Array, values: &[T]) -> Result<Vec<T>> {
+    let at = |place: Option<usize>| place.map_or(Some(T::default()), |place| values.get(place).copied());
+    let found = downcast_integer_array!(
+        keys => keys.iter().map(|key| at(key.map(ArrowNativeType::as_usize))).collect(),
+        _ => None
+    );
+    found.ok_or_else(|| Error::damaged("a key is not in its dictionary"))
+}
+
 impl Leaf {
+    /// Arrow's casts between all pairs of types are left unoptimised, to shorten the build. So the usual ones are here.
     pub fn new(array: &ArrayRef) -> Result<Self> {
         let (data_type, dtype) = native(array.data_type()).expect("the column was checked");
-        let data = arrow_cast::cast(array, &data_type).map_err(Error::unsupported)?.to_data();
-        let values =
-            data.buffers()[0].slice_with_length(data.offset() * dtype.size(), data.len() * dtype.size());
-        Ok(Self { dtype, values, nulls: data.nulls().filter(|nulls| nulls.null_count() > 0).cloned() })
+        let values = match *array.data_type() {
+            DataType::Boolean => array.as_boolean().values().iter().map(u8::from).collect::<Vec<_>>().into(),
+            DataType::Decimal32(_, scale) => doubles::<Decimal32Type>(array, scale, f64::from),
+            DataType::Decimal64(_, scale) => doubles::<Decimal64Type>(array, scale, |value| value as f64),
+            DataType::Decimal128(_, scale) => doubles::<Decimal128Type>(array, scale, |value| value as f64),
+            DataType::Dictionary(..) => {
+                let dictionary = array.as_any_dictionary();
+                let (keys, values) = (dictionary.keys(), Self::new(dictionary.values())?.values);
+                match dtype.size() {
+                    1 => looked_up::<u8>(keys, values.typed_data())?.into(),
+                    2 => looked_up::<u16>(keys, values.typed_data())?.into(),
+                    4 => looked_up::<u32>(keys, values.typed_data())?.into(),
+                    _ => looked_up::<u64>(keys, values.typed_data())?.into(),
+                }
+            }
+            _ => {
+                let data = arrow_cast::cast(array, &data_type).map_err(Error::unsupported)?.to_data();
+                data.buffers()[0].slice_with_length(data.offset() * dtype.size(), data.len() * dtype.size())
+            }
+        };
+        Ok(Self { dtype, values, nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0) })
     }
 
     pub fn bytes(&self, values: std::ops::Range<usize>) -> &[u8] {
