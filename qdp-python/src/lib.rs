@@ -89,29 +89,22 @@ mod _native {
         (parts, own.has_misplaced_quote, own.unfinished)
     }
 
-    /// The core's functions of these names, which give the bytes of their arrays.
+    /// For each part, the bytes of its numbers, of its cells, and of their ends.
     #[pyfunction]
-    fn csv_numbers<'py>(
+    fn csv_columns<'py>(
         py: Python<'py>,
         text: &str,
         delimiter: u8,
         width: usize,
         columns: Vec<usize>,
-    ) -> Option<Vec<Bound<'py, PyBytes>>> {
-        let parts = py.detach(|| qdp_core::csv_numbers(text.as_bytes(), delimiter, width, &columns))?;
-        Some(parts.iter().map(|numbers| PyBytes::new(py, bytemuck::cast_slice(numbers))).collect())
-    }
-
-    #[pyfunction]
-    fn csv_column<'py>(
-        py: Python<'py>,
-        text: &str,
-        delimiter: u8,
-        width: usize,
-        column: usize,
-    ) -> Option<[Bound<'py, PyBytes>; 2]> {
-        let (cells, ends) = py.detach(|| qdp_core::csv_column(text.as_bytes(), delimiter, width, column))?;
-        Some([&cells, bytemuck::cast_slice(&ends)].map(|part| PyBytes::new(py, part)))
+        beside: Option<usize>,
+    ) -> Vec<[Bound<'py, PyBytes>; 3]> {
+        let parts = py.detach(|| qdp_core::csv_columns(text.as_bytes(), delimiter, width, &columns, beside));
+        let copied = |own: &qdp_core::CsvColumns| {
+            [bytemuck::cast_slice(&own.numbers), &own.bytes, bytemuck::cast_slice(&own.cell_ends)]
+                .map(|part| PyBytes::new(py, part))
+        };
+        parts.iter().flatten().map(copied).collect()
     }
 
     /// The addresses of the functions that XLA calls: on the host, on a GPU, and on a GPU in a graph.

@@ -352,3 +352,24 @@ def test_a_pass_that_outgrew_the_room_is_not_kept_in_part():
     tables._room = 1 << 20  # As when another file's layout is dropped meanwhile.
     assert [*seen, *passing] == batches
     assert tables._kept.get(("file",), batches) == batches
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+@pytest.mark.parametrize("label_bytes", [0, 1 << 30])
+def test_labels_stay_with_their_rows_through_plain_and_quoted_blocks(saved, monkeypatch, place, label_bytes):
+    monkeypatch.setattr("qdp._inputs.csv.values._LABEL_BYTES", label_bytes)
+    numbers = np.arange(400_000)
+    frame = pd.DataFrame({"a": numbers, "b": numbers / 2})
+    frame.insert(place, "y", [f"n{each}" for each in numbers])
+    frame.loc[200_000, "y"] = "with, comma"
+    loader = qdp.QuantumDataLoader(batch_size=70_000).backend("cpu").rows()
+    loader.source(saved(frame.to_csv(index=False)), labels="y")
+    for _ in range(2):
+        rows, labels = map(np.concatenate, zip(*loader, strict=True))
+        assert np.array_equal(rows, frame[["a", "b"]])
+        assert labels.tolist() == frame["y"].tolist()
+
+
+def test_a_misspelled_label_is_named_before_what_it_does_to_the_features(saved):
+    with pytest.raises(qdp.InvalidInputError, match='no column "knid"'):
+        len(qdp.QuantumDataLoader().source(saved("a,b,kind\n1,2,cat\n3,4,dog\n"), labels="knid"))

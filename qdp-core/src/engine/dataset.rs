@@ -1,7 +1,7 @@
 //! Counted rows and their labels, which can be read again and again and in any order.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
@@ -188,7 +188,12 @@ impl Dataset {
         workers: Arc<Workers>,
         interrupt: Interrupt,
     ) -> Result<Self> {
-        let vocabulary = Arc::<Vocabulary>::default();
+        let (vocabulary, stopped) = (Arc::<Vocabulary>::default(), OnceLock::<Error>::new());
+        // The caller says only once that it has left.
+        let interrupt: Interrupt = &|| match stopped.get() {
+            Some(error) => Err(error.clone()),
+            None => interrupt().map_err(|error| stopped.get_or_init(|| error).clone()),
+        };
         let open =
             |data, selection: &Selection| Part::open(data, Reading { selection, batch }, &workers, interrupt);
         let Some(label) = &selection.label else {
@@ -208,7 +213,9 @@ impl Dataset {
             ..Selection::default()
         };
         let [data, again] = twice(data, interrupt)?;
-        let (labels, features) = (open(again, &of_labels)?, open(data, selection)?);
+        // A reader of text keeps the labels that it passes. What is wrong with them may be why the features fail.
+        let features = open(data, selection);
+        let (labels, features) = (interrupt().and_then(|()| open(again, &of_labels))?, features?);
         if labels.rows != features.rows {
             let is_turned = features.layout.width == labels.rows;
             let hint =

@@ -88,60 +88,46 @@ pub fn csv_records(text: &[u8], delimiter: u8) -> Records {
     own
 }
 
-/// Gives `visit` the cells of each line, by their ends. None unless each line is a record of `width` cells.
-fn each_row(
+/// Some rows of a text that has no quotes.
+#[derive(Debug, PartialEq)]
+pub struct CsvColumns {
+    /// One column after another.
+    pub numbers: Vec<f64>,
+    /// Those of the cells of one more column, and their ends after a zero.
+    pub bytes: Vec<u8>,
+    pub cell_ends: Vec<i32>,
+}
+
+/// These `columns` as numbers, and the cells of the one `beside` them, for each of some parts of the text. It must have no
+/// quotes, and end with a line end. None unless each line has `width` cells, and all of the former are plain numbers.
+pub fn csv_columns(
     text: &[u8],
     delimiter: u8,
     width: usize,
-    mut visit: impl FnMut(&[u8], &[usize]) -> Option<()>,
-) -> Option<()> {
-    let mut reader = ReaderBuilder::new().delimiter(delimiter).build();
-    let (mut bytes, mut ends, mut at) = (vec![0; text.len()], vec![0; width + 2], 0);
-    while at < text.len() {
-        let (result, read, _, count) = reader.read_record(&text[at..], &mut bytes, &mut ends[1..]);
-        (result == ReadRecordResult::Record && count == width).then_some(())?;
-        visit(&bytes, &ends)?;
-        at += read + leading(&text[at + read..], |byte| matches!(byte, b'\r' | b'\n'));
-    }
-    Some(())
-}
-
-/// The cells of one column, with their ends after a zero. The text must have no quotes, and end with a line end.
-pub fn csv_column(text: &[u8], delimiter: u8, width: usize, column: usize) -> Option<(Vec<u8>, Vec<i32>)> {
-    let parts = in_parts(text, |part| {
-        let (mut cells, mut lengths) = (Vec::new(), Vec::new());
-        each_row(part, delimiter, width, |bytes, ends| {
-            let cell = bytes.get(*ends.get(column)?..*ends.get(column + 1)?)?.trim_ascii();
-            cells.extend_from_slice(cell);
-            lengths.push(cell.len() as i32);
-            Some(())
-        })?;
-        Some((cells, lengths))
-    })?;
-    let ends = parts
-        .iter()
-        .flat_map(|part| &part.1)
-        .scan(0, |end, length| Some(std::mem::replace(end, *end + length) + length));
-    Some((parts.iter().flat_map(|part| &part.0).copied().collect(), [0].into_iter().chain(ends).collect()))
-}
-
-/// These columns of such a text, one after another, for each of some parts of its rows. None unless each of their cells
-/// is a plain number.
-pub fn csv_numbers(text: &[u8], delimiter: u8, width: usize, columns: &[usize]) -> Option<Vec<Vec<f64>>> {
+    columns: &[usize],
+    beside: Option<usize>,
+) -> Option<Vec<CsvColumns>> {
     in_parts(text, |part| {
-        let room = count(part, b'\n').max(count(part, b'\r'));
-        let (mut numbers, mut rows) =
-            (vec![0.0; room.checked_mul(columns.len()).filter(|&all| all <= part.len())?], 0);
-        each_row(part, delimiter, width, |bytes, ends| {
-            for (to, &column) in numbers.chunks_exact_mut(room).zip(columns) {
-                *to.get_mut(rows)? =
-                    fast_float2::parse(bytes.get(*ends.get(column)?..*ends.get(column + 1)?)?.trim_ascii())
-                        .ok()?;
+        let rows = count(part, b'\n').max(count(part, b'\r'));
+        let numbers = vec![0.0; rows.checked_mul(columns.len()).filter(|&all| all <= part.len())?];
+        let mut own = CsvColumns { numbers, bytes: Vec::new(), cell_ends: vec![0] };
+        let mut reader = ReaderBuilder::new().delimiter(delimiter).build();
+        let (mut bytes, mut ends, mut rest) = (vec![0; part.len()], vec![0; width + 2], part);
+        for row in 0..rows {
+            let (result, read, _, count) = reader.read_record(rest, &mut bytes, &mut ends[1..]);
+            (result == ReadRecordResult::Record && count == width).then_some(())?;
+            let cell =
+                |column: usize| Some(bytes.get(*ends.get(column)?..*ends.get(column + 1)?)?.trim_ascii());
+            for (to, &column) in own.numbers.chunks_exact_mut(rows).zip(columns) {
+                to[row] = fast_float2::parse(cell(column)?).ok()?;
             }
-            rows += 1;
-            Some(())
-        })?;
-        (rows == room).then_some(numbers)
+            if let Some(column) = beside {
+                own.bytes.extend_from_slice(cell(column)?);
+                own.cell_ends.push(own.bytes.len() as i32);
+            }
+            rest = &rest[read + leading(&rest[read..], |byte| matches!(byte, b'\r' | b'\n'))..];
+        }
+        rest.is_empty().then_some(own)
     })
 }
 
@@ -185,9 +171,16 @@ mod tests {
     #[test]
     fn plain_text_gives_its_columns() {
         let text = b"1, a ,2.5\r\n-3,b,1e2\r\n";
-        assert_eq!(csv_numbers(text, b',', 3, &[2, 0]), Some(vec![vec![2.5, 100.0, 1.0, -3.0]]));
-        assert_eq!(csv_column(text, b',', 3, 1), Some((b"ab".into(), vec![0, 1, 2])));
-        assert_eq!(csv_numbers(text, b',', 3, &[1]).or(csv_numbers(text, b',', 2, &[0])), None);
+        let expected = CsvColumns {
+            numbers: vec![2.5, 100.0, 1.0, -3.0],
+            bytes: b"ab".into(),
+            cell_ends: vec![0, 1, 2],
+        };
+        assert_eq!(csv_columns(text, b',', 3, &[2, 0], Some(1)), Some(vec![expected]));
+        assert_eq!(csv_columns(text, b',', 3, &[1], None).or(csv_columns(text, b',', 2, &[0], None)), None);
+        for uneven in [&b"1,2\n\n3,4\n"[..], b"1,2\r3,4\n5,6\n"] {
+            assert_eq!(csv_columns(uneven, b',', 2, &[0], Some(1)), None);
+        }
     }
 
     #[test]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qdp._errors import FileFormatError
-from qdp._inputs.csv.records import is_plain, numbers, stripped
+from qdp._inputs.csv.records import columns, is_plain, stripped
 from qdp._inputs.paths import CsvFile
 from qdp._inputs.selection import Name
 
@@ -106,8 +106,8 @@ def _telling(lines: list[str]) -> list[str]:
     if len(marks) != 1 or not is_plain(rest, marks[0]):
         return lines
     width = lines[-1].count(marks[0]) + 1
-    parts = numbers(rest, marks[0], width, [*range(width)])
-    are_finite = parts and all(np.isfinite(each).all() for each in parts)
+    parts = columns(rest, marks[0], width, [*range(width)])
+    are_finite = parts and all(np.isfinite(each).all() for each, _ in parts)
     return lines[: 4 + len(lines[0]) // width] if are_finite else lines
 
 

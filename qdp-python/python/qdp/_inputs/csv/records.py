@@ -51,12 +51,16 @@ class _Parsed(NamedTuple):
         return pa.Array.from_buffers(_RECORDS, count, buffers, children=[self.cells])
 
 
+def _strings(cells: bytes, ends: bytes) -> pa.StringArray:
+    return pa.StringArray.from_buffers(len(ends) // 4 - 1, pa.py_buffer(ends), pa.py_buffer(cells))
+
+
 def _parsed(text: str, delimiter: str) -> _Parsed:
     mark = delimiter if delimiter.isascii() else _SEPARATOR
     text = text.replace("\t" if delimiter == " " else delimiter, mark)
     raw = (text if text.endswith(("\n", "\r")) else text + "\n").encode()
     (values, ends, bounds, lines), is_misplaced, start = native.csv_records(raw, ord(mark))
-    cells = pa.StringArray.from_buffers(len(ends) // 4 - 1, pa.py_buffer(ends), pa.py_buffer(values))
+    cells = _strings(values, ends)
     return _Parsed(
         cells if mark == delimiter else pc.replace_substring(cells, mark, delimiter),
         np.frombuffer(bounds, np.int32),
@@ -119,17 +123,14 @@ def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[Block]:
             yield records
 
 
-def numbers(text: str, delimiter: str, width: int, places: list[int]) -> list[Any]:
-    """These columns of plain text, one after another, for each of some parts of its rows. There are none
-    unless each line has so many cells, and each of these is a plain number."""
-    return [*map(np.frombuffer, native.csv_numbers(text, ord(delimiter), width, places) or ())]
-
-
-def column(text: str, delimiter: str, width: int, place: int) -> list[pa.StringArray]:
-    """The same for the cells of one column, whatever they hold."""
-    if (own := native.csv_column(text, ord(delimiter), width, place)) is None:
-        return []
-    return [pa.StringArray.from_buffers(len(own[1]) // 4 - 1, pa.py_buffer(own[1]), pa.py_buffer(own[0]))]
+def columns(
+    text: str, delimiter: str, width: int, places: list[int], beside: int | None = None
+) -> list[tuple[Any, pa.StringArray]]:
+    """For each of some parts of plain text: the numbers of these columns, one after another, and the cells
+    of any column `beside` them. There are none unless each line has so many cells, and those of the
+    former are plain numbers."""
+    parts = native.csv_columns(text, ord(delimiter), width, places, beside)
+    return [(np.frombuffer(numbers), _strings(cells, ends)) for numbers, cells, ends in parts]
 
 
 def _filled_length(block: pa.ListArray) -> int:

@@ -29,7 +29,7 @@ class Tables:
         #: Finding one takes a pass over the file.
         self._label_types: dict[str, pa.DataType] = {}
         self._kept: dict[tuple[object, ...], list[pa.RecordBatch]] = {}
-        #: Those that will be opened again. The features of a small one come after its labels.
+        #: Those that will be opened again. The labels of a small one come after its features.
         self._known: dict[str, Table] = {}
         self._room = _KEPT_BYTES
 
@@ -42,7 +42,8 @@ class Tables:
             self._room += table.kept_bytes
         table = table or Table(path, self._options or CsvFile(path), self._selection)
         label = str(self._selection.label)
-        if (as_labels or not table.is_small) and self._room > 0:
+        awaits_labels = self._selection.label is not None and not as_labels
+        if (awaits_labels or not table.is_small) and self._room > 0:
             self._known[path] = table
             self._room -= table.kept_bytes
         read: Callable[[], Iterator[pa.RecordBatch]] = functools.partial(table.features, columns, excluded)

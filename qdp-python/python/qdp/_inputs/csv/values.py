@@ -8,7 +8,7 @@ import io
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,7 @@ class Table:
         self._labels: list[pa.Array] | None = None
         self._width = width = len(self._layout.kinds)
         if self._layout.has_spare and not any(
-            pc.max(cells).as_py() for cells in self._cells([width - 1], True)
+            pc.max(cells).as_py() for _, cells in self._cells([], width - 1, True)
         ):
             self._width -= 1
         self._places: dict[str, int] = {}
@@ -122,27 +122,28 @@ class Table:
             yield from self._blocks_of(file, head)
 
     def _cells(
-        self, places: list[int], may_lack_one: bool = False, as_numbers: bool = False
-    ) -> Iterator[Any]:
-        """These columns, one after another, for many rows at a time. With `as_numbers`, those that hold
-        nothing else come as a NumPy array of them."""
-        width, done, blanks = self._width, 0, 0
-        delimiter = self._layout.delimiter
+        self, places: list[int], beside: int | None, may_lack_one: bool = False
+    ) -> Iterator[tuple[Any, pa.Array]]:
+        """For many rows at a time: these columns, one after another, and any column `beside` them. Where the
+        former hold only plain numbers, they come as a NumPy array of those."""
+        width, delimiter, done, blanks = self._width, self._layout.delimiter, 0, 0
+        wanted = np.array(places if beside is None else [*places, beside])[:, None]
+        takes_plain = width > 1 and (self._options.decimal == "." or not places)
+
+        def parted(cells: pa.Array, rows: int) -> tuple[pa.Array, pa.Array]:
+            # A slice would keep all of them alive.
+            return cells[: rows * len(places)], pa.concat_arrays([cells[rows * len(places) :]])
+
         for own in self._kept if self.is_small else self._blocks():
-            if isinstance(own, str) and width > 1 and (as_numbers or len(places) == 1):
-                parts = (
-                    records.numbers(own, delimiter, width, places)
-                    if as_numbers
-                    else records.column(own, delimiter, width, *places)
-                )
-                done += sum(map(len, parts)) // len(places)
+            is_plain = takes_plain and isinstance(own, str)
+            if parts := is_plain and records.columns(own, delimiter, width, places, beside):
+                done += sum(len(numbers) + len(cells) for numbers, cells in parts) // len(wanted)
                 yield from parts
-                if parts:
-                    continue
+                continue
             block = records.parsed(own, delimiter)
             if width > 1 and not block.null_count and (np.diff(block.offsets.to_numpy()) == width).all():
-                first = block.offsets[0].as_py()
-                yield block.values.take(np.add.outer(places, first + np.arange(len(block)) * width).ravel())
+                starts = block.offsets.to_numpy()[:-1]
+                yield parted(block.values.take((wanted + starts).ravel()), len(block))
                 done += len(block)
                 continue
             # The last cell is an empty one, for rows that lack a cell.
@@ -172,11 +173,9 @@ class Table:
             )
             is_blank = (starts == len(cells) - 1) & (not self._selection.fill_zero)
             good = min(np.flatnonzero(~fits | is_blank)[:1].tolist(), default=len(fits))
-            wanted = np.array(places)[:, None]
             if good:
-                yield cells.take(
-                    np.where(wanted < lengths[:good], wanted + starts[:good], len(cells) - 1).ravel()
-                )
+                found = np.where(wanted < lengths[:good], wanted + starts[:good], len(cells) - 1)
+                yield parted(cells.take(found.ravel()), good)
             if good < len(fits):
                 ragged = (
                     f"it has {lengths[good]} cells where the first line has {width}; rows must be of "
@@ -221,10 +220,24 @@ class Table:
             )
         return self._places[name]
 
+    def _label_place(self) -> int | None:
+        try:
+            return None if self._selection.label is None else self._place(str(self._selection.label))
+        except InvalidInputError:  # The labels may be in the name of a folder.
+            return None
+
+    def _keeping_labels(self, places: list[int], label: int | None) -> Iterator[tuple[Any, pa.Array]]:
+        """As `_cells`. The labels are kept after a whole pass, if they are few enough."""
+        kept, size = list[pa.Array](), 0
+        for both in self._cells(places, label):
+            size += both[1].nbytes
+            kept = [*kept, both[1]] if size <= _LABEL_BYTES else []
+            yield both
+        if label is not None and size <= _LABEL_BYTES:
+            self._labels = kept
+
     def _default_names(self, excluded: list[str]) -> list[str]:
-        left_out = set(map(self._place, excluded))
-        with contextlib.suppress(InvalidInputError):  # The labels may be in the name of a folder.
-            left_out.add(self._place(str(self._selection.label)) if self._selection.label is not None else -1)
+        left_out = {*map(self._place, excluded), self._label_place()}
         index = len(list(itertools.takewhile(lambda cell: not cell, self._layout.header or [])))
         names = [name for name, place in self._places.items() if place >= index and place not in left_out]
         return [name for name in names if not name.startswith(INDEX_PREFIXES)]
@@ -242,8 +255,8 @@ class Table:
         # The first batch has no rows. By its types, the core refuses a column of text and lists the others.
         texts, numbers = pa.nulls(0, pa.string()), pa.nulls(0, pa.float64())
         yield pa.RecordBatch.from_arrays([texts if kind == "text" else numbers for kind in kinds], names)
-        as_numbers = self._options.decimal == "."
-        for cells in self._cells(places, False, as_numbers) if places and "text" not in kinds else ():
+        label = self._label_place() if self._labels is None else None
+        for cells, _ in self._keeping_labels(places, label) if places and "text" not in kinds else ():
             rows = len(cells) // len(places)
             values, good, column = cells, rows, 0
             if not isinstance(cells, np.ndarray):
@@ -267,17 +280,8 @@ class Table:
         hint = ", or skip a title row with CsvFile's skip_rows, or set its header"
         return "correct it" + hint * (row < _TITLE_ROWS)
 
-    def _label_cells(self, name: str) -> Iterator[pa.Array]:
-        """They are kept after a whole pass, if they are few enough."""
-        if self._labels is not None:
-            yield from self._labels
-            return
-        kept, size = list[pa.Array](), 0
-        for cells in self._cells([self._place(name)]):
-            size += cells.nbytes
-            kept = [*kept, cells] if size <= _LABEL_BYTES else []
-            yield cells
-        self._labels = kept if size <= _LABEL_BYTES else None
+    def _label_cells(self, name: str) -> Iterable[pa.Array]:
+        return self._labels or (cells for _, cells in self._keeping_labels([], self._place(name)))
 
     def label_type(self, name: str) -> pa.DataType:
         """The first of bool, int64, uint64, float64 and string that holds every label exactly."""
