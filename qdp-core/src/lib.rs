@@ -56,7 +56,7 @@ pub use engine::pages::Pages;
 pub use engine::request::{BackendKind, Request, Settings};
 pub use engine::stream::StateStream;
 pub use io::arrow::ArrowData;
-pub use io::csv::{CsvColumns, csv_columns, csv_records};
+pub use io::csv::{csv_columns, csv_records};
 pub use io::data::{Data, Encoded, FileSet, Opener, Stated, Stored};
 pub use io::input::Opened;
 pub use io::lent::{Lent, Reader, Stretch};

@@ -89,7 +89,7 @@ mod _native {
         (parts, own.has_misplaced_quote, own.unfinished)
     }
 
-    /// For each part, the bytes of its numbers, of its cells, and of their ends.
+    /// The bytes of the numbers, of the cells beside them, and of their ends.
     #[pyfunction]
     fn csv_columns<'py>(
         py: Python<'py>,
@@ -98,13 +98,11 @@ mod _native {
         width: usize,
         columns: Vec<usize>,
         beside: Option<usize>,
-    ) -> Vec<[Bound<'py, PyBytes>; 3]> {
-        let parts = py.detach(|| qdp_core::csv_columns(text.as_bytes(), delimiter, width, &columns, beside));
-        let copied = |own: &qdp_core::CsvColumns| {
-            [bytemuck::cast_slice(&own.numbers), &own.bytes, bytemuck::cast_slice(&own.cell_ends)]
-                .map(|part| PyBytes::new(py, part))
-        };
-        parts.iter().flatten().map(copied).collect()
+    ) -> Option<[Bound<'py, PyBytes>; 3]> {
+        let own = py.detach(|| qdp_core::csv_columns(text.as_bytes(), delimiter, width, &columns, beside))?;
+        let parts =
+            [bytemuck::cast_slice(&own.numbers), &own.bytes[..], bytemuck::cast_slice(&own.cell_ends)];
+        Some(parts.map(|part| PyBytes::new(py, part)))
     }
 
     /// The addresses of the functions that XLA calls: on the host, on a GPU, and on a GPU in a graph.

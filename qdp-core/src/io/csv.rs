@@ -88,7 +88,7 @@ pub fn csv_records(text: &[u8], delimiter: u8) -> Records {
     own
 }
 
-/// Some rows of a text that has no quotes.
+/// The rows of a text that has no quotes.
 #[derive(Debug, PartialEq)]
 pub struct CsvColumns {
     /// One column after another.
@@ -98,16 +98,16 @@ pub struct CsvColumns {
     pub cell_ends: Vec<i32>,
 }
 
-/// These `columns` as numbers, and the cells of the one `beside` them, for each of some parts of the text. It must have no
-/// quotes, and end with a line end. None unless each line has `width` cells, and all of the former are plain numbers.
+/// These `columns` as numbers, and the cells of the one `beside` them. The text must have no quotes, and end with a line
+/// end. None unless each line has `width` cells, and all of the former are plain numbers.
 pub fn csv_columns(
     text: &[u8],
     delimiter: u8,
     width: usize,
     columns: &[usize],
     beside: Option<usize>,
-) -> Option<Vec<CsvColumns>> {
-    in_parts(text, |part| {
+) -> Option<CsvColumns> {
+    let parts = in_parts(text, |part| {
         let rows = count(part, b'\n').max(count(part, b'\r'));
         let numbers = vec![0.0; rows.checked_mul(columns.len()).filter(|&all| all <= part.len())?];
         let mut own = CsvColumns { numbers, bytes: Vec::new(), cell_ends: vec![0] };
@@ -128,7 +128,20 @@ pub fn csv_columns(
             rest = &rest[read + leading(&rest[read..], |byte| matches!(byte, b'\r' | b'\n'))..];
         }
         rest.is_empty().then_some(own)
-    })
+    })?;
+    let numbers = Vec::with_capacity(parts.iter().map(|part| part.numbers.len()).sum());
+    let mut all = CsvColumns { numbers, bytes: Vec::new(), cell_ends: vec![0] };
+    for column in 0..columns.len() {
+        for part in &parts {
+            let rows = part.numbers.len() / columns.len();
+            all.numbers.extend_from_slice(&part.numbers[column * rows..][..rows]);
+        }
+    }
+    for part in &parts {
+        all.cell_ends.extend(part.cell_ends[1..].iter().map(|end| end + all.bytes.len() as i32));
+        all.bytes.extend_from_slice(&part.bytes);
+    }
+    Some(all)
 }
 
 /// Cuts the text at line ends, and gives each part a thread. They are not the engine's own, which may be waiting for this.
@@ -176,7 +189,7 @@ mod tests {
             bytes: b"ab".into(),
             cell_ends: vec![0, 1, 2],
         };
-        assert_eq!(csv_columns(text, b',', 3, &[2, 0], Some(1)), Some(vec![expected]));
+        assert_eq!(csv_columns(text, b',', 3, &[2, 0], Some(1)), Some(expected));
         assert_eq!(csv_columns(text, b',', 3, &[1], None).or(csv_columns(text, b',', 2, &[0], None)), None);
         for uneven in [&b"1,2\n\n3,4\n"[..], b"1,2\r3,4\n5,6\n"] {
             assert_eq!(csv_columns(uneven, b',', 2, &[0], Some(1)), None);

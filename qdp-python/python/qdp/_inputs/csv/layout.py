@@ -106,8 +106,8 @@ def _telling(lines: list[str]) -> list[str]:
     if len(marks) != 1 or not is_plain(rest, marks[0]):
         return lines
     width = lines[-1].count(marks[0]) + 1
-    parts = columns(rest, marks[0], width, [*range(width)])
-    are_finite = parts and all(np.isfinite(each).all() for each, _ in parts)
+    found = columns(rest, marks[0], width, [*range(width)])
+    are_finite = found and np.isfinite(found[0]).all()
     return lines[: 4 + len(lines[0]) // width] if are_finite else lines
 
 

@@ -125,12 +125,11 @@ def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[Block]:
 
 def columns(
     text: str, delimiter: str, width: int, places: list[int], beside: int | None = None
-) -> list[tuple[Any, pa.StringArray]]:
-    """For each of some parts of plain text: the numbers of these columns, one after another, and the cells
-    of any column `beside` them. There are none unless each line has so many cells, and those of the
-    former are plain numbers."""
-    parts = native.csv_columns(text, ord(delimiter), width, places, beside)
-    return [(np.frombuffer(numbers), _strings(cells, ends)) for numbers, cells, ends in parts]
+) -> tuple[Any, pa.StringArray] | None:
+    """Of plain text, the numbers of these columns, one after another, and the cells of any column `beside`
+    them. None unless each line has so many cells, and the former are all plain numbers."""
+    found = native.csv_columns(text, ord(delimiter), width, places, beside)
+    return None if found is None else (np.frombuffer(found[0]), _strings(*found[1:]))
 
 
 def _filled_length(block: pa.ListArray) -> int:

@@ -136,9 +136,9 @@ class Table:
 
         for own in self._kept if self.is_small else self._blocks():
             is_plain = takes_plain and isinstance(own, str)
-            if parts := is_plain and records.columns(own, delimiter, width, places, beside):
-                done += sum(len(numbers) + len(cells) for numbers, cells in parts) // len(wanted)
-                yield from parts
+            if both := is_plain and records.columns(own, delimiter, width, places, beside):
+                done += sum(map(len, both)) // len(wanted)
+                yield both
                 continue
             block = records.parsed(own, delimiter)
             if width > 1 and not block.null_count and (np.diff(block.offsets.to_numpy()) == width).all():
