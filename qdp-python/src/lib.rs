@@ -98,11 +98,21 @@ mod _native {
         width: usize,
         columns: Vec<usize>,
         beside: Option<usize>,
-    ) -> Option<[Bound<'py, PyBytes>; 3]> {
-        let own = py.detach(|| qdp_core::csv_columns(text.as_bytes(), delimiter, width, &columns, beside))?;
-        let parts =
-            [bytemuck::cast_slice(&own.numbers), &own.bytes[..], bytemuck::cast_slice(&own.cell_ends)];
-        Some(parts.map(|part| PyBytes::new(py, part)))
+        meanwhile: Option<Py<PyAny>>,
+    ) -> PyResult<Option<[Bound<'py, PyBytes>; 3]>> {
+        let found = super::errors::detached(py, || {
+            let mut called = Ok(());
+            let found = qdp_core::csv_columns(text.as_bytes(), delimiter, width, &columns, beside, || {
+                called = meanwhile
+                    .as_ref()
+                    .map_or(Ok(()), |own| super::callback::python(|py| own.call0(py).map(drop)));
+            });
+            called.map(|()| found)
+        })?;
+        Ok(found.map(|own| {
+            [bytemuck::cast_slice(&own.numbers), &own.bytes[..], bytemuck::cast_slice(&own.cell_ends)]
+                .map(|part| PyBytes::new(py, part))
+        }))
     }
 
     /// The addresses of the functions that XLA calls: on the host, on a GPU, and on a GPU in a graph.

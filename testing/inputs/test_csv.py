@@ -373,3 +373,11 @@ def test_labels_stay_with_their_rows_through_plain_and_quoted_blocks(saved, monk
 def test_a_misspelled_label_is_named_before_what_it_does_to_the_features(saved):
     with pytest.raises(qdp.InvalidInputError, match='no column "knid"'):
         len(qdp.QuantumDataLoader().source(saved("a,b,kind\n1,2,cat\n3,4,dog\n"), labels="knid"))
+
+
+def test_a_byte_that_is_no_text_is_reported_after_the_rows_before_its_block(cpu, saved):
+    path, rows = saved(b"1.5,2.5\n" * 700_000 + b"\xff,1\n"), 0
+    with pytest.raises(qdp.FileFormatError, match="text_encoding"):  # noqa: PT012
+        for batch in cpu.stream(path, batch_size=10_000):
+            rows += len(batch)
+    assert 500_000 <= rows <= 700_000

@@ -99,15 +99,17 @@ pub struct CsvColumns {
 }
 
 /// These `columns` as numbers, and the cells of the one `beside` them. The text must have no quotes, and end with a line
-/// end. None unless each line has `width` cells, and all of the former are plain numbers.
+/// end. None unless each line has `width` cells, and all of the former are plain numbers. While other threads parse a long
+/// text, this one calls `meanwhile`.
 pub fn csv_columns(
     text: &[u8],
     delimiter: u8,
     width: usize,
     columns: &[usize],
     beside: Option<usize>,
+    meanwhile: impl FnOnce(),
 ) -> Option<CsvColumns> {
-    let parts = in_parts(text, |part| {
+    let parts = in_parts(text, meanwhile, |part| {
         let rows = count(part, b'\n').max(count(part, b'\r'));
         let numbers = vec![0.0; rows.checked_mul(columns.len()).filter(|&all| all <= part.len())?];
         let mut own = CsvColumns { numbers, bytes: Vec::new(), cell_ends: vec![0] };
@@ -145,20 +147,25 @@ pub fn csv_columns(
 }
 
 /// Cuts the text at line ends, and gives each part a thread. They are not the engine's own, which may be waiting for this.
-fn in_parts<T: Send>(text: &[u8], work: impl Fn(&[u8]) -> Option<T> + Sync) -> Option<Vec<T>> {
+fn in_parts<T: Send>(
+    text: &[u8],
+    meanwhile: impl FnOnce(),
+    work: impl Fn(&[u8]) -> Option<T> + Sync,
+) -> Option<Vec<T>> {
     let (mut rest, mut parts) = (text, Vec::new());
     for left in (1..=available_threads().min(text.len().div_ceil(LEAST_PART))).rev() {
         let end = rest.len() / left;
         let end = end + leading(&rest[end..], |byte| byte != b'\n');
         parts.extend(rest.split_off(..rest.len().min(end + 1)).filter(|part| !part.is_empty()));
     }
-    let (first, others) = parts.split_first()?;
+    if let [only] = parts[..] {
+        return Some(vec![work(only)?]);
+    }
     std::thread::scope(|scope| {
-        let spawned: Vec<_> = others
-            .iter()
-            .map(|part| std::thread::Builder::new().spawn_scoped(scope, || work(part)))
-            .collect();
-        [work(first)].into_iter().chain(spawned.into_iter().map(|thread| thread.ok()?.join().ok()?)).collect()
+        let spawned: Vec<_> =
+            parts.iter().map(|part| std::thread::Builder::new().spawn_scoped(scope, || work(part))).collect();
+        meanwhile();
+        spawned.into_iter().map(|thread| thread.ok()?.join().ok()?).collect()
     })
 }
 
@@ -189,10 +196,13 @@ mod tests {
             bytes: b"ab".into(),
             cell_ends: vec![0, 1, 2],
         };
-        assert_eq!(csv_columns(text, b',', 3, &[2, 0], Some(1)), Some(expected));
-        assert_eq!(csv_columns(text, b',', 3, &[1], None).or(csv_columns(text, b',', 2, &[0], None)), None);
+        assert_eq!(csv_columns(text, b',', 3, &[2, 0], Some(1), || ()), Some(expected));
+        assert_eq!(
+            csv_columns(text, b',', 3, &[1], None, || ()).or(csv_columns(text, b',', 2, &[0], None, || ())),
+            None
+        );
         for uneven in [&b"1,2\n\n3,4\n"[..], b"1,2\r3,4\n5,6\n"] {
-            assert_eq!(csv_columns(uneven, b',', 2, &[0], Some(1)), None);
+            assert_eq!(csv_columns(uneven, b',', 2, &[0], Some(1), || ()), None);
         }
     }
 

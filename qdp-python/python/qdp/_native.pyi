@@ -45,7 +45,12 @@ _Map: TypeAlias = Callable[[bytes, int], bytes]
 
 def cuda_build() -> tuple[tuple[int, int], str, list[int]] | None: ...
 def csv_columns(
-    text: str, delimiter: int, width: int, columns: Sequence[int], beside: int | None
+    text: str,
+    delimiter: int,
+    width: int,
+    columns: Sequence[int],
+    beside: int | None,
+    meanwhile: Callable[[], None] | None,
 ) -> list[bytes] | None: ...
 def csv_records(text: bytes, delimiter: int) -> tuple[list[bytes], bool, int | None]: ...
 def cuda_status() -> tuple[int, str | None]: ...

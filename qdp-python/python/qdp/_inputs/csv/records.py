@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TextIO, TypeAlias
 
 import numpy as np
@@ -94,16 +94,35 @@ def parsed(block: Block, delimiter: str) -> pa.ListArray:
     return _parsed(block, delimiter).records() if isinstance(block, str) else block
 
 
-def _read_block(file: TextIO) -> str:
-    """Up to a line's end. Each large read would get fresh memory from the system, which is slow."""
-    pieces = iter(lambda: file.read(_BLOCK // _READS), "")
-    return "".join([*itertools.islice(pieces, _READS), read_line(file)])
+class Text:
+    """The rest of a file, a block of whole lines at a time."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._next: str | Exception | None = None
+
+    def read_ahead(self) -> None:
+        """An error is left for its turn. Each large read would get fresh memory from the system, which is
+        slow."""
+        if self._next is None:
+            try:
+                pieces = iter(lambda: self._file.read(_BLOCK // _READS), "")
+                self._next = "".join([*itertools.islice(pieces, _READS), read_line(self._file)])
+            except Exception as error:
+                self._next = error
+
+    def read(self) -> str:
+        self.read_ahead()
+        found, self._next = self._next, None
+        if isinstance(found, Exception):
+            raise found
+        return found or ""
 
 
-def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[Block]:
+def blocks(rest: Text, head: list[str], delimiter: str) -> Iterator[Block]:
     """The records of `head` and of the rest of the file, many at a time."""
     left = "".join(head)
-    while text := left + (more := _read_block(file)):
+    while text := left + (more := rest.read()):
         if is_plain(text, delimiter):
             left = ""
             yield text
@@ -124,11 +143,16 @@ def blocks(file: TextIO, head: list[str], delimiter: str) -> Iterator[Block]:
 
 
 def columns(
-    text: str, delimiter: str, width: int, places: list[int], beside: int | None = None
+    text: str,
+    delimiter: str,
+    width: int,
+    places: list[int],
+    beside: int | None = None,
+    meanwhile: Callable[[], None] | None = None,
 ) -> tuple[Any, pa.StringArray] | None:
     """Of plain text, the numbers of these columns, one after another, and the cells of any column `beside`
     them. None unless each line has so many cells, and the former are all plain numbers."""
-    found = native.csv_columns(text, ord(delimiter), width, places, beside)
+    found = native.csv_columns(text, ord(delimiter), width, places, beside, meanwhile)
     return None if found is None else (np.frombuffer(found[0]), _strings(*found[1:]))
 
 

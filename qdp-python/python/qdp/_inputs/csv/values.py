@@ -8,7 +8,7 @@ import io
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -53,14 +53,14 @@ class Table:
     def __init__(self, path: str, options: CsvFile, selection: Selection) -> None:
         self._path, self._options, self._selection = path, options, selection
         self._codec = _CODECS.get(os.path.splitext(path)[1].lower())
-        with self._opened() as (file, head):
+        with self._opened() as (rest, head):
             self._layout = layout.find(head, options, selection.names)
             is_sampled = sum(map(len, head)) <= _SAMPLE_CHARACTERS or len(head) <= _SAMPLE_LINES
             #: Its records are kept.
             self.is_small = is_sampled or (not self._codec and os.path.getsize(path) <= _SMALL_BYTES)
             #: What is made of its records is worth keeping.
             self.is_moderate = self.is_small or (not self._codec and os.path.getsize(path) <= _MODERATE_BYTES)
-            self._kept = [*self._blocks_of(file, head)] if self.is_small else []
+            self._kept = [*self._blocks_of(rest, head)] if self.is_small else []
         self._labels: list[pa.Array] | None = None
         self._width = width = len(self._layout.kinds)
         if self._layout.has_spare and not any(
@@ -85,8 +85,8 @@ class Table:
         )
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[tuple[Any, list[str]]]:
-        """The file, and its first lines, which have been taken from it."""
+    def _opened(self) -> Iterator[tuple[records.Text, list[str]]]:
+        """The rest of the file, and its first lines."""
         try:
             stream = pa.input_stream(self._path, self._codec) if self._codec else open(self._path, "rb")  # noqa: SIM115
             with io.TextIOWrapper(stream, self._options.text_encoding, newline="") as file:
@@ -99,7 +99,7 @@ class Table:
                 head += itertools.islice(lines, max(_SAMPLE_LINES + 1 - len(head), 0))
                 if head and head[0].count("\0") > len(head[0]) // 4:
                     raise UnicodeError("it is full of zero bytes")
-                yield file, head
+                yield records.Text(file), head
         except UnicodeError as error:
             raise FileFormatError(
                 f"{self._path}: it is not {self._options.text_encoding.upper()} text ({error}); name its "
@@ -112,14 +112,18 @@ class Table:
                 raise
             raise FileFormatError(f"{self._path}: the file is damaged or incomplete ({error})") from None
 
-    def _blocks_of(self, file: Any, head: list[str]) -> Iterator[records.Block]:
+    def _blocks_of(self, rest: records.Text, head: list[str]) -> Iterator[records.Block]:
         return records.without_blank_end(
-            records.blocks(file, head[self._layout.top :], self._layout.delimiter)
+            records.blocks(rest, head[self._layout.top :], self._layout.delimiter)
         )
 
-    def _blocks(self) -> Iterator[records.Block]:
-        with self._opened() as (file, head):
-            yield from self._blocks_of(file, head)
+    def _blocks(self) -> Iterator[tuple[records.Block, Callable[[], None] | None]]:
+        """Each with what reads the next, for the time in which it is parsed."""
+        if self.is_small:
+            yield from zip(self._kept, itertools.repeat(None))
+            return
+        with self._opened() as (rest, head):
+            yield from zip(self._blocks_of(rest, head), itertools.repeat(rest.read_ahead))
 
     def _cells(
         self, places: list[int], beside: int | None, may_lack_one: bool = False
@@ -134,9 +138,9 @@ class Table:
             # A slice would keep all of them alive.
             return cells[: rows * len(places)], pa.concat_arrays([cells[rows * len(places) :]])
 
-        for own in self._kept if self.is_small else self._blocks():
+        for own, read_ahead in self._blocks():
             is_plain = takes_plain and isinstance(own, str)
-            if both := is_plain and records.columns(own, delimiter, width, places, beside):
+            if both := is_plain and records.columns(own, delimiter, width, places, beside, read_ahead):
                 done += sum(map(len, both)) // len(wanted)
                 yield both
                 continue
