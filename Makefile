@@ -188,7 +188,7 @@ test-pennylane: $(READY)
 
 # NVIDIA's compute-sanitizer, on qdp's kernels alone: memcheck over the GPU tests, and racecheck over those that
 # reach every kernel. It leaves out the tests that are large or start a process of their own. For a backtrace
-# it would take the GIL and hold on to Python's frames, and so to their tensors. With XLA's graphs on, it has crashed.
+# it would take the GIL and hold on to Python's frames, and so to their tensors. XLA's graphs make it crash more often.
 SANITIZER = PYTORCH_NO_CUDA_MEMORY_CACHING=1 XLA_FLAGS=--xla_gpu_enable_command_buffer= \
 	compute-sanitizer --error-exitcode 1 --report-api-errors no --show-backtrace no \
 	--kernel-name 'regex=^(check$$|gather$$|spoil$$|one_hot_|product_|normalise_|layers_|gradient_|gates_|gram_)'

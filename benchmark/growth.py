@@ -107,6 +107,9 @@ def _jobs(device: str) -> list[Job]:
     def with_pandas(folder: Path) -> Any:
         return pd.concat(map(pd.read_csv, sorted(folder.iterdir()))).to_numpy()
 
+    def one_csv_file(rows: int, folder: Path) -> Path:
+        return _csv_files(1, folder, rows)
+
     longer_csv_files = functools.partial(_csv_files, rows=1000)
     return [
         Job("Rows of 256 values, NumPy", 20_000, lambda count, _: _rows(count), engine.encode),
@@ -146,6 +149,9 @@ def _jobs(device: str) -> list[Job]:
         Job("The same, read by pandas", 200, _csv_files, with_pandas),
         Job("CSV files of 1000 rows", 10, longer_csv_files, engine.encode),
         Job("The same, read by pandas", 10, longer_csv_files, with_pandas),
+        Job("Rows of a CSV file", 10_000, one_csv_file, engine.encode),
+        Job("The same, through a loader with labels", 10_000, one_csv_file, labelled),
+        Job("The same, read by pandas", 10_000, one_csv_file, with_pandas),
         Job("PNG files of 28 × 28, shuffled", 1000, _images, functools.partial(shuffled, buffer_rows=256)),
     ]
 

@@ -94,6 +94,9 @@ fn compile(image: &Path) -> String {
         command.arg(format!("-gencode=arch=compute_{source},code=[sm_{arch}{ptx}]"));
     }
     if architectures.is_empty() {
+        // A development build without a GPU only has to show that the kernels compile.
+        let is_quick = env::var("OPT_LEVEL").is_ok_and(|level| level == "0") && version.0 >= 13;
+        command.args(is_quick.then_some("--Ofast-compile=max"));
         architectures.push(WITHOUT_GPU);
         command.arg(format!("-gencode=arch=compute_{WITHOUT_GPU},code=compute_{WITHOUT_GPU}"));
     }

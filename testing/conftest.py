@@ -51,6 +51,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not qdp.is_cuda_available():
         pytest.skip("needs an NVIDIA GPU")
+    if item.get_closest_marker("torch_cache") and "PYTORCH_NO_CUDA_MEMORY_CACHING" in os.environ:
+        pytest.skip("without its cache, PyTorch has no graphs, memory counts or OutOfMemoryError")
     if item.get_closest_marker("linux") and sys.platform != "linux":
         pytest.skip("needs Linux")
 

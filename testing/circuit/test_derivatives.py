@@ -220,6 +220,7 @@ def test_the_ways_of_pytorch(backend):
         )
 
 
+@pytest.mark.torch_cache
 def test_an_order_that_does_not_fit_is_refused_with_its_size(backend):
     circuit = qdp.Circuit(38, 1)
     circuit.ry(circuit.features[0], range(38)).cx(range(37), range(1, 38)).rx(circuit.features[0], range(38))

@@ -190,6 +190,7 @@ def test_columns_and_nulls():
     assert np.allclose(matrix, [[1, 0.64], [0.64, 1]])
 
 
+@pytest.mark.torch_cache
 def test_a_matrix_that_cannot_fit_is_refused_before_any_row_is_checked(engine, place):
     for x in (np.full((2_000_000, 1), np.nan), place(np.full((2_000_000, 1), np.nan))):
         with pytest.raises(qdp.OutOfMemoryError, match=r"out=.*QuantumFeatures"):

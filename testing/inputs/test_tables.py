@@ -118,11 +118,11 @@ def test_columns_of_different_types(cpu, kept):
     ids=str,
 )
 def test_a_sliced_column_with_nulls(cpu, kind, is_dictionary):
-    values = [5, 0, None, 3, 5, 1] if kind != pa.bool_() else [1, 0, None, 1, 1, 0]
+    values = ([5, 0, None, 3, 5, 1] if kind != pa.bool_() else [1, 0, None, 1, 1, 0]) * 25
     column = pa.array(values, pa.int8()).cast(kind)
     if is_dictionary:
         column = pa.DictionaryArray.from_arrays([None, 0, 1, 2, None, 4, 5], column)
-        values = [None, *values[:3], None, *values[4:]]
+        values = [None, *values[:3], None, *values[4:6]]
     result = cpu.encode(pa.table({"x": column[1:]}), 1, "angle", null_handling="fill_zero")
     assert_states(result, "angle", np.array([[each or 0] for each in values[1:]], float))
 

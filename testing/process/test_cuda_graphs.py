@@ -64,6 +64,7 @@ def test_a_loader_works_ahead_through_many_captures(run_python):
 
 
 @pytest.mark.gpu
+@pytest.mark.torch_cache
 def test_a_cuda_graph_outlives_its_layer():
     spec = layered_spec(8, 2)
     x, weights = (torch.tensor(each, device="cuda") for each in inputs(spec, 32, "float32"))

@@ -62,6 +62,7 @@ def test_tracing_and_validate_false_give_nan(backend):
 
 
 @pytest.mark.gpu
+@pytest.mark.torch_cache
 def test_only_a_circuit_that_can_meet_such_a_row_waits():
     total, partial = layer_of("angle", lambda x: np.sin(x[0]) ** 2 / 3).cuda(), layer_of("amplitude").cuda()
     x = torch.ones(8, 4, device="cuda")

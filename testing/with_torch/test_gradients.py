@@ -1,7 +1,6 @@
 """`qdp.torch`: native gradients against finite differences and against autograd through the oracle."""
 
 import io
-import os
 
 import numpy as np
 import pytest
@@ -190,9 +189,7 @@ def test_what_is_not_supported_raises(backend):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(
-    "PYTORCH_NO_CUDA_MEMORY_CACHING" in os.environ, reason="PyTorch counts no memory without its cache"
-)
+@pytest.mark.torch_cache
 def test_results_are_pytorchs_and_on_its_stream():
     x = torch.ones(8, 16, device="cuda", requires_grad=True)
     expected = torch.autograd.grad(qdp.torch.encode(2 * x, 16, "angle").real.sum(), x)[0]

@@ -80,6 +80,7 @@ def test_samples_and_their_bad_rows(backend):
 
 
 @pytest.mark.gpu
+@pytest.mark.torch_cache
 def test_a_replayed_graph_draws_anew():
     from benchmark.suites.circuits import in_a_graph
 

@@ -229,7 +229,7 @@ class Read(torch.nn.Module):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif("PYTORCH_NO_CUDA_MEMORY_CACHING" in os.environ, reason="a graph needs PyTorch's cache")
+@pytest.mark.torch_cache
 @pytest.mark.parametrize(
     "make",
     [
@@ -322,6 +322,7 @@ def test_weights_that_no_gate_reads(backend, shape):
 
 
 @pytest.mark.gpu
+@pytest.mark.torch_cache
 def test_second_derivatives_in_a_cuda_graph():
     layer, x = small_layer("cuda")
 

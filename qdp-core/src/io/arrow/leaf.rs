@@ -3,7 +3,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal32Type, Decimal64Type, Decimal128Type, DecimalType, Float64Type};
 use arrow_array::{Array, ArrayRef, downcast_integer_array};
-use arrow_buffer::{ArrowNativeType, Buffer, NullBuffer};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBuffer};
 use arrow_cast::single_decimal_to_float_lossy;
 use arrow_schema::DataType;
 
@@ -51,11 +51,24 @@ fn doubles<D: DecimalType>(array: &ArrayRef, scale: i8, unscaled: impl Fn(D::Nat
     array.as_primitive::<D>().unary::<_, Float64Type>(double).into_parts().1.into_inner()
 }
 
-/// For each key, the value at that place.
+fn flags(bits: &BooleanBuffer) -> Buffer {
+    let mut bytes = vec![0_u8; bits.len()];
+    for (own, word) in bytes.chunks_mut(64).zip(bits.bit_chunks().iter_padded()) {
+        own.iter_mut().enumerate().for_each(|(bit, byte)| *byte = (word >> bit) as u8 & 1);
+    }
+    bytes.into()
+}
+
+/// For each key, the value at that place. A null may hold any key.
 pub(in crate::io) fn looked_up<T: Copy + Default>(keys: &dyn Array, values: &[T]) -> Result<Vec<T>> {
-    let at = |place: Option<usize>| place.map_or(Some(T::default()), |place| values.get(place).copied());
     let found = downcast_integer_array!(
-        keys => keys.iter().map(|key| at(key.map(ArrowNativeType::as_usize))).collect(),
+        keys => {
+            let value = |key: &_| values.get(ArrowNativeType::as_usize(*key)).copied();
+            let mut have_values = true;
+            let found = keys.values().iter().map(value).inspect(|own| have_values &= own.is_some());
+            let found = found.map(Option::unwrap_or_default).collect();
+            (have_values || keys.iter().flatten().all(|key| value(&key).is_some())).then_some(found)
+        },
         _ => None
     );
     found.ok_or_else(|| Error::damaged("a key is not in its dictionary"))
@@ -66,7 +79,7 @@ impl Leaf {
     pub fn new(array: &ArrayRef) -> Result<Self> {
         let (data_type, dtype) = native(array.data_type()).expect("the column was checked");
         let values = match *array.data_type() {
-            DataType::Boolean => array.as_boolean().values().iter().map(u8::from).collect::<Vec<_>>().into(),
+            DataType::Boolean => flags(array.as_boolean().values()),
             DataType::Decimal32(_, scale) => doubles::<Decimal32Type>(array, scale, f64::from),
             DataType::Decimal64(_, scale) => doubles::<Decimal64Type>(array, scale, |value| value as f64),
             DataType::Decimal128(_, scale) => doubles::<Decimal128Type>(array, scale, |value| value as f64),
