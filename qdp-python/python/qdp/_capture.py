@@ -1,6 +1,8 @@
 """Tells the core when a CUDA graph is being captured, since reusing memory would invalidate the capture.
 
 Neither the driver nor PyTorch announces captures, so the methods that begin and end PyTorch's are wrapped.
+The one wait for all streams that a capture survives is that of freeing memory. It cannot take the place of
+the core's fence, since it stops every other thread's launches until the GPU is idle.
 """
 
 import contextlib
