@@ -32,17 +32,14 @@ pub(super) fn is_text(data_type: &DataType) -> bool {
 
 impl Vocabulary {
     /// The number of each text of an array. Nulls stay nulls.
-    pub(super) fn number(&self, texts: &ArrayRef) -> Result<UInt32Array> {
+    pub(super) fn number(&self, texts: &ArrayRef) -> Result<ArrayRef> {
         // Neither a dictionary nor views are spelled out, since many rows may share one long text.
-        Ok(match (texts.as_any_dictionary_opt(), texts.data_type()) {
-            (Some(dictionary), _) => {
-                let numbers = looked_up(dictionary.keys(), self.number(dictionary.values())?.values())?;
-                UInt32Array::new(numbers.into(), texts.logical_nulls())
-            }
+        Ok(Arc::new(match (texts.as_any_dictionary_opt(), texts.data_type()) {
+            (Some(dictionary), _) => return looked_up(dictionary.keys(), &self.number(dictionary.values())?),
             (None, DataType::Utf8View) => self.numbers(texts.as_string_view()),
             (None, DataType::Utf8) => self.numbers(texts.as_string::<i32>()),
             (None, _) => self.numbers(texts.as_string::<i64>()),
-        })
+        }))
     }
 
     /// A column of the numbers of these texts.

@@ -1,7 +1,5 @@
 //! Turns the chosen columns of a batch into rows.
 
-use std::sync::Arc;
-
 use arrow_array::{Array as _, ArrayRef};
 use arrow_schema::{Field, FieldRef};
 use serde_json::Value;
@@ -152,7 +150,7 @@ impl Features {
         let meant = meant.transpose()?;
         let columns = meant.as_deref().unwrap_or(columns);
         if let Some(vocabulary) = &self.columns.vocabulary {
-            return scalars::write(self, &[Arc::new(vocabulary.number(&columns[0])?)], sink);
+            return scalars::write(self, &[vocabulary.number(&columns[0])?], sink);
         } else if !self.columns.is_list {
             return scalars::write(self, columns, sink);
         }

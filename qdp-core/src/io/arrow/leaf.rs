@@ -1,11 +1,10 @@
 //! Flat Arrow arrays of numbers.
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Decimal32Type, Decimal64Type, Decimal128Type, DecimalType, Float64Type};
-use arrow_array::{Array, ArrayRef, downcast_integer_array};
-use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBuffer};
-use arrow_cast::single_decimal_to_float_lossy;
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::{Buffer, NullBuffer};
 use arrow_schema::DataType;
+use arrow_select::take::{TakeOptions, take};
 
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
@@ -46,59 +45,23 @@ pub(super) struct Leaf {
     pub nulls: Option<NullBuffer>,
 }
 
-fn doubles<D: DecimalType>(array: &ArrayRef, scale: i8, unscaled: impl Fn(D::Native) -> f64) -> Buffer {
-    let double = |value| single_decimal_to_float_lossy::<D, _>(&unscaled, value, scale.into());
-    array.as_primitive::<D>().unary::<_, Float64Type>(double).into_parts().1.into_inner()
-}
-
-fn flags(bits: &BooleanBuffer) -> Buffer {
-    let mut bytes = vec![0_u8; bits.len()];
-    for (own, word) in bytes.chunks_mut(64).zip(bits.bit_chunks().iter_padded()) {
-        own.iter_mut().enumerate().for_each(|(bit, byte)| *byte = (word >> bit) as u8 & 1);
-    }
-    bytes.into()
-}
-
-/// For each key, the value at that place. A null may hold any key.
-pub(in crate::io) fn looked_up<T: Copy + Default>(keys: &dyn Array, values: &[T]) -> Result<Vec<T>> {
-    let found = downcast_integer_array!(
-        keys => {
-            let value = |key: &_| values.get(ArrowNativeType::as_usize(*key)).copied();
-            let mut have_values = true;
-            let found = keys.values().iter().map(value).inspect(|own| have_values &= own.is_some());
-            let found = found.map(Option::unwrap_or_default).collect();
-            (have_values || keys.iter().flatten().all(|key| value(&key).is_some())).then_some(found)
-        },
-        _ => None
-    );
-    found.ok_or_else(|| Error::damaged("a key is not in its dictionary"))
+/// For each key, the value at that place. Arrow's own cast of a dictionary panics at a key that has none.
+pub(in crate::io) fn looked_up(keys: &dyn Array, values: &dyn Array) -> Result<ArrayRef> {
+    take(values, keys, Some(TakeOptions { check_bounds: true }))
+        .map_err(|_| Error::damaged("a key is not in its dictionary"))
 }
 
 impl Leaf {
-    /// Arrow's casts between all pairs of types are left unoptimised, to shorten the build. So the usual ones are here.
     pub fn new(array: &ArrayRef) -> Result<Self> {
         let (data_type, dtype) = native(array.data_type()).expect("the column was checked");
-        let values = match *array.data_type() {
-            DataType::Boolean => flags(array.as_boolean().values()),
-            DataType::Decimal32(_, scale) => doubles::<Decimal32Type>(array, scale, f64::from),
-            DataType::Decimal64(_, scale) => doubles::<Decimal64Type>(array, scale, |value| value as f64),
-            DataType::Decimal128(_, scale) => doubles::<Decimal128Type>(array, scale, |value| value as f64),
-            DataType::Dictionary(..) => {
-                let dictionary = array.as_any_dictionary();
-                let (keys, values) = (dictionary.keys(), Self::new(dictionary.values())?.values);
-                match dtype.size() {
-                    1 => looked_up::<u8>(keys, values.typed_data())?.into(),
-                    2 => looked_up::<u16>(keys, values.typed_data())?.into(),
-                    4 => looked_up::<u32>(keys, values.typed_data())?.into(),
-                    _ => looked_up::<u64>(keys, values.typed_data())?.into(),
-                }
-            }
-            _ => {
-                let data = arrow_cast::cast(array, &data_type).map_err(Error::unsupported)?.to_data();
-                data.buffers()[0].slice_with_length(data.offset() * dtype.size(), data.len() * dtype.size())
-            }
+        let cast = |array| arrow_cast::cast(array, &data_type).map_err(Error::unsupported);
+        let data = match array.as_any_dictionary_opt() {
+            Some(dictionary) => looked_up(dictionary.keys(), &cast(dictionary.values())?)?.to_data(),
+            None => cast(array)?.to_data(),
         };
-        Ok(Self { dtype, values, nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0) })
+        let values =
+            data.buffers()[0].slice_with_length(data.offset() * dtype.size(), data.len() * dtype.size());
+        Ok(Self { dtype, values, nulls: data.nulls().filter(|nulls| nulls.null_count() > 0).cloned() })
     }
 
     pub fn bytes(&self, values: std::ops::Range<usize>) -> &[u8] {
