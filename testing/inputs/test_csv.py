@@ -370,6 +370,18 @@ def test_labels_stay_with_their_rows_through_plain_and_quoted_blocks(saved, monk
         assert labels.tolist() == frame["y"].tolist()
 
 
+def test_labels_too_many_to_keep_are_left_out_of_later_passes(saved, monkeypatch):
+    from qdp._inputs.csv import records, values
+
+    monkeypatch.setattr(values, "_LABEL_BYTES", 0)
+    path, asked, columns = str(saved("a,b,y\n" + "1,2,cat\n" * 3)), [], records.columns
+    table = values.Table(path, qdp.CsvFile(path), values.Selection(label="y"))
+    monkeypatch.setattr(records, "columns", lambda *given: asked.append(given[4]) or columns(*given))
+    assert [*table.features(None, [])] == [*table.features(None, [])]
+    assert asked == [2, None]
+    assert [*table.labels("y", pa.string())][-1]["y"].to_pylist() == ["cat"] * 3
+
+
 def test_a_misspelled_label_is_named_before_what_it_does_to_the_features(saved):
     with pytest.raises(qdp.InvalidInputError, match='no column "knid"'):
         len(qdp.QuantumDataLoader().source(saved("a,b,kind\n1,2,cat\n3,4,dog\n"), labels="knid"))

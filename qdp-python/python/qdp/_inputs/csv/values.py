@@ -61,6 +61,7 @@ class Table:
             #: What is made of its records is worth keeping.
             self.is_moderate = self.is_small or (not self._codec and os.path.getsize(path) <= _MODERATE_BYTES)
             self._kept = [*self._blocks_of(rest, head)] if self.is_small else []
+        #: None until a whole pass has been made, and empty if they are too many to keep.
         self._labels: list[pa.Array] | None = None
         self._width = width = len(self._layout.kinds)
         if self._layout.has_spare and not any(
@@ -237,7 +238,7 @@ class Table:
             size += both[1].nbytes
             kept = [*kept, both[1]] if size <= _LABEL_BYTES else []
             yield both
-        if label is not None and size <= _LABEL_BYTES:
+        if label is not None:
             self._labels = kept
 
     def _default_names(self, excluded: list[str]) -> list[str]:
