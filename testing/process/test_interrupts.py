@@ -102,24 +102,57 @@ def test_ctrl_c_while_a_density_matrix_is_summed(run_python):
 
 
 @pytest.mark.linux
-def test_ctrl_c_is_not_lost_in_a_small_file(run_python, tmp_path):
+@pytest.mark.parametrize("call", ['engine.encode("a.csv")', 'list(engine.stream("a.csv"))'])
+def test_ctrl_c_is_not_lost_in_a_small_file(run_python, tmp_path, call):
     """Its reader runs on the caller's thread, so that is where the exception is raised."""
-    (tmp_path / "a.csv").write_text("a,b\n" + "1,2\n" * 100)
-    program = """
-        import signal, qdp
-        engine, caught = qdp.QdpEngine(backend="cpu"), 0
-        engine.encode("a.csv")
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        for attempt in range(200):
+    (tmp_path / "a.csv").write_text(("1," * 99 + "1\n") * 3)
+    program = f"""
+        import signal, sys, qdp
+        engine, sent, lost = qdp.QdpEngine(backend="cpu"), [], []
+        {call}
+
+        def interrupt(number, frame):
+            sent.append(f"{{frame.f_code.co_filename}}:{{frame.f_lineno}}")
+            raise KeyboardInterrupt
+
+        signal.signal(signal.SIGALRM, interrupt)
+        for attempt in range(1000):
             try:
-                signal.setitimer(signal.ITIMER_REAL, 1e-5 * (1 + attempt))
-                for _ in range(1000):
-                    engine.encode("a.csv")
+                signal.setitimer(signal.ITIMER_REAL, 4e-6 * (1 + attempt))
+                while len(sent) == attempt:
+                    {call}
+                lost.append(sent[-1])
             except KeyboardInterrupt:
-                caught += 1
-        print(caught)
+                pass
+        print(len(sent), lost)
     """
-    assert run_python(program) == "200"
+    assert run_python(program) == "1000 []"
+
+
+def test_no_python_code_runs_when_an_object_is_freed(run_python):
+    """Python would ignore a Ctrl-C that arrived in it."""
+    pytest.importorskip("qiskit")
+    program = """
+        import gc, sys, qdp, qiskit
+        from qdp._circuit.method import _registered
+        from qdp._methods import _converted
+        from qdp._run.driver import _streams
+
+        engine, theirs, ran = qdp.QdpEngine(backend="cpu"), qiskit.QuantumCircuit(1), []
+        theirs.ry(qiskit.circuit.Parameter("x"), 0)
+        engine.encode([0.5], None, theirs)
+        ours, stream = qdp.Circuit(1), engine.stream([[1.0, 0.0]], batch_size=1)
+        next(stream)
+        gc.collect()
+        print(*map(len, (_registered, _converted, _streams)))
+        sys.setprofile(lambda frame, event, _: event == "call" and ran.append(frame.f_code.co_name))
+        list(stream)
+        del theirs, ours, stream
+        gc.collect()
+        sys.setprofile(None)
+        print(*map(len, (_registered, _converted, _streams)), {*ran} - {"_batches"})
+    """
+    assert run_python(program) == "2 1 1\n0 0 0 set()"
 
 
 def test_exit_while_a_daemon_thread_reads_csv(run_python, tmp_path):

@@ -2,7 +2,6 @@
 
 import copy
 import sys
-import weakref
 from typing import Any
 
 from qdp._circuit.circuit import Circuit
@@ -11,20 +10,19 @@ from qdp._circuit.named import NAMED
 from qdp._circuit.program import Program
 from qdp._circuit.steps import OneHot
 from qdp._errors import InvalidInputError
+from qdp._weak import tied
 from qdp.encodings import EncodingMethod, _Encoding, _from_literal
 
 NAMES = tuple(NAMED)
 
 #: For each living `QuantumCircuit` that has been given, by its id: a copy of it as it was then, the
-#: parameters that were its weights, and ours.
-_converted: dict[int, tuple[Any, tuple[Any, ...], Circuit]] = {}
+#: parameters that were its weights, ours, and what removes the entry.
+_converted: dict[int, tuple[Any, tuple[Any, ...], Circuit, object]] = {}
 
 
 def from_qiskit(source: Any, weights: tuple[Any, ...] = ()) -> Circuit:
-    if (known := _converted.get(id(source))) is None:
-        weakref.finalize(source, _converted.pop, id(source), None)
-    else:
-        before, trained, circuit = known
+    if (known := _converted.get(id(source))) is not None:
+        before, trained, circuit, _ = known
         is_alike = (before.qubits, before.global_phase, trained) == (
             source.qubits,
             source.global_phase,
@@ -33,7 +31,7 @@ def from_qiskit(source: Any, weights: tuple[Any, ...] = ()) -> Circuit:
         if is_alike and before.data == source.data:
             return circuit
     circuit = Circuit.from_qiskit(source, weights=weights)
-    _converted[id(source)] = source.copy(), weights, circuit
+    _converted[id(source)] = source.copy(), weights, circuit, tied(source, _converted, id(source))
     return circuit
 
 

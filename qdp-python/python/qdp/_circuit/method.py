@@ -7,9 +7,10 @@ import weakref
 from typing import TYPE_CHECKING
 
 from qdp._circuit.program import Program
+from qdp._weak import tied
 
 _serials = itertools.count()
-_registered: weakref.WeakValueDictionary[str, Method] = weakref.WeakValueDictionary()
+_registered: dict[str, weakref.ref[Method]] = {}
 
 
 class Method:
@@ -24,10 +25,12 @@ class Method:
 
     def _register(self) -> str:
         """A text by which `registered` finds this object while it lives."""
-        _registered[serial := f"#{next(_serials)}"] = self
+        serial = f"#{next(_serials)}"
+        _registered[serial] = tied(self, _registered, serial)
         return serial
 
 
 def registered(stamp: str) -> Method | None:
     """Whatever follows a space in the stamp is left out."""
-    return _registered.get(stamp.partition(" ")[0])
+    found = _registered.get(stamp.partition(" ")[0])
+    return None if found is None else found()

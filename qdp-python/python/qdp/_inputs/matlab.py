@@ -51,13 +51,13 @@ def _from_scipy(path: str, columns: list[str] | None, left_out: list[str]) -> tu
     kind = kinds[name := hdf5.chosen(path, [*kinds], columns, left_out)]
     value = io.loadmat(path, variable_names=[name])[name]
     if kind == "char":
-        value = [text.rstrip(" ") for text in value.ravel()]
+        value = [text.rstrip(" ") for text in value.ravel().tolist()]
     elif (
         kind == "cell"
         and 1 in value.shape
         and all(cell.dtype.kind == "U" and cell.size <= 1 for cell in value.flat)
     ):
-        value = ["".join(cell.ravel()) for cell in value.flat]
+        value = ["".join(cell.ravel().tolist()) for cell in value.flat]
     elif kind not in (*_DTYPES, "sparse"):
         value = None
     return name, kind, value

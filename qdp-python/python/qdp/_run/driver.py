@@ -19,6 +19,7 @@ from qdp._inputs.borrowing import borrow_data, borrow_out
 from qdp._inputs.selection import EVERYTHING, Selection
 from qdp._run.executable import executable_for, for_any_width
 from qdp._tensor import QuantumTensor, TorchStates
+from qdp._weak import tied
 from qdp.encodings import EncodingMethod
 
 if TYPE_CHECKING:
@@ -37,14 +38,19 @@ SAMPLE, BATCH, TENSOR_CORES = range(3)
 #: The number of pages, and what makes one.
 Pages: TypeAlias = tuple[int, Callable[[int], QuantumTensor]]
 
-_streams: weakref.WeakSet[native.Stream | native.Feed] = weakref.WeakSet()
+_streams: dict[int, weakref.ref[native.Stream | native.Feed]] = {}
+
+
+def _close_at_exit(stream: native.Stream | native.Feed) -> None:
+    _streams[id(stream)] = tied(stream, _streams, id(stream))
 
 
 @atexit.register
 def _close_streams() -> None:
     """A stream's thread may call into Python, and must stop while it still can."""
-    for stream in list(_streams):
-        stream.close()
+    for reference in _streams.copy().values():
+        if (stream := reference()) is not None:
+            stream.close()
 
 
 def compiled(method: object, qubits: int | None, width: int) -> tuple[native.Program, int | None]:
@@ -107,7 +113,7 @@ class NativeDriver:
             return self._slices(tensor, request, size or default)
         borrowed, options, _ = self._prepared(data, request, True)
         stream = self._core.stream(borrowed, options, size, True, True)
-        _streams.add(stream)
+        _close_at_exit(stream)
         return _batches(stream)
 
     def _slices(self, tensor: Tensor, request: Request, size: int) -> Generator[QuantumTensor, None, None]:
@@ -133,7 +139,7 @@ class NativeDriver:
         borrowed, options, is_array = self._prepared(data, request, False, readout)
         options = options if seed is None else (options[0].seeded(*seed), *options[1:])
         if weights is None and not is_array:
-            _streams.add(stream := self._core.stream(borrowed, options, None, False, validate))
+            _close_at_exit(stream := self._core.stream(borrowed, options, None, False, validate))
             yield from _batches(stream)
         else:
             lent = None if weights is None else arrays.from_numpy(weights)
@@ -174,7 +180,7 @@ class NativeDriver:
             prefetch,
             from_files,
         )
-        _streams.add(feed)
+        _close_at_exit(feed)
         return feed
 
     def fidelities(self, are_points: bool, bond: int | None, parts: Iterable[Any]) -> bool:

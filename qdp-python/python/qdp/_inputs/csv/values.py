@@ -250,7 +250,8 @@ class Table:
     def features(self, columns: list[str] | None, excluded: list[str]) -> Iterator[pa.RecordBatch]:
         names = self._default_names(excluded) if columns is None else list(dict.fromkeys(columns))
         places = [self._place(name) for name in names]
-        kinds = np.array([self._layout.kinds[place] for place in places], str)
+        # Not an array, since NumPy drops a Ctrl-C that arrives while it makes a string scalar.
+        kinds = [self._layout.kinds[place] for place in places]
         if self._layout.kinds == ["text"]:
             raise InvalidInputError(
                 f"{self._path}: it has only a column of text, {names!r:.80}; if its cells are joined by "
@@ -265,7 +266,7 @@ class Table:
             rows = len(cells) // len(places)
             values, good, column = cells, rows, 0
             if not isinstance(cells, np.ndarray):
-                values, bad = self._numbers(cells, np.repeat(kinds != "number", rows))
+                values, bad = self._numbers(cells, np.repeat([kind != "number" for kind in kinds], rows))
                 if bad.any():
                     good, column = divmod(int(bad.reshape(-1, rows).T.argmax()), len(places))
             joined = pa.array(values, from_pandas=bool(np.isnan(values).any()))
